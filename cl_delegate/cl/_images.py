@@ -1,0 +1,50 @@
+"""Image formats and allocation."""
+
+from typing import Any
+
+import numpy as np
+import pyopencl
+from numpy.typing import NDArray
+
+from cl_delegate.cl._driver import driver_errors
+
+_ORDERS = {
+    1: pyopencl.channel_order.R,
+    2: pyopencl.channel_order.RG,
+    3: pyopencl.channel_order.RGB,
+    4: pyopencl.channel_order.RGBA,
+}
+_TYPES = {
+    "float32": pyopencl.channel_type.FLOAT,
+    "float16": pyopencl.channel_type.HALF_FLOAT,
+    "int32": pyopencl.channel_type.SIGNED_INT32,
+}
+
+
+def format_codes(dtype: np.dtype[Any], channels: int) -> tuple[int, int] | None:
+    if channels not in _ORDERS or dtype.name not in _TYPES:
+        return None
+    return _ORDERS[channels], _TYPES[dtype.name]
+
+
+def create_image(
+    context: pyopencl.Context,
+    image_type: pyopencl.mem_object_type,
+    region: tuple[int, int, int],
+    dtype: np.dtype[Any],
+    channels: int = 4,
+    *,
+    pixels: NDArray[Any] | None = None,
+    buffer: pyopencl.Buffer | None = None,
+) -> pyopencl.Image:
+    kinds = pyopencl.mem_object_type
+    shape = region[: {kinds.IMAGE1D_BUFFER: 1, kinds.IMAGE2D: 2}.get(image_type, 3)]
+    flags = pyopencl.mem_flags.READ_WRITE
+    if pixels is not None:
+        flags |= pyopencl.mem_flags.COPY_HOST_PTR
+    image_format = pyopencl.ImageFormat(_ORDERS[channels], _TYPES[dtype.name])
+    is_array = image_type == kinds.IMAGE2D_ARRAY
+    with driver_errors(f"allocate an image of {shape} pixels"):
+        return pyopencl.create_image(
+            context, flags, image_format, shape, hostbuf=pixels, is_array=is_array, buffer=buffer
+        )

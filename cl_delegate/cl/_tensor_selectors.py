@@ -1,0 +1,159 @@
+"""Expands a tensor's selectors into OpenCL C. docs/kernels.md lists them."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cl_delegate.cl import _types
+from cl_delegate.cl.tensor_descriptor import IMAGE_KINDS, Storage, TensorDescriptor
+from cl_delegate.errors import InputError
+
+
+class _Position(NamedTuple):
+    """A place in the tensor, both by coordinates and as a row of the channels' matrix."""
+
+    x: str
+    y: str
+    z: str
+    b: str
+    row: str
+
+
+def _term(expression: str) -> str:
+    return expression if re.fullmatch(r"[\w$]+", expression) else f"({expression})"
+
+
+def _nest(*steps: str) -> str:
+    """Horner's rule over (index, size, index, size, index, ...), without the idle steps."""
+    total = steps[0]
+    for size, index in zip(steps[1::2], steps[2::2], strict=True):
+        if total == "0":
+            total = index
+        elif size != "1":
+            total = f"{_term(total)} * {size} + {_term(index)}"
+    return total
+
+
+class TensorSelectors:
+    def __init__(self, tensor: TensorDescriptor) -> None:
+        self._tensor = tensor
+        self._stored = _types.stored_type(tensor.dtype)
+        self._scalar = _types.computed_type(tensor.dtype)
+        self._has_batch, self._has_depth = "B" in tensor._axes, "D" in tensor._axes
+        self._batch = "$batch" if self._has_batch else "1"
+        self._depth = "$depth" if self._has_depth else "1"
+        self._whole_slices = tensor.channels % 4 == 0
+        self._coordinates = ["x", "y", *"z" * self._has_depth, "s", *"b" * self._has_batch]
+
+    def perform(self, selector: str, arguments: Sequence[str]) -> str:
+        if (constant := self._constant(selector)) is not None:
+            _types.require_arguments(selector, arguments, [])
+            return constant
+        signatures = {
+            "Read": self._coordinates,
+            "ReadRow": ["row", "s"],
+            "ReadFlat": ["index"],
+            "Write": ["value", *self._coordinates],
+            "WriteRow": ["value", "row", "s"],
+            "StoreRow": ["value", "row", "s"],
+        }
+        if selector not in signatures:
+            raise InputError(f"a tensor has no selector {selector}")
+        _types.require_arguments(selector, arguments, signatures[selector])
+        named = dict(zip(signatures[selector], map(_term, arguments), strict=True))
+        if selector == "ReadFlat":
+            return self._read_flat(named["index"])
+        position = self._at_row(named["row"]) if "row" in named else self._at(named)
+        if "value" not in named:
+            return self._read(position, named["s"])
+        if selector == "StoreRow":
+            return self._store(named["value"], position, named["s"])
+        return (
+            f"do {{ {self._scalar}4 written = {named['value']}; "
+            f"$LINK(written, {position.row}, {named['s']}); "
+            f"{self._store('written', position, named['s'])}; }} while (0)"
+        )
+
+    def _constant(self, selector: str) -> str | None:
+        sizes = [self._batch, "$height", "$width", self._depth]
+        return {
+            "Width": "$width",
+            "Height": "$height",
+            "Depth": self._depth,
+            "Batch": self._batch,
+            "Channels": "$channels",
+            "Slices": "$slices",
+            "SliceStride": "$slice_stride",
+            "Rows": _term(" * ".join(size for size in sizes if size != "1")),
+            "type": f"{self._scalar}4",
+            "scalar_type": self._scalar,
+            "zero_value": f"({self._scalar}4)(0)",
+        }.get(selector)
+
+    def _at(self, named: dict[str, str]) -> _Position:
+        x, y, z, b = (named.get(axis, "0") for axis in "xyzb")
+        return _Position(x, y, z, b, _nest(b, "$height", y, "$width", x, self._depth, z))
+
+    def _at_row(self, row: str) -> _Position:
+        column = f"DIV({row}, $depth)" if self._has_depth else row
+        line = f"DIV({column}, $width)"
+        return _Position(
+            x=f"MOD({column}, $width)",
+            y=f"MOD({line}, $height)",
+            z=f"MOD({row}, $depth)" if self._has_depth else "0",
+            b=f"DIV({line}, $height)" if self._has_batch else "0",
+            row=row,
+        )
+
+    def _address(self, at: _Position, s: str) -> str:
+        storage = self._tensor.storage
+        if self._tensor.is_dense:
+            return _nest(at.row, "$slices", s)
+        column = _nest(at.x, self._batch, at.b)
+        layer = _nest(at.z, "$slices", s)
+        if storage in (Storage.BUFFER, Storage.IMAGE_BUFFER):
+            return _nest(layer, "$height", at.y, "$width_batched", column)
+        if storage in (Storage.TEXTURE_3D, Storage.TEXTURE_ARRAY):
+            return f"(int4)({column}, {at.y}, {layer}, 0)"
+        line = at.y if storage is Storage.SINGLE_TEXTURE_2D else _nest(at.y, "$slices", s)
+        return f"(int2)({_nest(column, self._depth, at.z)}, {line})"
+
+    def _partial_slice(self, at: _Position, s: str) -> str:
+        """The last arguments of the accessors for dense rows that end inside a slice."""
+        return f"$buffer, {_term(at.row)} * $channels + 4 * {s}, $channels - 4 * {s}"
+
+    def _image(self) -> tuple[str, str]:
+        return "f" if self._scalar == "float" else "i", f"${IMAGE_KINDS[self._tensor.storage][1]}"
+
+    def _read(self, at: _Position, s: str) -> str:
+        storage = self._tensor.storage
+        if self._tensor.is_dense and not self._whole_slices:
+            return f"load_lanes_{self._stored}({self._partial_slice(at, s)})"
+        if storage is Storage.BUFFER:
+            return f"load4_{self._stored}($buffer, {self._address(at, s)})"
+        suffix, image = self._image()
+        sampler = "" if storage is Storage.IMAGE_BUFFER else "zero_border, "
+        pixel = f"read_image{suffix}({image}, {sampler}{self._address(at, s)})"
+        if storage is Storage.SINGLE_TEXTURE_2D and not self._whole_slices:
+            return f"first_lanes_{self._scalar}({pixel}, $channels)"  # A missing alpha reads as 1.
+        return pixel
+
+    def _read_flat(self, index: str) -> str:
+        if self._tensor.is_dense:
+            return f"load1_{self._stored}($buffer, {index})"
+        channel = f"MOD({index}, $channels)"
+        pixel = self._read(self._at_row(f"DIV({index}, $channels)"), f"({channel} / 4)")
+        return f"lane_{self._scalar}({pixel}, {channel} % 4)"
+
+    def _store(self, value: str, at: _Position, s: str) -> str:
+        if not self._whole_slices:
+            if self._tensor.is_dense:
+                return f"store_lanes_{self._stored}({value}, {self._partial_slice(at, s)})"
+            # Readers rely on zeros in the padding lanes, where 0 / 0 would have left a NaN.
+            value = f"first_lanes_{self._scalar}({value}, $channels - 4 * {s})"
+        if self._tensor.storage in (Storage.BUFFER, Storage.IMAGE_BUFFER):
+            return f"store4_{self._stored}({value}, $buffer, {self._address(at, s)})"
+        if self._stored == "half":
+            value = f"round_to_half({value})"  # Drivers may truncate when they convert a pixel.
+        suffix, image = self._image()
+        return f"write_image{suffix}({image}, {self._address(at, s)}, {value})"

@@ -1,0 +1,75 @@
+"""Element types, as numpy and OpenCL C name them, and checks of host data."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from cl_delegate.errors import InputError, one_of
+
+# The type in memory, and the type that a kernel computes in.
+_C_TYPES = {
+    "float32": ("float", "float"),
+    "float16": ("half", "float"),
+    "int32": ("int", "int"),
+    "int8": ("char", "int"),
+    "uint8": ("uchar", "int"),
+    "int16": ("short", "int"),
+    "uint16": ("ushort", "int"),
+    "uint32": ("uint", "uint"),
+    "int64": ("long", "long"),
+    "uint64": ("ulong", "ulong"),
+    "bool": ("uchar", "int"),
+}
+ALL_TYPES = tuple(_C_TYPES)
+
+
+def stored_type(dtype: np.dtype[Any]) -> str:
+    return _C_TYPES[dtype.name][0]
+
+
+def computed_type(dtype: np.dtype[Any]) -> str:
+    return _C_TYPES[dtype.name][1]
+
+
+def element_type(dtype: DTypeLike, allowed: Collection[str], owner: str) -> np.dtype[Any]:
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = repr(dtype)
+    if name not in allowed:
+        raise InputError(f"{owner} holds {one_of(allowed)}, not {name}")
+    return np.dtype(name)
+
+
+def host_array(data: ArrayLike, dtype: np.dtype[Any] | None, owner: str) -> NDArray[Any]:
+    """The data in C order and native byte order. Another element type is refused."""
+    array = np.asarray(data)
+    native = element_type(array.dtype, ALL_TYPES if dtype is None else [dtype.name], owner)
+    return np.asarray(array, native, order="C")
+
+
+def require_size(array: NDArray[Any], size_in_bytes: int, owner: str) -> None:
+    if array.nbytes != size_in_bytes:
+        raise InputError(f"{owner} holds {size_in_bytes} bytes, and the array {array.nbytes}")
+
+
+def destination(
+    out: NDArray[Any] | None, shape: Sequence[int], dtype: np.dtype[Any], owner: str
+) -> NDArray[Any]:
+    """The array that a read fills: the caller's, checked, or a new one."""
+    if out is None:
+        return np.empty(shape, dtype)
+    if out.dtype != dtype:
+        raise InputError(f"{owner} holds {dtype}, not {out.dtype}")
+    if not out.flags.writeable:
+        raise InputError("the array to fill is read-only")
+    require_size(out, math.prod(shape) * dtype.itemsize, owner)
+    return out
+
+
+def require_arguments(selector: str, arguments: Sequence[str], names: Sequence[str]) -> None:
+    if len(arguments) != len(names):
+        raise InputError(f"{selector} takes ({one_of(names)}), not ({one_of(arguments)})")

@@ -1,0 +1,190 @@
+"""A kernel's named arguments: from selectors in its source to bound values."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cl_delegate.cl.gpu_object import AccessType, BufferResource, GPUObject, GPUObjectDescriptor
+from cl_delegate.cl.kernel import CLKernel
+from cl_delegate.errors import InputError
+
+_REFERENCE = re.compile(r"\bargs\.(\w+)(?:::(\w+)|\.(\w+)\()?")
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_PARAMETER = re.compile(r"\bargs_\w+")
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """One resource as a C parameter. `value` is a numpy scalar, a BufferResource or an image."""
+
+    name: str
+    c_type: str
+    value: Any
+
+    @property
+    def is_buffer(self) -> bool:
+        return isinstance(self.value, BufferResource)
+
+    @property
+    def is_scalar(self) -> bool:
+        return isinstance(self.value, np.generic)
+
+    @property
+    def literal(self) -> str:
+        if self.c_type == "int":
+            return str(self.value) if self.value > -(2**31) else "INT_MIN"
+        if np.isnan(self.value):
+            return "NAN"
+        return f"{self.value:.9e}f".replace("inff", "INFINITY")
+
+
+class Arguments:
+    """The scalars and objects that a kernel's source calls `args.<name>`."""
+
+    def __init__(self) -> None:
+        self._scalars: dict[str, np.int32 | np.float32] = {}
+        self._descriptors: dict[str, tuple[GPUObjectDescriptor, AccessType]] = {}
+        self._objects: dict[str, GPUObject] = {}
+
+    def add_int(self, name: str, value: int) -> None:
+        if not isinstance(value, int | np.integer) or not -(2**31) <= value < 2**31:
+            raise InputError(f"argument {name} must be a 32-bit integer, not {value!r}")
+        self._scalars[self._new_name(name)] = np.int32(value)
+
+    def add_float(self, name: str, value: float) -> None:
+        self._scalars[self._new_name(name)] = np.float32(value)
+
+    def add_object(
+        self, name: str, descriptor: GPUObjectDescriptor, access: AccessType = AccessType.READ
+    ) -> None:
+        """Declares an object. `set_object` supplies its memory."""
+        self._descriptors[self._new_name(name)] = (descriptor, access)
+
+    def set_object(self, name: str, gpu_object: GPUObject) -> None:
+        if name not in self._descriptors:
+            raise InputError(f"no object named {name!r} was added")
+        gpu_object.get_gpu_resources(*self._descriptors[name])  # Refuses a wrong pairing now.
+        self._objects[name] = gpu_object
+
+    def expand(self, source: str, links: Mapping[str, str] | None = None) -> str:
+        """Replaces every `args.` reference with OpenCL C.
+
+        `links` maps a name to statements that change `out_value`, given `out_row` and
+        `out_slice`. They run ahead of each `Write` to that object, and at `args.<name>.Link`.
+        """
+        # Comments may mention selectors, and hold brackets that do not pair.
+        masked = _COMMENT.sub(lambda comment: " " * len(comment[0]), source)
+        pieces, position = [], 0
+        while reference := _REFERENCE.search(masked, position):
+            pieces.append(source[position : reference.start()])
+            name, type_selector, selector = reference.groups()
+            position, arguments = reference.end(), list[str]()
+            if selector:
+                raw, position = _split_arguments(masked, position)
+                arguments = [self.expand(argument, links) for argument in raw]
+            pieces.append(self._select(name, selector or type_selector, arguments, links or {}))
+        return "".join([*pieces, source[position:]])
+
+    def parameter_list(self, code: str, *, bake_sizes: bool = False) -> list[str]:
+        """The kernel parameters for expanded `code`: only what it uses, in the order of `bind`.
+
+        A buffer takes two, its base and its offset. Baked scalars take none.
+        """
+        declarations = []
+        for parameter in self._parameters(code):
+            if parameter.is_buffer:
+                declarations.append(f"__global uchar* {parameter.name}_base")
+                declarations.append(f"const ulong {parameter.name}_offset")
+            elif not (parameter.is_scalar and bake_sizes):
+                declarations.append(f"{parameter.c_type} {parameter.name}")
+        return declarations
+
+    def bind(self, kernel: CLKernel, code: str, *, bake_sizes: bool = False) -> None:
+        """Asks every object for its resources, and sets them as the kernel's arguments."""
+        kernel.reset_binding_counter()
+        for parameter in self._parameters(code):
+            if parameter.is_buffer:
+                kernel.set_next_argument(parameter.value.handle)
+                kernel.set_next_argument(np.uint64(parameter.value.offset))
+            elif not (parameter.is_scalar and bake_sizes):
+                kernel.set_next_argument(parameter.value)
+
+    def _parameters(self, code: str) -> list[Parameter]:
+        found = [_scalar(f"args_{name}", value) for name, value in self._scalars.items()]
+        for name, (descriptor, access) in self._descriptors.items():
+            if name not in self._objects:
+                raise InputError(f"the object {name!r} was added but never set")
+            declared = descriptor.get_gpu_resources(access)
+            values = self._objects[name].get_gpu_resources(descriptor, access)
+            prefix, writes = f"args_{name}_", AccessType.WRITE in access
+            found += [_scalar(prefix + key, np.int32(values.ints[key])) for key in declared.ints]
+            found += [_scalar(prefix + k, np.float32(values.floats[k])) for k in declared.floats]
+            for key, element in declared.buffers.items():
+                c_type = f"__global {'' if writes else 'const '}{element}*"
+                found.append(Parameter(prefix + key, c_type, values.buffers[key]))
+            for key, image in declared.images.items():
+                mode = "__write_only" if writes and not declared.buffers else "__read_only"
+                found.append(Parameter(prefix + key, f"{mode} {image}", values.images[key]))
+        used = set(_PARAMETER.findall(code))
+        return [parameter for parameter in found if parameter.name in used]
+
+    def _select(
+        self, name: str, selector: str | None, arguments: list[str], links: Mapping[str, str]
+    ) -> str:
+        if selector == "Link":
+            return self._link(name, arguments, links)
+        if selector is None and name in self._scalars:
+            return f"args_{name}"
+        if selector is None or name not in self._descriptors:
+            kind = "scalar" if selector is None else "object"
+            raise InputError(f"the kernel uses args.{name}, and there is no {kind} of that name")
+        descriptor, access = self._descriptors[name]
+        reads, writes = selector.startswith("Read"), selector.startswith(("Write", "Store"))
+        if (reads and AccessType.READ not in access) or (writes and AccessType.WRITE not in access):
+            raise InputError(f"args.{name}.{selector} is not allowed with {access}")
+        code = descriptor.perform_selector(selector, arguments).replace("$LINK(", "@LINK(")
+        head, marker, tail = code.replace("$", f"args_{name}_").partition("@LINK(")
+        if not marker:
+            return head
+        link_arguments, end = _split_arguments(tail, 0)
+        return head + self._link(name, link_arguments, links) + tail[end:]
+
+    def _link(self, name: str, arguments: list[str], links: Mapping[str, str]) -> str:
+        if len(arguments) != 3:
+            raise InputError(f"Link takes (value, row, s), not ({', '.join(arguments)})")
+        if name not in links:
+            return ""
+        value, row, s = arguments
+        body = self.expand(links[name]).replace("out_value", value)
+        lines = [f"const int out_row = {row}, out_slice = {s};", *body.splitlines()]
+        return "{" + "".join(f"\n        {line}" for line in lines) + "\n      }"
+
+    def _new_name(self, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise InputError(f"an argument's name must be a C identifier, not {name!r}")
+        if name in self._scalars or name in self._descriptors:
+            raise InputError(f"there is already an argument named {name!r}")
+        return name
+
+
+def _scalar(name: str, value: np.int32 | np.float32) -> Parameter:
+    return Parameter(name, "int" if isinstance(value, np.int32) else "float", value)
+
+
+def _split_arguments(text: str, start: int) -> tuple[list[str], int]:
+    """The arguments of a call that opens just before `start`, and the position after it."""
+    arguments, depth, begin = [], 0, start
+    for position in range(start, len(text)):
+        character = text[position]
+        if depth == 0 and character in ",)":
+            arguments.append(" ".join(text[begin:position].split()))
+            begin = position + 1
+            if character == ")":
+                return ([] if arguments == [""] else arguments), begin
+        depth += (character in "([") - (character in ")]")
+    raise InputError(f"a selector's bracket is never closed: ({text[start : start + 40]}")

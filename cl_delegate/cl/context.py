@@ -1,0 +1,34 @@
+"""The context that owns memory and programs."""
+
+import numpy as np
+import pyopencl
+from numpy.typing import DTypeLike
+
+from cl_delegate.cl import _images
+from cl_delegate.cl.device import CLDevice
+from cl_delegate.errors import InputError
+
+
+class CLContext:
+    """The device's shared context, or a borrowed one if `handle` is given."""
+
+    def __init__(self, device: CLDevice, handle: pyopencl.Context | None = None) -> None:
+        if handle is not None:
+            if device.handle not in handle.devices:
+                raise InputError(f"that context does not include {device.name}")
+            device = CLDevice(device.handle, handle)
+        self.device = device
+        self.handle = device._ready_context()
+        self._formats: dict[int, set[tuple[int, int]]] = {}
+
+    def supports_image_format(self, image_type: int, dtype: DTypeLike, channels: int = 4) -> bool:
+        """Whether images of a `pyopencl.mem_object_type` can hold such pixels."""
+        wanted = _images.format_codes(np.dtype(dtype), channels)
+        if wanted is None or not self.device.supports_images:
+            return False
+        if image_type not in self._formats:
+            formats = pyopencl.get_supported_image_formats(
+                self.handle, pyopencl.mem_flags.READ_WRITE, pyopencl.mem_object_type(image_type)
+            )
+            self._formats[image_type] = {(f.channel_order, f.channel_data_type) for f in formats}
+        return wanted in self._formats[image_type]

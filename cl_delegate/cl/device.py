@@ -1,0 +1,145 @@
+"""A device's limits and capabilities."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+import threading
+
+import numpy as np
+import pyopencl
+
+from cl_delegate.cl import _discovery, _pocl
+from cl_delegate.cl._driver import driver_errors
+from cl_delegate.cl._kernel_files import read_kernel_file
+from cl_delegate.cl.program import build_from_source
+from cl_delegate.errors import DeviceError
+
+_contexts: dict[pyopencl.Device, pyopencl.Context] = {}
+_contexts_lock = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DeviceLimits:
+    """Sizes are in bytes, and image extents in pixels (zero on a device without images)."""
+
+    compute_units: int
+    max_work_group_size: int
+    local_memory_size: int
+    global_memory_size: int
+    max_allocation_size: int
+    max_parameter_size: int
+    sub_buffer_alignment: int
+    image_buffer_max_size: int = 0
+    image2d_max_width: int = 0
+    image2d_max_height: int = 0
+    image3d_max_width: int = 0
+    image3d_max_height: int = 0
+    image3d_max_depth: int = 0
+    image_array_max_layers: int = 0
+
+
+class CLDevice:
+    """An OpenCL device. Probes run in `context`, or else in the device's shared context."""
+
+    def __init__(self, handle: pyopencl.Device, context: pyopencl.Context | None = None) -> None:
+        self.handle = handle
+        self.name = handle.name.strip()
+        self.platform_name = handle.platform.name.strip()
+        self.driver_version = handle.driver_version.strip()
+        self.is_gpu = _discovery.is_gpu(handle)
+        self.is_cpu = _discovery.is_cpu(handle)
+        self.shares_host_memory = _discovery.shares_host_memory(handle)
+        self.extensions = frozenset(handle.extensions.split())
+        self.limits = _read_limits(handle)
+        self._context = context
+
+    @classmethod
+    def all(cls) -> list[CLDevice]:
+        """The devices of all platforms, in the order that `device=<index>` counts."""
+        return [cls(handle) for handle in _discovery.all_devices()]
+
+    @classmethod
+    def select(cls, choice: int | str | None = None) -> CLDevice:
+        """The best device that matches an index, part of a name, "gpu" or "cpu"."""
+        return cls(_discovery.select_device(choice))
+
+    def __repr__(self) -> str:
+        return f"CLDevice({self.name!r})"
+
+    @property
+    def supports_images(self) -> bool:
+        return self.limits.image2d_max_width > 0
+
+    @functools.cached_property
+    def supports_3d_image_writes(self) -> bool:
+        return self.supports_images and self._passes_probe("IMAGE_3D_WRITES")
+
+    @functools.cached_property
+    def supports_half_arithmetic(self) -> bool:
+        return self._passes_probe("HALF_ARITHMETIC")
+
+    @functools.cached_property
+    def supports_ptx(self) -> bool:
+        """Whether kernels can use NVIDIA's matrix units and memory ordering through inline PTX."""
+        if "cl_nv_device_attribute_query" not in self.extensions:
+            return False  # Another vendor's assembler may abort on PTX instead of refusing it.
+        return self._passes_probe("PTX")
+
+    def _passes_probe(self, capability: str) -> bool:
+        """Builds and runs that part of kernels/probe.cl, which answers 42 where it works."""
+        context = self._ready_context()
+        source = f"#define PROBE_{capability} 1\n{read_kernel_file('probe.cl')}"
+        answer = np.array([6, 7], np.int32)
+        try:
+            kernel = pyopencl.Kernel(build_from_source(context, self.handle, source), "probe")
+            flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
+            buffer = pyopencl.Buffer(context, flags, hostbuf=answer)
+            queue = pyopencl.CommandQueue(context, self.handle)
+            items = (32,) if capability == "PTX" else (1,)
+            kernel.set_arg(0, buffer)
+            pyopencl.enqueue_nd_range_kernel(queue, kernel, items, items)
+            pyopencl.enqueue_copy(queue, answer, buffer)
+        except (DeviceError, pyopencl.Error):
+            return False
+        return bool(answer[0] == 42)
+
+    def _ready_context(self) -> pyopencl.Context:
+        """The context to work in, once the driver is known to be usable."""
+        if re.match(r"OpenCL C 1\.[01]\b", self.handle.opencl_c_version):
+            raise DeviceError(
+                f"{self.name} offers only {self.handle.opencl_c_version.strip()}, and 1.2 is "
+                "needed. With Mesa, use Rusticl instead of Clover."
+            )
+        _pocl.prepare(self.handle)
+        if self._context is not None:
+            return self._context
+        with _contexts_lock, driver_errors(f"open {self.name}"):
+            if self.handle not in _contexts:
+                _contexts[self.handle] = pyopencl.Context([self.handle])
+            return _contexts[self.handle]
+
+
+def _read_limits(device: pyopencl.Device) -> DeviceLimits:
+    limits = DeviceLimits(
+        compute_units=device.max_compute_units,
+        max_work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_memory_size=device.local_mem_size,
+        global_memory_size=device.global_mem_size,
+        max_allocation_size=device.max_mem_alloc_size,
+        max_parameter_size=device.max_parameter_size,
+        sub_buffer_alignment=device.mem_base_addr_align // 8,
+    )
+    if not device.image_support:
+        return limits
+    return dataclasses.replace(
+        limits,
+        image_buffer_max_size=device.image_max_buffer_size,
+        image2d_max_width=device.image2d_max_width,
+        image2d_max_height=device.image2d_max_height,
+        image3d_max_width=device.image3d_max_width,
+        image3d_max_height=device.image3d_max_height,
+        image3d_max_depth=device.image3d_max_depth,
+        image_array_max_layers=device.image_max_array_size,
+    )

@@ -1,0 +1,96 @@
+"""Everything that is needed to run kernels on one device."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import threading
+import weakref
+from typing import Any
+
+import pyopencl
+
+from cl_delegate.cl._discovery import select_device
+from cl_delegate.cl.command_queue import CLCommandQueue, ProfilingCommandQueue
+from cl_delegate.cl.context import CLContext
+from cl_delegate.cl.device import CLDevice
+from cl_delegate.cl.program_cache import ProgramCache, default_cache_directory
+from cl_delegate.cl.tensor_descriptor import TensorDescriptor
+from cl_delegate.errors import DeviceError
+from cl_delegate.options import TensorStorageType
+
+_log = logging.getLogger("cl_delegate")
+_lock = threading.Lock()
+_by_device: dict[pyopencl.Device, Environment] = {}
+_by_queue: weakref.WeakValueDictionary[int, Environment] = weakref.WeakValueDictionary()
+_opening_process: int | None = None
+
+
+class Environment:
+    """A device with its context, queues and program cache.
+
+    `device` is an index, part of a name, "gpu", "cpu", a `CLDevice`, or a pyopencl device or
+    queue. None means `CL_DELEGATE_DEVICE`, else the best GPU, else a CPU.
+    """
+
+    def __init__(self, device: Any = None) -> None:
+        _refuse_forked_child()
+        if isinstance(device, pyopencl.CommandQueue):
+            self.context = CLContext(CLDevice(device.device), device.context)
+            self.queue = CLCommandQueue(self.context, device)
+        else:
+            chosen = device if isinstance(device, CLDevice) else CLDevice(_handle_of(device))
+            self.context = CLContext(chosen)
+            self.queue = CLCommandQueue(self.context)
+        self.device = self.context.device
+        self.program_cache = ProgramCache(self.context, default_cache_directory())
+
+    @classmethod
+    def shared(cls, device: Any = None) -> Environment:
+        """The one environment that all models and tensors on that device, or queue, use."""
+        _refuse_forked_child()
+        if isinstance(device, Environment):
+            return device
+        with _lock:
+            if isinstance(device, pyopencl.CommandQueue):
+                environment = _by_queue.get(device.int_ptr) or cls(device)
+                _by_queue[device.int_ptr] = environment
+                return environment
+            handle = _handle_of(device)
+            if handle not in _by_device:
+                _by_device[handle] = cls(handle)
+                _announce(_by_device[handle].device, by_default=device is None)
+            return _by_device[handle]
+
+    @functools.cached_property
+    def profiling_queue(self) -> ProfilingCommandQueue:
+        return ProfilingCommandQueue(self.context)
+
+    @property
+    def supported_storages(self) -> list[TensorStorageType]:
+        return [
+            storage
+            for storage in TensorStorageType
+            if TensorDescriptor("float32", storage, (1, 1, 1, 4)).obstacle(self.context) is None
+        ]
+
+
+def _handle_of(device: Any) -> pyopencl.Device:
+    if isinstance(device, CLDevice):
+        return device.handle
+    return device if isinstance(device, pyopencl.Device) else select_device(device)
+
+
+def _announce(device: CLDevice, by_default: bool) -> None:
+    if by_default and not device.is_gpu and not os.environ.get("CL_DELEGATE_DEVICE"):
+        _log.warning("cl-delegate found no GPU, and runs on the CPU: %s", device.name)
+    else:
+        _log.info("cl-delegate runs on %s", device.name)
+
+
+def _refuse_forked_child() -> None:
+    global _opening_process
+    _opening_process = _opening_process or os.getpid()
+    if _opening_process != os.getpid():
+        raise DeviceError("OpenCL does not survive a fork; start workers with the 'spawn' method")

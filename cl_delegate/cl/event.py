@@ -1,0 +1,34 @@
+"""The completion of one command."""
+
+import pyopencl
+
+from cl_delegate.cl._driver import driver_errors
+
+
+class CLEvent:
+    """A named event. Its times exist only for commands of a `ProfilingCommandQueue`."""
+
+    def __init__(self, handle: pyopencl.Event, name: str = "") -> None:
+        self.handle = handle
+        self.name = name
+
+    def wait(self) -> None:
+        with driver_errors(f"wait for {self.name or 'a command'}"):
+            self.handle.wait()
+
+    @property
+    def start_ns(self) -> int:
+        return self._time(pyopencl.profiling_info.START)
+
+    @property
+    def end_ns(self) -> int:
+        return self._time(pyopencl.profiling_info.END)
+
+    @property
+    def duration_ms(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e6
+
+    def _time(self, which: pyopencl.profiling_info) -> int:
+        self.wait()
+        with driver_errors("read an event's time, which needs a ProfilingCommandQueue"):
+            return int(self.handle.get_profiling_info(which))

@@ -1,0 +1,135 @@
+"""A kernel body with its arguments, and the wrapper that launches it alone."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Sequence
+
+from cl_delegate.cl._kernel_files import apply_switches, read_kernel_file
+from cl_delegate.cl.arguments import Arguments, Parameter
+from cl_delegate.cl.command_queue import CLCommandQueue
+from cl_delegate.cl.environment import Environment
+from cl_delegate.cl.event import CLEvent
+from cl_delegate.cl.kernel import CLKernel
+from cl_delegate.errors import DeviceError
+
+_FUNCTION = re.compile(r"^INLINE \w+ (\w+)\(ARGS\b", re.MULTILINE)
+_MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
+
+
+class GroupTooLargeError(DeviceError):
+    """A built kernel allows fewer work items than it was written for."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class GPUOperation:
+    """Source that defines `compute_tile(ARGS, tile, scratch)`, and all that it needs to run."""
+
+    source: str
+    tiles: int
+    group_size: int
+    name: str = "operation"
+    arguments: Arguments = dataclasses.field(default_factory=Arguments)
+    defines: dict[str, int] = dataclasses.field(default_factory=dict)
+    links: dict[str, str] = dataclasses.field(default_factory=dict)
+    scratch_bytes: int = 0
+
+    @functools.cached_property
+    def code(self) -> str:
+        return self.arguments.expand(apply_switches(self.source, self.defines), self.links)
+
+    def parameters(self) -> list[Parameter]:
+        return self.arguments._parameters(self.code)
+
+    def definition(self, suffix: str = "") -> str:
+        """The body as C that can stand beside other bodies, its functions renamed by `suffix`."""
+        parameters = self.parameters()
+        macros = {name: str(int(value)) for name, value in self.defines.items()}
+        macros["ARGS"] = ", \\\n    ".join(f"{p.c_type} {p.name}" for p in parameters)
+        macros["PASS_ARGS"] = ", ".join(parameter.name for parameter in parameters)
+        if suffix:
+            macros |= {name: name + suffix for name in _FUNCTION.findall(self.code)}
+        lines = [*(f"#define {name} {value}" for name, value in macros.items()), "", self.code]
+        if suffix:
+            lines += [f"#undef {name}" for name in (*macros, *_MACRO.findall(self.code))]
+        return "\n".join(lines) + "\n"
+
+
+def preamble(group_size: int, *, baked: bool, ptx: bool, coherent: bool = False) -> str:
+    """What every program begins with. `coherent` makes reads bypass the cache."""
+    switches = {"GROUP_SIZE": group_size, "BAKED": baked, "PTX": ptx, "COHERENT_READS": coherent}
+    return specialized_file("common.cl", switches)
+
+
+def specialized_file(name: str, defines: dict[str, int]) -> str:
+    lines = [f"#define {macro} {int(value)}" for macro, value in defines.items()]
+    return "\n".join([*lines, apply_switches(read_kernel_file(name), defines), ""])
+
+
+def kernel_signature(name: str, parameters: Iterable[str]) -> str:
+    attribute = "__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))"
+    return f"{attribute}\nvoid {name}(" + ",".join(f"\n    {p}" for p in parameters) + ")"
+
+
+def scratch_declaration(size_in_bytes: int) -> str:
+    return f"__local float4 scratch[{max(1, -(-size_in_bytes // 16))}];"
+
+
+class Launch:
+    """A built kernel with its arguments set, and its grid."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        source: str,
+        name: str,
+        groups: int,
+        group_size: int,
+        build_options: Sequence[str] = (),
+    ) -> None:
+        self.source = source
+        self.kernel: CLKernel = environment.program_cache.get_kernel(source, name, build_options)
+        self.groups = groups
+        self.group_size = group_size
+        # NVIDIA reports 256 for every kernel, and honours any required size that it can build.
+        if self.kernel.max_work_group_size < group_size and not environment.device.supports_ptx:
+            raise GroupTooLargeError(
+                f"{name} allows {self.kernel.max_work_group_size} work items, not {group_size}"
+            )
+
+    def enqueue(self, queue: CLCommandQueue) -> CLEvent:
+        return queue.dispatch(self.kernel, (self.groups,), (self.group_size,))
+
+
+def launch_alone(
+    environment: Environment,
+    operation: GPUOperation,
+    *,
+    bake_sizes: bool = False,
+    ptx: bool = False,
+) -> Launch:
+    """Builds the operation as a kernel of its own, with a work group for each tile."""
+    arguments, code = operation.arguments, operation.code
+    passed = []
+    for parameter in operation.parameters():
+        if parameter.is_buffer:
+            passed.append(f"({parameter.c_type})({parameter.name}_base + {parameter.name}_offset)")
+        else:
+            baked = parameter.is_scalar and bake_sizes
+            passed.append(parameter.literal if baked else parameter.name)
+    signature = kernel_signature(
+        operation.name, arguments.parameter_list(code, bake_sizes=bake_sizes)
+    )
+    wrapper = (
+        read_kernel_file("alone.cl")
+        .replace("SIGNATURE", signature)
+        .replace("DECLARE_SCRATCH;", scratch_declaration(operation.scratch_bytes))
+        .replace("BODY_ARGUMENTS", ",\n               ".join(passed))
+    )
+    header = preamble(operation.group_size, baked=bake_sizes, ptx=ptx)
+    source = "\n".join([header, operation.definition(), wrapper])
+    launch = Launch(environment, source, operation.name, operation.tiles, operation.group_size)
+    arguments.bind(launch.kernel, code, bake_sizes=bake_sizes)
+    return launch

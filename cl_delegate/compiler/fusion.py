@@ -1,0 +1,121 @@
+"""Gathers nodes into groups that each run as one kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection
+
+from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.conv_problem import SEPARABLE, Separable, is_plain_depthwise, is_pointwise
+from cl_delegate.ops.rearrangement import pad_amounts, pads_with_zeros
+
+# Bounds a kernel's parameters: a device may allow only 1,024 bytes of them, and 8 images.
+_MAX_LINKED_OPERANDS = 4
+_MAX_LINKED_NODES = 32
+
+
+@dataclasses.dataclass(eq=False)
+class Group:
+    """A producer, if there is one, and the elementwise nodes that its results pass through."""
+
+    anchor: Node | None
+    linked: list[Node] = dataclasses.field(default_factory=list)
+    # For a separable convolution: the group whose result it computes on demand.
+    depthwise: Group | None = None
+
+    @property
+    def result(self) -> Value:
+        return self.nodes[-1].output
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The graph's nodes that it stands for, in order."""
+        if self.anchor is None:
+            return self.linked
+        if self.depthwise is not None:
+            return [*self.depthwise.nodes, self.anchor.options.pointwise, *self.linked]
+        return [self.anchor, *self.linked]
+
+
+def is_expression(node: Node) -> bool:
+    return REGISTRY[node.op].expression is not None
+
+
+def appends_zero_channels(node: Node) -> bool:
+    """Such a PAD costs an expression nothing: it reads zeros past its input's last channel."""
+    if not pads_with_zeros(node) or not node.input(0).size:
+        return False
+    *others, last = pad_amounts(node)
+    return last[0] == 0 and not any(map(any, others))
+
+
+def group_nodes(graph: Graph, skipped: Collection[Node], fuse: bool) -> list[Group]:
+    """From the last node back, each joins the group of its consumers if it can."""
+    consumers, outputs = graph.consumers(), set(graph.outputs)
+    group_of: dict[Node, Group] = {}
+    groups = []
+    for node in reversed(graph.nodes):
+        if node in skipped:
+            continue
+        readers = consumers[node.output]
+        group = (
+            group_of.get(readers[0]) if fuse and readers and node.output not in outputs else None
+        )
+        only_feeds_group = all(
+            group_of.get(reader) is group and is_expression(reader) and reader.op != "COPY"
+            for reader in readers
+        )
+        if group is None or not only_feeds_group or not _join(node, group):
+            group = Group(None, [node]) if is_expression(node) else Group(node)
+            groups.append(group)
+        group_of[node] = group
+    return groups[::-1]
+
+
+def _join(node: Node, group: Group) -> bool:
+    if node.op == "COPY" or len(node.outputs) > 1 or node.output.shape != group.result.shape:
+        return False
+    if is_expression(node) or appends_zero_channels(node):
+        linked = [node, *group.linked]
+        if len(linked) > _MAX_LINKED_NODES or len(_operands(linked)) > _MAX_LINKED_OPERANDS:
+            return False
+        group.linked = linked
+    elif group.anchor is None:
+        group.anchor = node
+    else:
+        return False
+    return True
+
+
+def _operands(linked: list[Node]) -> set[Value]:
+    """The tensors that linked code reads. A scalar constant is passed as a number."""
+    read = {v for node in linked for v in node.operands[: None if is_expression(node) else 1]}
+    return {v for v in read if v.data is None or v.size > 1} - {node.output for node in linked}
+
+
+def fuse_separable(
+    graph: Graph, groups: list[Group], pays: Callable[[Node, Node, Node], bool]
+) -> list[Group]:
+    """Joins depthwise and pointwise convolutions where `pays(joined, depthwise, pointwise)`."""
+    consumers = graph.consumers()
+    by_result = {group.result: group for group in groups}
+    absorbed = set()
+    for group in groups:
+        pointwise = group.anchor
+        if pointwise is None or pointwise.op != "CONV_2D" or not is_pointwise(pointwise):
+            continue
+        middle = pointwise.input(0)
+        before = by_result.get(middle)
+        if before is None or before.anchor is None or not is_plain_depthwise(before.anchor):
+            continue
+        if len(consumers[middle]) > 1 or middle in graph.outputs:
+            continue
+        if len(_operands(before.linked + group.linked)) > _MAX_LINKED_OPERANDS + 1:
+            continue
+        options = Separable(before.anchor, pointwise)
+        joined = pointwise.derive(SEPARABLE, [before.anchor.input(0)], pointwise.output, options)
+        if pays(joined, before.anchor, pointwise):
+            group.anchor, group.depthwise = joined, before
+            absorbed.add(before)
+    return [group for group in groups if group not in absorbed]

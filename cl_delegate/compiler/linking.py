@@ -1,0 +1,93 @@
+"""Turns elementwise nodes into the statements that run ahead of a kernel's `Write`."""
+
+import itertools
+import math
+
+import numpy as np
+
+from cl_delegate.cl._types import computed_type
+from cl_delegate.compiler.fusion import is_expression
+from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.definition import KernelCall, row_major_steps
+
+
+def link(call: KernelCall, nodes: list[Node], produced: Value | None, prefix: str) -> str:
+    """Code that takes `out_value` from `produced` to the last node's output.
+
+    The operands that it reads are added to `call`, under names that begin with `prefix`.
+    """
+    return _Linker(call, nodes[-1].output.shape, prefix, produced).code(nodes)
+
+
+class _Linker:
+    def __init__(self, call: KernelCall, shape: Shape, prefix: str, produced: Value | None):
+        self._call, self._shape = call, shape or (1,)
+        self._names = (f"{prefix}_link{number}" for number in itertools.count())
+        self._variables = {produced: "out_value"}
+        self._lines: list[str] = []
+
+    def code(self, nodes: list[Node]) -> str:
+        for node in nodes:
+            self._declare(node.output, self._expression(node))
+        return "\n".join([*self._lines, f"out_value = {self._variables[nodes[-1].output]};"])
+
+    def _declare(self, value: Value, expression: str) -> None:
+        self._variables[value] = name = next(self._names)
+        self._lines.append(f"const {_vector_type(value)} {name} = {expression};")
+
+    def _expression(self, node: Node) -> str:
+        if not is_expression(node):
+            source = self._tensor(node.input(0))
+            slices = f"{source}.Slices()"
+            read = f"{source}.ReadRow(out_row, min(out_slice, {slices} - 1))"
+            return f"out_slice < {slices} ? {read} : {source}::zero_value"
+        for operand in node.operands:
+            if operand not in self._variables:
+                self._declare(operand, self._read(operand))
+        make_expression = REGISTRY[node.op].expression
+        assert make_expression is not None
+        expression = make_expression(node)
+        numbers = {name: self._float(number) for name, number in expression.floats.items()}
+        operands = (self._variables[operand] for operand in node.operands)
+        return expression.template.format(*operands, T=_vector_type(node.output), **numbers)
+
+    def _read(self, operand: Value) -> str:
+        if operand.data is not None and operand.size == 1 and operand.dtype == np.float32:
+            return f"(float4)({self._float(operand.data.item())})"
+        tensor, row = self._tensor(operand), self._row(operand)
+        if operand.channels == self._shape[-1]:
+            return f"{tensor}.ReadRow({row}, out_slice)"
+        return f"({_vector_type(operand)})({tensor}.ReadRow({row}, 0).x)"
+
+    def _row(self, operand: Value) -> str:
+        """The operand's row that broadcasts to `out_row`."""
+        leading = self._shape[:-1]
+        own = ((1,) * len(self._shape) + operand.shape)[-len(self._shape) : -1]
+        if own == leading:
+            return "out_row"
+        steps, own_steps = row_major_steps(leading), row_major_steps(own)
+        terms = []
+        for kept, run in itertools.groupby(range(len(own)), key=lambda axis: own[axis] > 1):
+            if kept:
+                axes = list(run)
+                size = self._int(math.prod(own[axis] for axis in axes))
+                index = f"MOD(DIV(out_row, {self._int(steps[axes[-1]])}), {size})"
+                terms.append(f"{index} * {self._int(own_steps[axes[-1]])}")
+        return " + ".join(terms) or "0"
+
+    def _tensor(self, value: Value) -> str:
+        self._call.reads[name := next(self._names)] = value
+        return f"args.{name}"
+
+    def _int(self, number: int) -> str:
+        self._call.ints[name := next(self._names)] = number
+        return f"args.{name}"
+
+    def _float(self, number: float) -> str:
+        self._call.floats[name := next(self._names)] = number
+        return f"args.{name}"
+
+
+def _vector_type(value: Value) -> str:
+    return f"{computed_type(value.dtype)}4"

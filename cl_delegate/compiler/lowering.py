@@ -1,0 +1,74 @@
+"""Makes a GPUOperation of each group."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.cl import AccessType, BufferDescriptor
+from cl_delegate.cl._kernel_files import read_kernel_file
+from cl_delegate.cl.operation import GPUOperation
+from cl_delegate.compiler.fusion import Group
+from cl_delegate.compiler.linking import link
+from cl_delegate.compiler.selection import Selector
+from cl_delegate.compiler.storage import StorageMap
+from cl_delegate.graph import Value
+from cl_delegate.ops.definition import Candidate, Target
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Step:
+    """An operation whose objects are declared, with the graph's values that they stand for."""
+
+    group: Group
+    variant: str
+    candidate: Candidate
+    operation: GPUOperation
+    reads: dict[str, Value]
+    writes: dict[str, Value]
+    packed: dict[str, NDArray[Any]]
+
+    @property
+    def values(self) -> list[Value]:
+        return [*self.reads.values(), *self.writes.values()]
+
+
+def lower(group: Group, selector: Selector, storage: StorageMap, target: Target) -> Step:
+    variant, candidate = selector.choose(group.anchor or group.linked[-1])
+    call = candidate.build()
+    call.writes["dst"] = group.result
+    links = {}
+    for name, part in (("depthwise", group.depthwise), ("dst", group)):
+        if part is not None and part.linked:
+            links[name] = link(call, part.linked, part.anchor and part.anchor.output, name)
+    operation = GPUOperation(
+        name=call.file.removesuffix(".cl") + "_kernel",
+        source=read_kernel_file(call.file),
+        tiles=call.tiles,
+        group_size=target.group_size,
+        defines=call.defines,
+        links=links,
+        scratch_bytes=call.scratch_bytes,
+    )
+    arguments = operation.arguments
+    for name, integer in call.ints.items():
+        arguments.add_int(name, integer)
+    for name, number in call.floats.items():
+        arguments.add_float(name, number)
+    for values, access in ((call.reads, AccessType.READ), (call.writes, AccessType.WRITE)):
+        for name, value in values.items():
+            arguments.add_object(name, storage.descriptor(value), access)
+    for name, array in call.packed.items():
+        arguments.add_object(name, BufferDescriptor(array.dtype))
+    return Step(
+        group=group,
+        variant=variant.name,
+        candidate=candidate,
+        operation=operation,
+        reads=call.reads,
+        writes=call.writes,
+        packed={name: np.ascontiguousarray(array) for name, array in call.packed.items()},
+    )

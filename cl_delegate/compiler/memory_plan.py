@@ -1,0 +1,148 @@
+"""Gives each tensor a place, so that tensors that are never alive together share memory."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cl_delegate.cl import DeviceLimits, TensorDescriptor
+from cl_delegate.compiler.lowering import Step
+from cl_delegate.compiler.storage import StorageMap
+from cl_delegate.graph import Graph, Value
+from cl_delegate.options import TensorStorageType
+
+# A cache line, and enough for every vector type.
+ALIGNMENT = 128
+
+
+@dataclasses.dataclass(eq=False)
+class Block:
+    """One allocation: a buffer, or an image that tensors of one descriptor take turns in."""
+
+    size: int = 0
+    image: TensorDescriptor | None = None
+
+
+class Place(NamedTuple):
+    block: Block
+    offset: int
+    size: int
+
+    def overlaps(self, other: Place) -> bool:
+        apart = self.offset + self.size <= other.offset or other.offset + other.size <= self.offset
+        return self.block is other.block and not apart
+
+
+class Lifetime(NamedTuple):
+    """From the time of the first write to that of the last use, both included."""
+
+    first: int
+    last: int
+
+    def meets(self, other: Lifetime) -> bool:
+        return self.first <= other.last and other.first <= self.last
+
+
+@dataclasses.dataclass(kw_only=True)
+class MemoryPlan:
+    """Constants have no place here: the model keeps them for all its plans."""
+
+    places: dict[Value, Place]
+    inputs: list[Block]
+    # All outputs and the fault word of chains, so that one copy brings them back.
+    outputs: Block
+    fault_offset: int
+    arena: list[Block]
+
+
+def align(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
+
+
+def pack_arenas(sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int) -> list[Place]:
+    """Greedy by size: each goes into the tightest gap that is free for its whole life."""
+    blocks: list[Block] = []
+    placed: dict[int, Place] = {}
+    for index in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
+        size = sizes[index]
+        rivals = [
+            place for other, place in placed.items() if lifetimes[other].meets(lifetimes[index])
+        ]
+        for block in (*blocks, Block()):
+            offset = _tightest_gap([place for place in rivals if place.block is block], size)
+            if offset + size <= max_block or block not in blocks:
+                break
+        if block not in blocks:
+            blocks.append(block)
+        block.size = max(block.size, offset + size)
+        placed[index] = Place(block, offset, size)
+    return [placed[index] for index in range(len(sizes))]
+
+
+def _tightest_gap(taken: list[Place], size: int) -> int:
+    gaps, end = [], 0
+    for place in sorted(taken, key=lambda place: place.offset):
+        if place.offset - end >= size:
+            gaps.append((place.offset - end, end))
+        end = max(end, align(place.offset + place.size))
+    return min(gaps)[1] if gaps else end
+
+
+def plan_memory(
+    graph: Graph,
+    steps: Sequence[Step],
+    times: Sequence[int],
+    storage: StorageMap,
+    limits: DeviceLimits,
+) -> MemoryPlan:
+    """Steps with equal `times` may run together, so none reuses what another of them touches."""
+
+    def size_of(value: Value) -> int:
+        return storage.descriptor(value).size_in_bytes
+
+    places = {value: Place(Block(size_of(value)), 0, size_of(value)) for value in graph.inputs}
+    outputs = Block()
+    for value in graph.outputs:
+        places[value] = Place(outputs, outputs.size, size_of(value))
+        outputs.size += align(size_of(value), max(ALIGNMENT, limits.sub_buffer_alignment))
+    fault_offset, outputs.size = outputs.size, outputs.size + 16
+
+    lifetimes: dict[Value, Lifetime] = {}
+    for step, time in zip(steps, times, strict=True):
+        for root in (storage.root(value)[0] for value in step.values if value.data is None):
+            if root not in places:
+                first, last = lifetimes.get(root, (time, time))
+                lifetimes[root] = Lifetime(min(first, time), max(last, time))
+    buffers = [v for v in lifetimes if storage.descriptor(v).storage is TensorStorageType.BUFFER]
+    packed = pack_arenas(
+        [size_of(v) for v in buffers], [lifetimes[v] for v in buffers], limits.max_allocation_size
+    )
+    places.update(zip(buffers, packed, strict=True))
+    images = {value: life for value, life in lifetimes.items() if value not in places}
+    places |= _share_images(images, storage)
+
+    for value in (value for step in steps for value in step.values if value.data is None):
+        root, offset = storage.root(value)
+        start = places[root].offset + offset * storage.descriptor(value).dtype.itemsize
+        places[value] = Place(places[root].block, start, size_of(value))
+    return MemoryPlan(
+        places=places,
+        inputs=[places[value].block for value in graph.inputs],
+        outputs=outputs,
+        fault_offset=fault_offset,
+        arena=list(dict.fromkeys(places[value].block for value in lifetimes)),
+    )
+
+
+def _share_images(lifetimes: dict[Value, Lifetime], storage: StorageMap) -> dict[Value, Place]:
+    busy_until: dict[tuple[object, ...], dict[Block, int]] = {}
+    places = {}
+    for value, life in sorted(lifetimes.items(), key=lambda item: item[1]):
+        descriptor = storage.descriptor(value)
+        alike = busy_until.setdefault((descriptor.dtype, descriptor.storage, descriptor.shape), {})
+        free = (block for block, last in alike.items() if last < life.first)
+        block = next(free, None) or Block(descriptor.size_in_bytes, descriptor)
+        alike[block] = life.last
+        places[value] = Place(block, 0, block.size)
+    return places

@@ -1,0 +1,125 @@
+"""Runs the compiler's stages in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from cl_delegate.cl import Environment
+from cl_delegate.cl.chain_probe import chaining_works
+from cl_delegate.compiler import fusion, rewrites, scheduling
+from cl_delegate.compiler.lowering import Step, lower
+from cl_delegate.compiler.memory_plan import MemoryPlan, plan_memory
+from cl_delegate.compiler.plan import Plan, PlannedOperation
+from cl_delegate.compiler.selection import Chooser, Selector, cheapest, target_for
+from cl_delegate.compiler.specialization import specialize
+from cl_delegate.compiler.storage import StorageMap
+from cl_delegate.errors import DeviceError, InputError
+from cl_delegate.graph import Graph, Shape
+from cl_delegate.ops.definition import Target
+from cl_delegate.options import Options, TensorStorageType, parse_storage
+
+
+@dataclasses.dataclass(kw_only=True)
+class CompiledGraph:
+    """Everything that was decided. Nothing is allocated or built yet."""
+
+    graph: Graph
+    target: Target
+    storage: StorageMap
+    memory: MemoryPlan
+    launches: list[scheduling.LaunchPlan]
+    bake_sizes: bool
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for launch in self.launches for step in launch.steps]
+
+    def plan(self) -> Plan:
+        operations = [
+            self._planned(step, number)
+            for number, launch in enumerate(self.launches)
+            for step in launch.steps
+        ]
+        return Plan(
+            operations=tuple(operations),
+            launches=len(self.launches),
+            arena_bytes=sum(block.size for block in self.memory.arena),
+        )
+
+    def _planned(self, step: Step, launch: int) -> PlannedOperation:
+        result, nodes = step.group.result, step.group.nodes
+        descriptor = self.storage.descriptor(result)
+        return PlannedOperation(
+            operators=tuple(node.op for node in nodes),
+            nodes=tuple(sorted({node.index for node in nodes if node.index >= 0})),
+            variant=step.variant,
+            launch=launch,
+            name=result.name,
+            shape=result.shape,
+            dtype=descriptor.dtype.name,
+            storage=descriptor.storage,
+            dense=descriptor.is_dense,
+        )
+
+
+def compile_graph(
+    source: Graph,
+    input_shapes: Sequence[Shape],
+    environment: Environment,
+    options: Options,
+    *,
+    group_limit: int = 1024,
+    chooser: Chooser = cheapest,
+) -> CompiledGraph:
+    device = environment.device
+    forced_storage = None if options.storage is None else parse_storage(options.storage)
+    graph = specialize(source, input_shapes)
+    chained = _should_chain(environment, options)
+    target = target_for(device, options, chained, group_limit)
+    selector = Selector(target, options.conv_variant, chooser)
+
+    rewrites.simplify(graph)
+    rewrites.isolate_boundary(graph, convert=forced_storage is not None)
+    storage = StorageMap(graph, environment.context, forced_storage, target.half)
+    groups = fusion.group_nodes(graph, storage.view_nodes, options.fusion)
+    if options.fusion:
+        groups = fusion.fuse_separable(graph, groups, selector.joining_pays)
+    steps = [lower(group, selector, storage, target) for group in groups]
+    selector.require_forced_variant_used()
+
+    times = list(range(len(steps)))
+    if chained:  # Independent steps then sit side by side, and overlap.
+        levels = scheduling.dependency_levels(steps, storage)
+        steps = [steps[i] for i in sorted(times, key=levels.__getitem__)]
+        times = sorted(levels)
+    memory = plan_memory(graph, steps, times, storage, device.limits)
+
+    def may_chain(step: Step) -> bool:
+        return chained and (options.chaining or scheduling.is_short(step, target))
+
+    return CompiledGraph(
+        graph=graph,
+        target=target,
+        storage=storage,
+        memory=memory,
+        launches=scheduling.cut_into_launches(steps, memory, may_chain),
+        bake_sizes=device.is_gpu if options.bake_sizes is None else options.bake_sizes,
+    )
+
+
+def _should_chain(environment: Environment, options: Options) -> bool:
+    """By default only with PTX, whose memory model promises what the protocol needs."""
+    possible = (
+        options.storage in (None, TensorStorageType.BUFFER) and options.bake_sizes is not False
+    )
+    if options.chaining is False:
+        return False
+    ptx = options.vendor_kernels and environment.device.supports_ptx
+    if options.chaining is None:
+        return possible and ptx and chaining_works(environment, ptx)
+    if not possible:
+        raise InputError("chaining=True needs buffer storage and baked sizes")
+    if not chaining_works(environment, ptx):
+        raise DeviceError(f"chaining=True, and {environment.device.name} fails its self-test")
+    return True

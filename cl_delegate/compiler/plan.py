@@ -1,0 +1,48 @@
+"""What a user can read of a compiled model."""
+
+import dataclasses
+
+from cl_delegate.errors import printable
+from cl_delegate.options import TensorStorageType
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PlannedOperation:
+    """One kernel body. The last five fields describe the tensor that it writes."""
+
+    operators: tuple[str, ...]
+    nodes: tuple[int, ...]  # Their indices in the model.
+    variant: str
+    launch: int  # Operations that share a number are chained in one launch.
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    storage: TensorStorageType
+    dense: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The work of one run, in order. It prints as a table."""
+
+    operations: tuple[PlannedOperation, ...]
+    launches: int
+    arena_bytes: int
+
+    def __str__(self) -> str:
+        rows = [("launch", "operators", "variant", "result", "type", "storage")]
+        rows += [
+            (
+                str(operation.launch),
+                printable("+".join(operation.operators)),
+                operation.variant,
+                "x".join(map(str, operation.shape)) or "scalar",
+                operation.dtype,
+                "dense" if operation.dense else operation.storage.name,
+            )
+            for operation in self.operations
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        totals = f"operations: {len(self.operations)}, launches: {self.launches}"
+        return "\n".join([*lines, f"{totals}, arena: {self.arena_bytes:,} bytes"])

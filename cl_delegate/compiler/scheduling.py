@@ -1,0 +1,99 @@
+"""Orders the steps, and cuts them into launches."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from cl_delegate.compiler.lowering import Step
+from cl_delegate.compiler.memory_plan import MemoryPlan, Place
+from cl_delegate.compiler.storage import StorageMap
+from cl_delegate.graph import Value
+from cl_delegate.ops.definition import Target
+
+_MAX_CHAIN_STEPS = 192
+# Each block is a kernel parameter, and a device may allow only 1,024 bytes of them.
+_MAX_CHAIN_BLOCKS = 64
+# A step this long hides the cost of its launch, and runs better with registers of its own.
+_LONG_STEP_CYCLES = 60_000
+_LONG_STEP_ROUNDS = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class LaunchPlan:
+    """The steps of one launch, each with the positions of those in it that it must wait for."""
+
+    steps: list[Step]
+    waits: list[tuple[int, ...]]
+
+
+def dependency_levels(steps: Sequence[Step], storage: StorageMap) -> list[int]:
+    """Each step's distance from the inputs. Steps of one level do not depend on each other."""
+    written: dict[Value, list[tuple[range, int]]] = {}
+    levels = []
+    for step in steps:
+        level = 0
+        for value in step.reads.values():
+            root, start = storage.root(value)
+            for span, writer_level in written.get(root, ()):
+                if span.start < start + value.size and start < span.stop:
+                    level = max(level, writer_level + 1)
+        for value in step.writes.values():
+            root, start = storage.root(value)
+            written.setdefault(root, []).append((range(start, start + value.size), level))
+        levels.append(level)
+    return levels
+
+
+def is_short(step: Step, target: Target) -> bool:
+    few_rounds = step.operation.tiles <= _LONG_STEP_ROUNDS * target.parallel_groups
+    return few_rounds and step.candidate.cycles < _LONG_STEP_CYCLES
+
+
+def cut_into_launches(
+    steps: Sequence[Step], memory: MemoryPlan, may_chain: Callable[[Step], bool]
+) -> list[LaunchPlan]:
+    runs: list[list[Step]] = []
+    blocks: set[object] = set()
+    for step in steps:
+        own = {memory.places[value].block for value in step.values if value in memory.places}
+        if (
+            runs
+            and may_chain(runs[-1][-1])
+            and may_chain(step)
+            and len(runs[-1]) < _MAX_CHAIN_STEPS
+            and len(blocks | own) <= _MAX_CHAIN_BLOCKS
+        ):
+            runs[-1].append(step)
+            blocks.update(own)
+        else:
+            runs.append([step])
+            blocks = set(own)
+    return [LaunchPlan(run, _waits(run, memory)) for run in runs]
+
+
+def _waits(steps: Sequence[Step], memory: MemoryPlan) -> list[tuple[int, ...]]:
+    """Reusing memory is a dependency too. What another wait already implies is left out."""
+
+    def places(values: dict[str, Value]) -> list[Place]:
+        return [memory.places[value] for value in values.values() if value in memory.places]
+
+    def touch(these: list[Place], those: list[Place]) -> bool:
+        return any(this.overlaps(that) for this in these for that in those)
+
+    reads, writes = [places(s.reads) for s in steps], [places(s.writes) for s in steps]
+    ancestors: list[set[int]] = []
+    waits = []
+    for index in range(len(steps)):
+        implied: set[int] = set()
+        direct = []
+        for earlier in reversed(range(index)):
+            if earlier not in implied and (
+                touch(reads[index] + writes[index], writes[earlier])
+                or touch(writes[index], reads[earlier])
+            ):
+                direct.append(earlier)
+                implied |= ancestors[earlier] | {earlier}
+        ancestors.append(implied)
+        waits.append(tuple(reversed(direct)))
+    return waits

@@ -1,0 +1,96 @@
+"""Decides how each tensor is stored, and which tensors are views of others."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from cl_delegate.cl import CLContext, Layout, TensorDescriptor
+from cl_delegate.cl.tensor_descriptor import as_bhwc
+from cl_delegate.errors import DeviceError
+from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops import reshaping
+from cl_delegate.ops.concatenation import axis_of
+from cl_delegate.options import TensorStorageType as Storage
+
+_FALLBACKS = (Storage.IMAGE_BUFFER, Storage.BUFFER)
+
+
+def describe(
+    shape: tuple[int, ...], dtype: np.dtype[np.generic], storage: Storage | None, context: CLContext
+) -> TensorDescriptor:
+    """Sliced in `storage` or the first fallback that can hold it; else dense."""
+    if storage is not None and dtype.name in ("float32", "float16", "int32") and 0 not in shape:
+        for choice in (storage, *_FALLBACKS):
+            sliced = TensorDescriptor(dtype, choice, as_bhwc(shape))
+            if sliced.obstacle(context) is None:
+                return sliced
+    dense = TensorDescriptor(dtype, Storage.BUFFER, shape, Layout.DENSE)
+    if obstacle := dense.obstacle(context):
+        raise DeviceError(f"{context.device.name} cannot hold a tensor of {shape}: {obstacle}")
+    return dense
+
+
+class StorageMap:
+    """Removes from the graph's work the reshapes and concatenations that a view can replace."""
+
+    def __init__(self, graph: Graph, context: CLContext, storage: Storage | None, half: bool):
+        self._context, self._storage, self._half = context, storage, half
+        self._boundary = {*graph.inputs, *graph.outputs}
+        self._parents: dict[Value, tuple[Value, int]] = {}
+        self._descriptors: dict[Value, TensorDescriptor] = {}
+        self.view_nodes: set[Node] = set()
+        if storage is None:
+            # Backwards, so that a producer can end up writing straight into an output.
+            self.view_nodes = {node for node in reversed(graph.nodes) if self._make_views(node)}
+
+    def root(self, value: Value) -> tuple[Value, int]:
+        """The tensor that owns the memory, and the offset into it in elements."""
+        offset = 0
+        while value in self._parents:
+            value, step = self._parents[value]
+            offset += step
+        return value, offset
+
+    def descriptor(self, value: Value) -> TensorDescriptor:
+        if value not in self._descriptors:
+            storage = None if self._is_fixed(value) else self._storage
+            dtype = self._stored_type(value)
+            self._descriptors[value] = describe(value.shape, dtype, storage, self._context)
+        return self._descriptors[value]
+
+    def _is_fixed(self, value: Value) -> bool:
+        return value in self._boundary or value.data is not None
+
+    def _is_free(self, value: Value) -> bool:
+        return not self._is_fixed(value) and value not in self._parents
+
+    def _stored_type(self, value: Value) -> np.dtype[np.generic]:
+        root = self.root(value)[0]
+        shrinks = self._half and not self._is_fixed(root) and not root.keep_float
+        return np.dtype(np.float16) if shrinks and value.dtype == np.float32 else value.dtype
+
+    def _make_views(self, node: Node) -> bool:
+        if node.op in reshaping.NAMES:
+            for view, owner in ((node.output, node.input(0)), (node.input(0), node.output)):
+                if self._is_free(view) and owner.data is None:
+                    self._parents[view] = (owner, 0)
+                    return True
+        return node.op == "CONCATENATION" and self._place_parts(node)
+
+    def _place_parts(self, node: Node) -> bool:
+        parts = node.operands
+        offsets = [sum(part.size for part in parts[:i]) for i in range(len(parts))]
+        alignment = max(4, 16 // self._stored_type(node.output).itemsize)
+        if (
+            math.prod(node.output.shape[: axis_of(node)]) != 1
+            or len(set(parts)) < len(parts)
+            or not all(map(self._is_free, parts))
+            or any(offset % alignment for offset in offsets)
+        ):
+            return False
+        self._parents |= {
+            p: (node.output, offset) for p, offset in zip(parts, offsets, strict=True)
+        }
+        return True

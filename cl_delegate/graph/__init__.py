@@ -1,0 +1,145 @@
+"""Networks as graphs of nodes and values, free of any file format and of OpenCL."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.errors import printable
+
+Shape = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair or one for each index of `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+
+
+@dataclasses.dataclass(eq=False)
+class Value:
+    """A tensor of the graph: a constant if it has `data`."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    data: NDArray[Any] | None = dataclasses.field(default=None, repr=False)
+    quantization: Quantization | None = None
+    shape_signature: Shape | None = None  # -1 where the size may change.
+    refusal: str | None = None  # Why no operator can use it.
+    keep_float: bool = False  # Stored in float32 at every precision.
+
+    @classmethod
+    def constant(cls, data: Any, name: str = "") -> Value:
+        array = np.asarray(data)
+        return cls(name, array.shape, array.dtype, array)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1] if self.shape else 1
+
+    @property
+    def slices(self) -> int:
+        return -(-self.channels // 4)
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[:-1])
+
+    def intermediate(self, suffix: str, shape: Shape | None = None) -> Value:
+        """A new value of the same type, for a rewrite that needs one."""
+        return Value(f"{self.name}/{suffix}", self.shape if shape is None else shape, self.dtype)
+
+
+@dataclasses.dataclass(eq=False)
+class Node:
+    """One operator. An input that the model omits is None."""
+
+    op: str
+    inputs: list[Value | None]
+    outputs: list[Value]
+    options: Any = None
+    index: int = -1  # The operator of the model that it comes from.
+    refusal: str | None = None  # Why its options cannot be honoured.
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def label(self) -> str:
+        return f"node {self.index} ({printable(self.op)})"
+
+    def input(self, position: int) -> Value:
+        value = self.inputs[position]
+        assert value is not None
+        return value
+
+    def optional(self, position: int) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def constant(self, position: int) -> NDArray[Any]:
+        data = self.input(position).data
+        assert data is not None
+        return data
+
+    def integers(self, position: int) -> list[int]:
+        return [int(number) for number in self.constant(position).reshape(-1)]
+
+    def derive(
+        self, op: str, inputs: list[Value | None], output: Value, options: Any = None
+    ) -> Node:
+        """A node that does part of this one's work."""
+        return Node(op, inputs, [output], options, self.index)
+
+
+@dataclasses.dataclass
+class Graph:
+    """Nodes in an order in which they can run."""
+
+    nodes: list[Node]
+    inputs: list[Value]
+    outputs: list[Value]
+
+    def producers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    def consumers(self) -> dict[Value, list[Node]]:
+        found = defaultdict(list)
+        for node in self.nodes:
+            for value in dict.fromkeys(node.operands):
+                found[value].append(node)
+        return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """A named entrance: a graph, and names for the positions of its inputs and outputs."""
+
+    graph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+@dataclasses.dataclass
+class Network:
+    """All that a model holds. The first graph is the main one."""
+
+    graphs: list[Graph]
+    signatures: dict[str, Signature] = dataclasses.field(default_factory=dict)

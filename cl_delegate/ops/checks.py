@@ -1,0 +1,52 @@
+"""The checks that every node passes before its operator sees it."""
+
+from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS, MAX_RANK
+from cl_delegate.graph import Node, Shape
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.definition import refuse_if, require
+
+
+def check_arity(node: Node) -> None:
+    counts = REGISTRY[node.op].inputs
+    counts = range(counts, counts + 1) if isinstance(counts, int) else counts
+    require(len(node.inputs) in counts, f"it has {len(node.inputs)} inputs")
+    # Only a short tail, such as a bias, is optional.
+    required = node.inputs[: counts[0]] if len(counts) <= 2 else node.inputs
+    require(None not in required, "an input that it needs is missing")
+
+
+def infer_shapes(node: Node) -> list[Shape]:
+    """Raises ModelError or UnsupportedError, with a message that speaks of the node as "it"."""
+    operator = REGISTRY[node.op]
+    check_arity(node)
+    require(node.outputs, "it has no output")
+    for value in (*node.operands, *node.outputs):
+        refuse_if(value.refusal, f"its tensor {value.name!r} {value.refusal}")
+    _check_types(node)
+    shapes = operator.infer(node)
+    for shape in shapes:
+        refuse_if(len(shape) > MAX_RANK, f"its result has rank {len(shape)}, above {MAX_RANK}")
+        elements = 1
+        for size in shape:
+            elements *= max(size, 1)
+        refuse_if(elements > MAX_ELEMENTS, f"its result {shape} has over {MAX_ELEMENTS} elements")
+    return shapes
+
+
+def _check_types(node: Node) -> None:
+    operator, dtype = REGISTRY[node.op], node.output.dtype
+    unpacks = node.op in ("DEQUANTIZE", "DENSIFY")
+    for position, value in enumerate(node.inputs):
+        if value is None:
+            continue
+        if position in operator.static_inputs:
+            require(value.dtype.kind == "i", f"input {position} is {value.dtype}, not an integer")
+            refuse_if(value.data is None, f"input {position} is computed at run time")
+        elif operator.reads_data:
+            refuse_if(value.quantization and not unpacks, f"it is quantized ({value.dtype})")
+            mixed = value.dtype != dtype and not operator.converts
+            refuse_if(mixed, f"it mixes {value.dtype} and {dtype}")
+    for value in node.outputs:
+        refuse_if(value.quantization and not unpacks, f"it is quantized ({value.dtype})")
+        require(value.dtype == dtype, "its outputs differ in type")
+    refuse_if(dtype.name not in operator.types, f"it has no kernel for {dtype}")

@@ -1,0 +1,153 @@
+"""A convolution as a matrix product, for the kernels that include kernels/conv_input.cl."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.graph import Node
+from cl_delegate.ops.definition import KernelCall, Target, ceil_div
+from cl_delegate.ops.window import WindowAxis, slide, window_ints
+
+# A depthwise convolution and the pointwise one after it. Its options are a `Separable`.
+SEPARABLE = "SEPARABLE_CONV_2D"
+# Kernels unroll a depthwise window.
+MAX_DEPTHWISE_TAPS = 49
+
+
+@dataclasses.dataclass(frozen=True)
+class Separable:
+    depthwise: Node
+    pointwise: Node
+
+
+@dataclasses.dataclass(frozen=True)
+class Product:
+    """The sizes that the choice of a tiling depends on. `depth` and `slices` count slices."""
+
+    rows: int
+    depth: int
+    slices: int
+    taps: int  # Of a full convolution; they are part of the depth.
+    depthwise_taps: int  # Of a separable one; else zero.
+    half_weights: bool
+
+
+def window_of(node: Node) -> tuple[WindowAxis, WindowAxis]:
+    if node.op == "FULLY_CONNECTED":
+        return slide(1, 1, 1, "VALID"), slide(node.input(0).rows, 1, 1, "VALID")
+    size, kernel, options = node.input(0).shape, node.input(1).shape, node.options
+    padding, (extra_y, extra_x) = options.padding, options.extra_padding
+    return (
+        slide(size[1], kernel[1], options.stride_h, padding, options.dilation_h_factor, extra_y),
+        slide(size[2], kernel[2], options.stride_w, padding, options.dilation_w_factor, extra_x),
+    )
+
+
+def has_constant_weights(node: Node) -> bool:
+    return all(value.data is not None for value in node.inputs[1:] if value is not None)
+
+
+def is_product(node: Node) -> bool:
+    if node.op == SEPARABLE:
+        return True
+    return has_constant_weights(node) and node.input(1).channels == node.input(0).channels
+
+
+def is_pointwise(node: Node) -> bool:
+    if node.op not in ("CONV_2D", "FULLY_CONNECTED") or not is_product(node):
+        return False
+    return all(
+        a.kernel == 1 and a.pad == 0 and a.steps == a.size and (a.stride == 1 or a.size == 1)
+        for a in window_of(node)
+    )
+
+
+def is_plain_depthwise(node: Node) -> bool:
+    return (
+        node.op == "DEPTHWISE_CONV_2D"
+        and has_constant_weights(node)
+        and node.output.channels == node.input(0).channels
+        and node.input(1).rows <= MAX_DEPTHWISE_TAPS
+    )
+
+
+def product_of(node: Node, target: Target) -> Product:
+    multiplying = _multiplying(node)
+    weights = multiplying.input(1)
+    taps = weights.rows // weights.shape[0]
+    return Product(
+        rows=node.output.rows,
+        depth=taps * weights.slices,
+        slices=node.output.slices,
+        taps=taps,
+        depthwise_taps=node.options.depthwise.input(1).rows if node.op == SEPARABLE else 0,
+        half_weights=_fits_half(multiplying.constant(1), target),
+    )
+
+
+def weight_matrix(node: Node, product: Product, depth: int, slices: int) -> NDArray[Any]:
+    """The weights as [4 * slices][4 * depth], padded with zeros."""
+    weights = _multiplying(node).constant(1)
+    filters, channels = weights.shape[0], weights.shape[-1]
+    by_tap = padded(weights.reshape(filters, product.taps, channels), 4 * ceil_div(channels, 4))
+    matrix = np.zeros((4 * slices, 4 * depth), np.float16 if product.half_weights else np.float32)
+    matrix[:filters, : 4 * product.depth] = by_tap.reshape(filters, -1)
+    return matrix
+
+
+def product_call(
+    node: Node, product: Product, depth: int, slices: int, call: KernelCall
+) -> KernelCall:
+    """Adds what conv_input.cl needs, and the bias, for a product padded to `depth` and `slices`."""
+    is_separable = node.op == SEPARABLE
+    reading = node.options.depthwise if is_separable else node
+    vertical, horizontal = window_of(reading)
+    call.reads["src"], call.writes["dst"] = reading.input(0), node.output
+    call.packed["bias"] = bias_of(_multiplying(node), slices)
+    call.ints |= window_ints(vertical, horizontal)
+    call.ints |= {"depth": product.depth, "ragged": int(depth > product.depth)}
+    call.defines |= {"POINTWISE": is_pointwise(node), "SEPARABLE": is_separable}
+    if is_separable:
+        call.defines |= {"KERNEL_HEIGHT": vertical.kernel, "KERNEL_WIDTH": horizontal.kernel}
+        call.packed["depthwise_weights"] = depthwise_weights(reading)
+        call.packed["depthwise_bias"] = bias_of(reading, product.depth)
+    return call
+
+
+def depthwise_weights(node: Node) -> NDArray[Any]:
+    """They are few, so they stay in float at every precision."""
+    return padded(node.constant(1), 4 * node.output.slices)
+
+
+def bias_of(node: Node, slices: int) -> NDArray[Any]:
+    bias = np.zeros(0, np.float32) if node.optional(2) is None else node.constant(2).reshape(-1)
+    return padded(bias, 4 * slices)
+
+
+def padded(array: NDArray[Any], length: int) -> NDArray[Any]:
+    """With zeros at the end of the last axis."""
+    if array.shape[-1] == length:
+        return array
+    result = np.zeros((*array.shape[:-1], length), array.dtype)
+    result[..., : array.shape[-1]] = array
+    return result
+
+
+def _multiplying(node: Node) -> Node:
+    pointwise: Node = node.options.pointwise if node.op == SEPARABLE else node
+    return pointwise
+
+
+def _fits_half(weights: NDArray[Any], target: Target) -> bool:
+    """In half precision, unless they would overflow. In float32 too, if that changes no weight."""
+    if target.half:
+        return bool(np.abs(weights).max() <= np.finfo(np.float16).max)
+    flat = weights.reshape(-1)
+    with np.errstate(over="ignore"):
+        return target.is_gpu and all(
+            np.array_equal(part.astype(np.float16), part) for part in (flat[:64], flat)
+        )

@@ -1,0 +1,130 @@
+"""Convolution, depthwise convolution and fully connected layers."""
+
+import dataclasses
+
+from cl_delegate.graph import Node, Shape
+from cl_delegate.ops import conv_general, conv_mma, conv_portable
+from cl_delegate.ops.conv_problem import SEPARABLE, window_of
+from cl_delegate.ops.definition import Operator, Variant, refuse_if, require, require_rank
+from cl_delegate.ops.reshaping import reshape_node
+
+
+@dataclasses.dataclass(frozen=True)
+class ConvOptions:
+    padding: str = "SAME"
+    stride_w: int = 0
+    stride_h: int = 0
+    fused_activation_function: str = "NONE"
+    dilation_w_factor: int = 1
+    dilation_h_factor: int = 1
+    depth_multiplier: int = 0  # Redundant: like LiteRT, the kernels go by the shapes.
+    quantized_bias_type: str = "FLOAT32"  # Concerns only quantized activations, which are refused.
+    # Zeros before and after the height and the width, from a PAD that was folded in.
+    extra_padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
+
+
+@dataclasses.dataclass(frozen=True)
+class FullyConnectedOptions:
+    fused_activation_function: str = "NONE"
+    weights_format: str = "DEFAULT"
+    keep_num_dims: bool = False
+    asymmetric_quantize_inputs: bool = False  # Inputs stay in float, so they are never quantized.
+    quantized_bias_type: str = "FLOAT32"
+
+
+def _require_bias(node: Node, filters: int) -> None:
+    bias = node.optional(2)
+    require(bias is None or bias.size == filters, f"its bias does not have {filters} values")
+
+
+def _infer_convolution(node: Node) -> list[Shape]:
+    source, weights = node.input(0), node.input(1)
+    require_rank(source, 4, "input")
+    require_rank(weights, 4, "filter")
+    fault = f"filter {weights.shape} does not fit the input {source.shape}"
+    require(weights.size and source.channels, fault)
+    if node.op == "DEPTHWISE_CONV_2D":
+        filters = weights.shape[3]
+        require(weights.shape[0] == 1 and filters % source.channels == 0, fault)
+    else:
+        filters = weights.shape[0]
+        groups, rest = divmod(source.channels, weights.shape[3])
+        require(rest == 0 and filters % groups == 0, fault)
+    _require_bias(node, filters)
+    vertical, horizontal = window_of(node)
+    return [(source.shape[0], vertical.steps, horizontal.steps, filters)]
+
+
+def _infer_fully_connected(node: Node) -> list[Shape]:
+    source, weights = node.input(0), node.input(1)
+    refuse_if(node.options.weights_format != "DEFAULT", "its weights are shuffled")
+    require_rank(weights, 2, "weights")
+    filters, depth = weights.shape
+    fault = f"weights {weights.shape} do not fit the input {source.shape}"
+    require(weights.size and source.size % depth == 0, fault)
+    _require_bias(node, filters)
+    if node.options.keep_num_dims:
+        require(source.shape[-1:] == (depth,), fault)
+        return [(*source.shape[:-1], filters)]
+    return [(source.size // depth, filters)]
+
+
+def _flatten_input(node: Node) -> list[Node] | None:
+    source, depth = node.input(0), node.input(1).channels
+    if source.channels == depth:
+        return None
+    rows = source.intermediate("rows", (source.size // depth, depth))
+    product = node.derive(node.op, [rows, *node.inputs[1:]], node.output, node.options)
+    return [reshape_node(node, source, rows), product]
+
+
+_NAIVE = Variant("naive", conv_general.naive)
+_PRODUCTS = (
+    _NAIVE,
+    Variant("matmul", conv_portable.matmul),
+    Variant("pointwise", conv_portable.pointwise),
+    Variant("direct", conv_portable.windowed),
+    Variant("mma", conv_mma.from_registers, needs_ptx=True),
+)
+_QUANTIZED_WEIGHTS = "quantized weights are expanded to float at load"
+
+OPERATORS = (
+    Operator(
+        name="CONV_2D",
+        infer=_infer_convolution,
+        inputs=range(2, 4),
+        options=ConvOptions,
+        weights_input=1,
+        variants=_PRODUCTS,
+        limits=f"groups and run-time weights use `naive`; {_QUANTIZED_WEIGHTS}",
+    ),
+    Operator(
+        name="DEPTHWISE_CONV_2D",
+        infer=_infer_convolution,
+        inputs=range(2, 4),
+        options=ConvOptions,
+        weights_input=1,
+        variants=(_NAIVE, Variant("depthwise", conv_general.depthwise)),
+        limits=f"depth multipliers and run-time weights use `naive`; {_QUANTIZED_WEIGHTS}",
+    ),
+    Operator(
+        name="FULLY_CONNECTED",
+        infer=_infer_fully_connected,
+        inputs=range(2, 4),
+        options=FullyConnectedOptions,
+        weights_input=1,
+        decompose=_flatten_input,
+        variants=_PRODUCTS,
+        limits=f"run-time weights use `naive`; {_QUANTIZED_WEIGHTS}",
+    ),
+    Operator(
+        name=SEPARABLE,
+        infer=lambda node: [node.output.shape],
+        variants=(
+            Variant("separable", conv_portable.direct),
+            Variant("separable_mma", conv_mma.from_registers, needs_ptx=True),
+        ),
+        internal=True,
+    ),
+)
+VARIANT_NAMES = tuple(dict.fromkeys(v.name for operator in OPERATORS for v in operator.variants))

@@ -1,0 +1,142 @@
+"""What an operator consists of."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cl_delegate.errors import ModelError, UnsupportedError
+from cl_delegate.graph import Node, Shape, Value
+
+FLOAT = ("float32",)
+NUMBERS = ("float32", "int32", "int64")
+ANY_TYPE = (*NUMBERS, "int8", "uint8", "int16", "bool")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Target:
+    """All that the choice of a kernel may know about the device and the options."""
+
+    is_gpu: bool
+    compute_units: int
+    group_size: int
+    groups_per_unit: int  # Groups that a compute unit should have in flight.
+    local_memory: int
+    half: bool  # Activations and weights are stored in half.
+    ptx: bool
+    step_cycles: float  # What one more operation costs, whatever its work.
+
+    @property
+    def parallel_groups(self) -> int:
+        return self.compute_units * self.groups_per_unit
+
+
+@dataclasses.dataclass(kw_only=True)
+class KernelCall:
+    """A file of kernels/ with its arguments. The tensor that `writes` names "dst" takes links."""
+
+    file: str
+    tiles: int
+    reads: dict[str, Value]
+    writes: dict[str, Value]
+    packed: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)  # Four-vectors.
+    ints: dict[str, int] = dataclasses.field(default_factory=dict)
+    floats: dict[str, float] = dataclasses.field(default_factory=dict)
+    defines: dict[str, int] = dataclasses.field(default_factory=dict)
+    scratch_bytes: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """One way to run a node. `cycles` is an estimate, good only for comparing."""
+
+    build: Callable[[], KernelCall]
+    cycles: float = 0.0
+    tiling: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """An algorithm. It offers no candidate for a node that it cannot run."""
+
+    name: str
+    candidates: Callable[[Node, Target], Iterable[Candidate]]
+    needs_ptx: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Expression:
+    """OpenCL C over four-vectors: {0} and {1} are operands, {T} their type, {name} a float."""
+
+    template: str
+    floats: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Operator:
+    """An operator runs as an `expression`, through `variants`, or as the nodes of `decompose`."""
+
+    name: str
+    infer: Callable[[Node], list[Shape]]
+    inputs: int | range = 1
+    options: type | None = None
+    types: Sequence[str] = FLOAT  # Of the output and, unless `converts`, the other inputs.
+    converts: bool = False
+    static_inputs: Sequence[int] = ()  # Integers that must be known when planning.
+    weights_input: int | None = None  # May be a quantized constant, for float activations.
+    evaluate: Callable[[Node], NDArray[Any]] | None = None
+    reads_data: bool = True  # False if `evaluate` needs only shapes.
+    expression: Callable[[Node], Expression] | None = None
+    variants: Sequence[Variant] = ()
+    decompose: Callable[[Node], list[Node] | None] | None = None
+    custom: bool = False
+    internal: bool = False  # Made by the compiler, never read from a model.
+    limits: str = ""  # For the operator table of the docs.
+
+
+def only_variant(name: str, build: Callable[[Node, Target], KernelCall]) -> tuple[Variant]:
+    return (Variant(name, lambda node, target: [Candidate(lambda: build(node, target))]),)
+
+
+def same_shape(node: Node) -> list[Shape]:
+    return [node.input(0).shape]
+
+
+def require(condition: object, fault: str) -> None:
+    """For what every valid model satisfies."""
+    if not condition:
+        raise ModelError(fault)
+
+
+def refuse_if(condition: object, reason: str) -> None:
+    """For what is valid, but not implemented."""
+    if condition:
+        raise UnsupportedError(reason)
+
+
+def require_rank(value: Value, rank: int, role: str) -> None:
+    require(len(value.shape) == rank, f"its {role} must have rank {rank}, not shape {value.shape}")
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def tiles_of_slices(value: Value, target: Target) -> int:
+    """For kernels in which a work item makes one slice."""
+    return ceil_div(value.rows * value.slices, target.group_size)
+
+
+def row_major_steps(shape: Sequence[int]) -> list[int]:
+    steps = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        steps[axis] = steps[axis + 1] * shape[axis + 1]
+    return steps

@@ -1,0 +1,177 @@
+"""Elementwise operators: expressions that fuse into their producer, with numpy broadcasting."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cl_delegate.graph import Node, Shape
+from cl_delegate.ops.definition import (
+    ANY_TYPE,
+    FLOAT,
+    NUMBERS,
+    Expression,
+    KernelCall,
+    Operator,
+    Target,
+    only_variant,
+    require,
+    same_shape,
+    tiles_of_slices,
+)
+
+# The operator that each fused activation becomes.
+ACTIVATIONS = {
+    "RELU": "RELU",
+    "RELU_N1_TO_1": "RELU_N1_TO_1",
+    "RELU6": "RELU6",
+    "TANH": "TANH",
+    "SIGMOID": "LOGISTIC",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class ArithmeticOptions:
+    fused_activation_function: str = "NONE"
+    pot_scale_int16: bool = True  # Concerns only int16 tensors, which are refused.
+
+
+@dataclasses.dataclass(frozen=True)
+class LeakyReluOptions:
+    alpha: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class GeluOptions:
+    approximate: bool = False
+
+
+def _broadcast_shape(node: Node) -> list[Shape]:
+    first, second = (value.shape for value in node.operands)
+    rank = max(len(first), len(second))
+    pairs = list(
+        zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True)
+    )
+    fits = all(a == b or 1 in (a, b) for a, b in pairs)
+    require(fits, f"the shapes {first} and {second} do not broadcast")
+    return [tuple(b if a == 1 else a for a, b in pairs)]
+
+
+def _operator(
+    name: str,
+    code: str | Callable[[Node], Expression],
+    on_host: Callable[..., Any] | None = None,
+    *,
+    inputs: int = 1,
+    types: Sequence[str] = FLOAT,
+    options: type | None = None,
+    integer_code: str | None = None,
+) -> Operator:
+    def expression(node: Node) -> Expression:
+        if integer_code is not None and node.output.dtype.kind == "i":
+            return Expression(integer_code)
+        return Expression(code) if isinstance(code, str) else code(node)
+
+    def evaluate(node: Node) -> Any:
+        assert on_host is not None
+        with np.errstate(all="ignore"):
+            return on_host(*(node.constant(position) for position in range(inputs)))
+
+    return Operator(
+        name=name,
+        infer=same_shape if inputs == 1 else _broadcast_shape,
+        inputs=inputs,
+        types=types,
+        options=options,
+        expression=expression,
+        evaluate=evaluate if on_host else None,
+    )
+
+
+def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any]) -> Operator:
+    # Signed overflow is undefined in C, so integers wrap as unsigned ones.
+    return _operator(
+        name,
+        f"{{0}} {symbol} {{1}}",
+        on_host,
+        inputs=2,
+        types=NUMBERS,
+        options=ArithmeticOptions,
+        integer_code=f"as_{{T}}(as_u{{T}}({{0}}) {symbol} as_u{{T}}({{1}}))",
+    )
+
+
+def _clamp(name: str, low: int, high: int | None) -> Operator:
+    code, integer_code = f"fmax({{0}}, {low}.0f)", f"max({{0}}, ({{T}})({low}))"
+    if high is not None:
+        code, integer_code = f"fmin({code}, {high}.0f)", f"min({integer_code}, ({{T}})({high}))"
+    return _operator(
+        name, code, lambda x: np.clip(x, low, high), types=NUMBERS, integer_code=integer_code
+    )
+
+
+def _leaky_relu(node: Node) -> Expression:
+    return Expression("select({0} * {alpha}, {0}, {0} > 0.0f)", {"alpha": node.options.alpha})
+
+
+def _gelu(node: Node) -> Expression:
+    if node.options.approximate:
+        # 0.5 (1 + tanh(u)) is the logistic of 2u, which no driver overflows on.
+        return Expression(
+            "{0} / (1.0f + exp(-1.5957691216f * {0} * (1.0f + 0.044715f * {0} * {0})))"
+        )
+    return Expression("0.5f * {0} * erfc(-0.7071067812f * {0})")
+
+
+def linked_code_alone(node: Node, target: Target) -> KernelCall:
+    """The kernel for elementwise nodes that have no producer to join."""
+    tiles = tiles_of_slices(node.output, target)
+    return KernelCall(file="elementwise.cl", tiles=tiles, reads={}, writes={"dst": node.output})
+
+
+VARIANTS = only_variant("elementwise", linked_code_alone)
+
+OPERATORS = (
+    _arithmetic("ADD", "+", np.add),
+    _arithmetic("SUB", "-", np.subtract),
+    _arithmetic("MUL", "*", np.multiply),
+    _operator("DIV", "{0} / {1}", np.divide, inputs=2, options=ArithmeticOptions),
+    _operator(
+        "MAXIMUM", "fmax({0}, {1})", np.fmax, inputs=2, types=NUMBERS, integer_code="max({0}, {1})"
+    ),
+    _operator(
+        "MINIMUM", "fmin({0}, {1})", np.fmin, inputs=2, types=NUMBERS, integer_code="min({0}, {1})"
+    ),
+    _operator("POW", "pow({0}, {1})", np.power, inputs=2),
+    _operator(
+        "SQUARED_DIFFERENCE", "({0} - {1}) * ({0} - {1})", lambda a, b: (a - b) ** 2, inputs=2
+    ),
+    _operator("PRELU", "select({0} * {1}, {0}, {0} >= 0.0f)", inputs=2),
+    _clamp("RELU", 0, None),
+    _clamp("RELU6", 0, 6),
+    _clamp("RELU_0_TO_1", 0, 1),
+    _clamp("RELU_N1_TO_1", -1, 1),
+    _operator("LEAKY_RELU", _leaky_relu, options=LeakyReluOptions),
+    _operator("GELU", _gelu, options=GeluOptions),
+    _operator("ELU", "select({0}, expm1({0}), {0} < 0.0f)"),
+    _operator("HARD_SWISH", "{0} * fmin(fmax({0} + 3.0f, 0.0f), 6.0f) * (1.0f / 6.0f)"),
+    _operator("LOGISTIC", "1.0f / (1.0f + exp(-{0}))"),
+    _operator("TANH", "tanh({0})", np.tanh),
+    _operator("ABS", "fabs({0})", np.abs),
+    _operator("NEG", "-{0}", np.negative),
+    _operator("SQUARE", "{0} * {0}", np.square),
+    _operator("SQRT", "sqrt({0})", np.sqrt),
+    _operator("RSQRT", "rsqrt({0})", lambda x: 1 / np.sqrt(x)),
+    _operator("EXP", "exp({0})", np.exp),
+    _operator("LOG", "log({0})", np.log),
+    _operator("SIN", "sin({0})", np.sin),
+    _operator("COS", "cos({0})", np.cos),
+    _operator("FLOOR", "floor({0})", np.floor),
+    _operator("CEIL", "ceil({0})", np.ceil),
+    _operator("ROUND", "rint({0})", np.rint),
+    # Moves a tensor across the model's boundary. It never fuses.
+    dataclasses.replace(_operator("COPY", "{0}", types=(*ANY_TYPE, "float16")), internal=True),
+)

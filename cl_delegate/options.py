@@ -1,0 +1,71 @@
+"""The options that every entrance shares."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from cl_delegate.errors import InputError, one_of
+
+PRECISIONS = ("f32", "f32_f16", "f16")
+
+
+class TensorStorageType(enum.Enum):
+    """The kind of OpenCL memory that holds a tensor."""
+
+    BUFFER = "BUFFER"
+    IMAGE_BUFFER = "IMAGE_BUFFER"
+    TEXTURE_2D = "TEXTURE_2D"
+    TEXTURE_3D = "TEXTURE_3D"
+    TEXTURE_ARRAY = "TEXTURE_ARRAY"
+    SINGLE_TEXTURE_2D = "SINGLE_TEXTURE_2D"
+
+
+def parse_storage(storage: TensorStorageType | str) -> TensorStorageType:
+    if isinstance(storage, TensorStorageType):
+        return storage
+    try:
+        return TensorStorageType[str(storage).upper()]
+    except KeyError:
+        choices = one_of(TensorStorageType.__members__)
+        raise InputError(f"unknown storage {storage!r}; use one of {choices}") from None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keyword arguments of `load`. docs/python.md describes each."""
+
+    device: Any = None
+    precision: str = "f32"
+    storage: TensorStorageType | str | None = None
+    conv_variant: str | None = None
+    fusion: bool = True
+    chaining: bool | None = None
+    vendor_kernels: bool = True
+    bake_sizes: bool | None = None
+    on_progress: Callable[[int, int], None] | None = None
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise InputError(
+                f"unknown precision {self.precision!r}; use one of {one_of(PRECISIONS)}"
+            )
+        if self.storage is not None:
+            object.__setattr__(self, "storage", parse_storage(self.storage))
+        for name in ("fusion", "vendor_kernels"):
+            if not isinstance(getattr(self, name), bool):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        for name in ("chaining", "bake_sizes"):
+            if not isinstance(getattr(self, name), bool | None):
+                raise InputError(f"{name} must be True, False or None, not {getattr(self, name)!r}")
+        if self.on_progress is not None and not callable(self.on_progress):
+            raise InputError(f"on_progress must be callable, not {self.on_progress!r}")
+
+
+def make_options(**keywords: Any) -> Options:
+    known = [field.name for field in dataclasses.fields(Options)]
+    if unknown := sorted(keywords.keys() - known):
+        raise InputError(f"unknown option {one_of(unknown)}; the options are {one_of(known)}")
+    return Options(**keywords)

@@ -1,0 +1,77 @@
+"""Describes a model's inputs and outputs, and checks what a caller passes."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.cl import Environment
+from cl_delegate.errors import InputError
+from cl_delegate.graph import Quantization, Shape, Value
+from cl_delegate.runtime.tensor import Tensor
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TensorInfo:
+    """An input or output of a model. `shape_signature` has -1 where a size may change."""
+
+    name: str
+    shape: tuple[int, ...]
+    shape_signature: tuple[int, ...]
+    dtype: np.dtype[Any]
+    quantization: Quantization | None
+
+
+def info_of(value: Value, shape: Shape | None = None) -> TensorInfo:
+    shape = value.shape if shape is None else shape
+    return TensorInfo(
+        name=value.name,
+        shape=shape,
+        shape_signature=value.shape_signature or shape,
+        dtype=value.dtype,
+        quantization=value.quantization,
+    )
+
+
+def checked_input(given: Any, expected: Value, environment: Environment) -> NDArray[Any] | Tensor:
+    """A Tensor, or a C-contiguous array in native byte order. No element type is converted."""
+    if isinstance(given, Tensor):
+        if given._environment is not environment:
+            raise InputError(f"input {expected.name!r} is a Tensor of another device or queue")
+        item: NDArray[Any] | Tensor = given
+    else:
+        item = _as_array(given, expected)
+    if item.dtype != expected.dtype:
+        raise InputError(
+            f"input {expected.name!r} must be {expected.dtype}, not {item.dtype}. "
+            f"Convert it with .astype('{expected.dtype}')."
+        )
+    if item.shape != expected.shape:
+        _require_allowed_shape(item.shape, expected)
+    return item
+
+
+def _as_array(given: Any, expected: Value) -> NDArray[Any]:
+    try:
+        array = np.asarray(given, order="C")
+    except ValueError as error:
+        raise InputError(f"input {expected.name!r} is not an array: {error}") from None
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _require_allowed_shape(shape: Shape, expected: Value) -> None:
+    allowed = expected.shape_signature or expected.shape
+    if len(shape) == len(allowed) and all(
+        a in (-1, s) for a, s in zip(allowed, shape, strict=True)
+    ):
+        return
+    wanted = str(allowed).replace("-1", "any")
+    cure = (
+        "Add the batch axis with x[None]."
+        if shape == expected.shape[1:]
+        else "Resize or reshape it."
+    )
+    raise InputError(f"input {expected.name!r} must have the shape {wanted}, not {shape}. {cure}")

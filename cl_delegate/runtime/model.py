@@ -1,0 +1,167 @@
+"""`load`, and the model that it returns."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, overload
+
+from numpy.typing import NDArray
+
+from cl_delegate.cl import CLDevice, Environment
+from cl_delegate.cl.operation import GroupTooLargeError
+from cl_delegate.compiler.pipeline import compile_graph
+from cl_delegate.compiler.plan import Plan
+from cl_delegate.errors import DeviceError, InputError, one_of
+from cl_delegate.graph import Network, Shape
+from cl_delegate.options import Options, TensorStorageType, make_options
+from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.inference_context import InferenceContext
+from cl_delegate.runtime.inputs import TensorInfo, checked_input, info_of
+from cl_delegate.runtime.tensor import Tensor
+from cl_delegate.tflite.reader import ModelSource, read_network
+
+_MAX_PLANS = 8
+
+
+def load(
+    path_or_bytes: ModelSource,
+    device: Any = None,
+    precision: str = "f32",
+    storage: TensorStorageType | str | None = None,
+    **options: Any,
+) -> Model:
+    """Reads a .tflite model, and compiles it for a device. `Options` lists the other keywords."""
+    chosen = make_options(device=device, precision=precision, storage=storage, **options)
+    return Model(read_network(path_or_bytes), chosen)
+
+
+class Model:
+    """A model that is ready to run; `load` makes one. Threads may share it."""
+
+    def __init__(self, network: Network, options: Options) -> None:
+        self._network: Network | None = network
+        self._options = options
+        self._environment = Environment.shared(options.device)
+        self._constants = ConstantPool(self._environment.context)
+        self._contexts: OrderedDict[tuple[object, ...], InferenceContext] = OrderedDict()
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+        main = network.graphs[0]
+        context = self._context_for(0, [value.shape for value in main.inputs])
+        self._plan = context.plan
+        self._inputs = [info_of(value) for value in main.inputs]
+        self._outputs = list(map(info_of, main.outputs, context.output_shapes))
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return list(self._inputs)
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return list(self._outputs)
+
+    @property
+    def plan(self) -> Plan:
+        """The plan for the input shapes that the model declares."""
+        return self._plan
+
+    @property
+    def device(self) -> CLDevice:
+        return self._environment.device
+
+    @overload
+    def run(self, *inputs: Any, keep_on_gpu: Literal[False] = False) -> list[NDArray[Any]]: ...
+
+    @overload
+    def run(self, *inputs: Any, keep_on_gpu: Literal[True]) -> list[Tensor]: ...
+
+    def run(self, *inputs: Any, keep_on_gpu: bool = False) -> list[Any]:
+        """Takes arrays or Tensors, and returns new arrays, both in the model's order.
+
+        With `keep_on_gpu` it returns Tensors, without waiting for them.
+        """
+        return self._run(0, inputs, keep_on_gpu)
+
+    def signature(self, key: str | None = None) -> Callable[..., dict[str, Any]]:
+        """A function from inputs by name to outputs by name. A sole signature needs no key."""
+        signatures = self._open_network().signatures
+        if key is None and len(signatures) == 1:
+            key = next(iter(signatures))
+        if key is None or key not in signatures:
+            known = one_of(map(repr, signatures)) or "none"
+            raise InputError(f"there is no signature {key!r}; the model has: {known}")
+        entry = signatures[key]
+
+        def run_signature(**inputs: Any) -> dict[str, Any]:
+            if inputs.keys() != entry.inputs.keys():
+                wanted, given = one_of(map(repr, entry.inputs)), one_of(map(repr, inputs))
+                raise InputError(f"signature {key!r} takes {wanted}, not {given or 'nothing'}")
+            ordered = [inputs[name] for name in sorted(inputs, key=entry.inputs.__getitem__)]
+            results = self._run(entry.graph, ordered, keep_on_gpu=False)
+            return {name: results[position] for name, position in entry.outputs.items()}
+
+        return run_signature
+
+    def reset_state(self) -> None:
+        """Returns the model to its state at load. A model without variables is always in it."""
+        self._open_network()
+
+    def close(self) -> None:
+        """Frees the device memory. Results that were returned stay valid."""
+        with self._lock:
+            self._network = None
+            self._contexts.clear()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open_network(self) -> Network:
+        if self._network is None:
+            raise InputError("this model has been closed; load it again")
+        return self._network
+
+    def _run(self, graph: int, given: Sequence[Any], keep_on_gpu: bool) -> list[Any]:
+        if os.getpid() != self._process:
+            raise DeviceError("a model does not survive a fork; load it in a 'spawn' worker")
+        expected = self._open_network().graphs[graph].inputs
+        if len(given) != len(expected):
+            names = one_of(repr(value.name) for value in expected)
+            raise InputError(f"the model takes {len(expected)} inputs ({names}), not {len(given)}")
+        inputs = [
+            checked_input(item, value, self._environment)
+            for item, value in zip(given, expected, strict=True)
+        ]
+        with self._lock:
+            context = self._context_for(graph, [item.shape for item in inputs])
+            return context.run_resident(inputs) if keep_on_gpu else context.run(inputs)
+
+    def _context_for(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext:
+        key = (graph, *shapes)
+        if key not in self._contexts:
+            self._contexts[key] = self._prepare(graph, shapes)
+            if len(self._contexts) > _MAX_PLANS:
+                self._contexts.popitem(last=False)
+        self._contexts.move_to_end(key)
+        return self._contexts[key]
+
+    def _prepare(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext:
+        """A kernel's limit on its group size is known only once it is built."""
+        source, group_limit = self._open_network().graphs[graph], 1024
+        while True:
+            compiled = compile_graph(
+                source, shapes, self._environment, self._options, group_limit=group_limit
+            )
+            try:
+                return InferenceContext(
+                    self._environment, compiled, self._constants, self._options.on_progress
+                )
+            except GroupTooLargeError:
+                group_limit = compiled.target.group_size // 2
+                if not group_limit:
+                    raise

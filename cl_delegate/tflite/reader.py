@@ -1,0 +1,242 @@
+"""Reads a .tflite file into graphs."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cl_delegate.errors import InputError, ModelError, UnsupportedError, printable
+from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
+from cl_delegate.ops import REGISTRY
+from cl_delegate.tflite import schema
+from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
+from cl_delegate.tflite.sparse import densify
+from cl_delegate.tflite.table import Table, file_range
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+CUSTOM_PREFIX = "CUSTOM:"
+_MAX_RANK = 6
+_Item = TypeVar("_Item")
+
+
+def read_network(source: ModelSource) -> Network:
+    content, origin = _content_of(source)
+    if content[4:8] != schema.IDENTIFIER:
+        raise ModelError(
+            f"{origin} is not a .tflite model: it lacks the TFL3 identifier. "
+            "Pass a file from the LiteRT or TFLite converter."
+        )
+    try:
+        return _Reader(content).network()
+    except ModelError as error:
+        raise ModelError(f"{origin}: {error}") from None
+
+
+def _content_of(source: ModelSource) -> tuple[bytes, str]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source), "the model data"
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a model is a path or bytes, not {type(source).__name__}")
+    origin = printable(os.fsdecode(source))
+    try:
+        with open(source, "rb") as file:
+            return file.read(), origin
+    except OSError as error:
+        raise ModelError(f"cannot read {origin}: {error.strerror}. Check the path.") from None
+
+
+def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
+    if not 0 <= index < len(items):
+        raise ModelError(f"it refers to {what} {index}, and has {len(items)}")
+    return items[index]
+
+
+def _name_of(names: Sequence[str], code: int, what: str) -> str:
+    return names[code] if 0 <= code < len(names) else f"{what}_{code}"
+
+
+class _Reader:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._model = Table.root(content)
+        self._buffers = self._model.tables(schema.Model.BUFFERS)
+        self._operators = [
+            self._operator_name(code) for code in self._model.tables(schema.Model.OPERATOR_CODES)
+        ]
+
+    def network(self) -> Network:
+        if (version := self._model.scalar(schema.Model.VERSION, "I")) != schema.VERSION:
+            raise ModelError(f"its schema version is {version}, not {schema.VERSION}")
+        subgraphs = self._model.tables(schema.Model.SUBGRAPHS)
+        if not subgraphs:
+            raise ModelError("it holds no graph")
+        signatures = {
+            entry.string(schema.Signature.KEY): self._signature(entry, subgraphs)
+            for entry in self._model.tables(schema.Model.SIGNATURES)
+        }
+        return Network([self._graph(subgraph) for subgraph in subgraphs], signatures)
+
+    @staticmethod
+    def _operator_name(entry: Table) -> str:
+        slots = schema.OperatorCode
+        code = max(entry.scalar(slots.NARROW_CODE, "b"), entry.scalar(slots.CODE, "i"))
+        name = _name_of(schema.BUILTIN_OPERATORS, code, "BUILTIN")
+        if name != "CUSTOM":
+            return name
+        custom = entry.string(slots.CUSTOM_CODE)
+        # The prefix keeps a custom operator from passing for a builtin of the same name.
+        return custom if custom in CUSTOM_STRUCTS else CUSTOM_PREFIX + custom
+
+    @staticmethod
+    def _signature(entry: Table, subgraphs: list[Table]) -> Signature:
+        index = entry.scalar(schema.Signature.SUBGRAPH, "I")
+        subgraph = _pick(subgraphs, index, "subgraph")
+
+        def positions(names_slot: int, tensors_slot: int) -> dict[str, int]:
+            tensors = subgraph.integers(tensors_slot)
+            named = {
+                item.string(schema.TensorMap.NAME): item.scalar(schema.TensorMap.TENSOR, "I")
+                for item in entry.tables(names_slot)
+            }
+            if not set(named.values()) <= set(tensors):
+                raise ModelError("a signature names a tensor that is no input or output")
+            return {name: tensors.index(tensor) for name, tensor in named.items()}
+
+        return Signature(
+            index,
+            positions(schema.Signature.INPUTS, schema.SubGraph.INPUTS),
+            positions(schema.Signature.OUTPUTS, schema.SubGraph.OUTPUTS),
+        )
+
+    def _graph(self, subgraph: Table) -> Graph:
+        values = [self._value(tensor) for tensor in subgraph.tables(schema.SubGraph.TENSORS)]
+        operators = subgraph.tables(schema.SubGraph.OPERATORS)
+        return Graph(
+            [self._node(operator, index, values) for index, operator in enumerate(operators)],
+            [_pick(values, i, "tensor") for i in subgraph.integers(schema.SubGraph.INPUTS)],
+            [_pick(values, i, "tensor") for i in subgraph.integers(schema.SubGraph.OUTPUTS)],
+        )
+
+    def _value(self, tensor: Table) -> Value:
+        slots = schema.Tensor
+        type_name = _name_of(schema.TENSOR_TYPES, tensor.scalar(slots.TYPE, "b"), "TYPE")
+        readable = type_name in schema.READABLE_TYPES
+        value = Value(
+            tensor.string(slots.NAME),
+            tensor.integers(slots.SHAPE),
+            np.dtype(type_name.lower() if readable else object),
+            shape_signature=tensor.integers(slots.SHAPE_SIGNATURE) or None,
+        )
+        parameters = tensor.table(slots.QUANTIZATION)
+        if not readable:
+            value.refusal = f"has the type {type_name}"
+        elif len(value.shape) > _MAX_RANK:
+            value.refusal = f"has rank {len(value.shape)}, above {_MAX_RANK}"
+        elif tensor.scalar(slots.IS_VARIABLE, "?"):
+            value.refusal = "is a variable"
+        elif tensor.scalar(slots.EXTERNAL_BUFFER, "I"):
+            value.refusal = "is stored in another file"
+        elif parameters and parameters.scalar(schema.Quantization.DETAILS_TYPE, "B"):
+            value.refusal = "has blockwise or custom quantization"
+        else:
+            try:
+                self._fill(value, tensor, parameters)
+            except ModelError as error:
+                raise ModelError(f"tensor {value.name!r}: {error}") from None
+        return value
+
+    def _fill(self, value: Value, tensor: Table, parameters: Table | None) -> None:
+        if min(value.shape, default=0) < 0:
+            raise ModelError(f"its shape is {value.shape}")
+        if value.shape_signature and len(value.shape_signature) != len(value.shape):
+            raise ModelError(f"its signature {value.shape_signature} does not fit its shape")
+        if parameters is not None and value.dtype.kind in "iu":
+            value.quantization = _quantization(parameters, value)
+        stored = self._buffer(tensor.scalar(schema.Tensor.BUFFER, "I"))
+        sparsity = tensor.table(schema.Tensor.SPARSITY)
+        if not stored.size and sparsity is None:
+            return
+        expected = stored.size if sparsity else math.prod(value.shape) * value.dtype.itemsize
+        if stored.size != expected or stored.size % value.dtype.itemsize:
+            raise ModelError(f"{stored.size} bytes are not a {value.dtype} tensor of {value.shape}")
+        data = np.require(stored.view(value.dtype), requirements="A")
+        value.data = densify(sparsity, data, value.shape) if sparsity else data.reshape(value.shape)
+
+    def _buffer(self, index: int) -> np.typing.NDArray[np.uint8]:
+        if index == 0:  # The schema keeps buffer 0 empty, for tensors without data.
+            return np.zeros(0, np.uint8)
+        buffer = _pick(self._buffers, index, "buffer")
+        return self._bytes(buffer, schema.Buffer.DATA, schema.Buffer.OFFSET, schema.Buffer.SIZE)
+
+    def _bytes(
+        self, table: Table, inline_slot: int, offset_slot: int, size_slot: int
+    ) -> np.typing.NDArray[np.uint8]:
+        """Data inside the flatbuffer, or after it. An offset of 1 is a placeholder."""
+        if (offset := table.scalar(offset_slot, "Q")) > 1:
+            stored = file_range(self._content, offset, table.scalar(size_slot, "Q"))
+            return np.frombuffer(stored, np.uint8)
+        return table.vector(inline_slot, "B")
+
+    def _node(self, operator: Table, index: int, values: list[Value]) -> Node:
+        slots = schema.Operator
+        node = Node(
+            _pick(self._operators, operator.scalar(slots.OPCODE_INDEX, "I"), "operator code"),
+            [
+                None if i == -1 else _pick(values, i, "tensor")
+                for i in operator.integers(slots.INPUTS)
+            ],
+            [_pick(values, i, "tensor") for i in operator.integers(slots.OUTPUTS)],
+            index=index,
+        )
+        if node.op in REGISTRY and (option_type := REGISTRY[node.op].options):
+            read = self._custom_fields if node.op in CUSTOM_STRUCTS else _builtin_fields
+            try:
+                node.options = option_type(**read(node.op, operator))
+            except UnsupportedError as error:
+                node.refusal = str(error)
+        return node
+
+    def _custom_fields(self, op: str, operator: Table) -> dict[str, Any]:
+        slots, fields = schema.Operator, CUSTOM_STRUCTS[op]
+        stored = self._bytes(
+            operator, slots.CUSTOM_OPTIONS, slots.LARGE_CUSTOM_OFFSET, slots.LARGE_CUSTOM_SIZE
+        )
+        struct = stored.tobytes()[: 4 * len(fields)].ljust(4 * len(fields), b"\0")
+        numbers = zip(fields, np.frombuffer(struct, "<i4").tolist(), strict=True)
+        return {f.name: f.decode(number) for f, number in numbers if f.kind != "unused"}
+
+
+def _builtin_fields(op: str, operator: Table) -> dict[str, Any]:
+    row, table = BUILTIN_ROWS[op], operator.table(schema.Operator.OPTIONS)
+    union_type = operator.scalar(schema.Operator.OPTIONS_TYPE, "B")
+    if table is None or union_type == 0:
+        return {}
+    if union_type != row.union_type:
+        raise ModelError(f"a {op} node carries the options of another operator")
+    if unknown := [slot for slot in table.slots_in_use if slot >= len(row.fields)]:
+        raise UnsupportedError(f"its options have a field that is not known (slot {unknown[0]})")
+    return {
+        field.name: table.integers(slot)
+        if field.kind == "ints"
+        else field.decode(table.scalar(slot, field.kind, field.default))
+        for slot, field in enumerate(row.fields)
+        if field.kind != "unused"
+    }
+
+
+def _quantization(parameters: Table, value: Value) -> Quantization | None:
+    scales = parameters.vector(schema.Quantization.SCALE, "f").tolist()
+    zero_points = parameters.vector(schema.Quantization.ZERO_POINT, "q").tolist() or [0]
+    if not scales:
+        return None
+    # Converters have written the filter's axis on its one-dimensional bias.
+    axis = parameters.scalar(schema.Quantization.AXIS, "i") if len(value.shape) > 1 else 0
+    fits_axis = 0 <= axis < len(value.shape) and value.shape[axis] == len(scales)
+    if len(zero_points) not in (1, len(scales)) or not (len(scales) == 1 or fits_axis):
+        raise ModelError(f"its {len(scales)} scales do not fit its shape {value.shape}")
+    repeats = len(scales) // len(zero_points)
+    return Quantization(tuple(scales), tuple(zero_points * repeats), axis)

@@ -1,0 +1,76 @@
+// Launches many bodies at once.
+//
+// The tiles of all stages are cut into tickets, numbered in dependency order. A group takes the
+// next ticket, waits until the stages that it depends on have all their tickets done, computes its
+// tiles and counts the ticket as done. It only ever waits for tickets that running groups hold, so
+// it does not matter how many groups are resident. A wait that outlasts PATIENCE sets the fault
+// word and goes on. The last group to leave clears the counters for the next launch.
+
+#define NEXT_TICKET (counters)
+#define GROUPS_GONE (counters + COUNTER_STRIDE)
+#define TICKETS_DONE(stage) (counters + ((stage) + 2) * COUNTER_STRIDE)
+
+#if PTX
+// Another warp signals while the first takes the next ticket.
+#define SIGNALLING_LANE (GROUP_SIZE - 1)
+INLINE int poll(__global int* counter) {
+  int count;
+  __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  return count;
+}
+INLINE void signal(__global int* counter) {
+  __asm__ volatile("red.release.gpu.global.add.s32 [%0], 1;" : : "l"(counter) : "memory");
+}
+INLINE void device_fence(void) { __asm__ volatile("fence.acq_rel.gpu;" : : : "memory"); }
+#else
+// Where work items run one after the other, the signal must precede the same item's wait.
+#define SIGNALLING_LANE 0
+INLINE void device_fence(void) { mem_fence(CLK_GLOBAL_MEM_FENCE); }
+INLINE int poll(__global int* counter) { return atomic_or(counter, 0); }
+INLINE void signal(__global int* counter) {
+  device_fence();
+  atomic_inc(counter);
+}
+#endif
+
+#define EACH_TILE(call) for (int tile = first_tile; tile < end_tile; ++tile) call
+#define EACH_TILE_WITH_SCRATCH(call) EACH_TILE({ call; barrier(CLK_LOCAL_MEM_FENCE); })
+
+SIGNATURE {
+  DECLARE_SCRATCH;
+  __local int claim[3];
+  for (;;) {
+    if (LANE == 0) {
+      const int ticket = atomic_inc(NEXT_TICKET);
+      claim[0] = -1;
+      if (ticket < TICKETS) {
+        const __global int* row = schedule + ticket * (3 + 2 * MAX_WAITS);
+        claim[0] = row[0];
+        claim[1] = row[1];
+        claim[2] = row[2];
+        for (int wait = 0; wait < MAX_WAITS; ++wait) {
+          const int awaited = row[3 + 2 * wait], tickets = row[4 + 2 * wait];
+          if (tickets == 0) break;
+          int patience = PATIENCE;
+          while (poll(TICKETS_DONE(awaited)) < tickets && patience > 0) --patience;
+          if (patience == 0) *(__global int*)(fault_base + fault_offset) = 1;
+        }
+      }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    const int stage = claim[0], first_tile = claim[1], end_tile = claim[2];
+    if (stage < 0) break;
+    switch (stage) {
+      CASES
+    }
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    if (LANE == SIGNALLING_LANE) signal(TICKETS_DONE(stage));
+  }
+  if (LANE == 0) {
+    device_fence();
+    if (atomic_inc(GROUPS_GONE) == (int)get_num_groups(0) - 1) {
+      device_fence();
+      for (int index = 0; index < STAGES + 2; ++index) counters[index * COUNTER_STRIDE] = 0;
+    }
+  }
+}

@@ -1,0 +1,122 @@
+// The start of every program: what expanded selectors call.
+
+#define INLINE static inline __attribute__((always_inline))
+#define LANE ((int)get_local_id(0))
+// For operands that are never negative: unsigned division is cheaper.
+#define DIV(a, b) ((int)((uint)(a) / (uint)(b)))
+#define MOD(a, b) ((int)((uint)(a) % (uint)(b)))
+#define INSIDE(index, size) ((uint)(index) < (uint)(size))
+
+#ifdef __IMAGE_SUPPORT__
+__constant sampler_t zero_border =
+    CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
+#endif
+#ifdef cl_khr_3d_image_writes
+#pragma OPENCL EXTENSION cl_khr_3d_image_writes : enable
+#endif
+
+#if COHERENT_READS
+#define READABLE const volatile __global
+#else
+#define READABLE const __global
+#endif
+
+#define DEFINE_LANES(T)                                                       \
+  INLINE T##4 first_lanes_##T(T##4 v, int count) {                            \
+    return (T##4)(count > 0 ? v.x : 0, count > 1 ? v.y : 0,                   \
+                  count > 2 ? v.z : 0, count > 3 ? v.w : 0);                  \
+  }                                                                           \
+  INLINE T lane_##T(T##4 v, int lane) {                                       \
+    return lane == 0 ? v.x : lane == 1 ? v.y : lane == 2 ? v.z : v.w;         \
+  }
+DEFINE_LANES(float)
+DEFINE_LANES(int)
+
+// Elements are stored as S and computed as T.
+#define DEFINE_ACCESS(S, T)                                                   \
+  INLINE T load1_##S(const __global S* p, int i) {                            \
+    return ((READABLE S*)p)[i];                                               \
+  }                                                                           \
+  INLINE T##4 load4_##S(const __global S* p, int i) {                         \
+    const S##4 v = ((READABLE S##4*)p)[i];                                    \
+    return (T##4)(v.x, v.y, v.z, v.w);                                        \
+  }                                                                           \
+  INLINE void store1_##S(T v, __global S* p, int i) { p[i] = (S)v; }          \
+  INLINE void store4_##S(T##4 v, __global S* p, int i) {                      \
+    ((__global S##4*)p)[i] = (S##4)((S)v.x, (S)v.y, (S)v.z, (S)v.w);          \
+  }
+
+// For a row that may end inside a slice: `count` elements are left of it, at least one.
+#define DEFINE_PARTIAL_ACCESS(S, T)                                           \
+  INLINE T##4 load_lanes_##S(const __global S* p, int i, int count) {         \
+    return (T##4)(load1_##S(p, i), count > 1 ? load1_##S(p, i + 1) : 0,       \
+                  count > 2 ? load1_##S(p, i + 2) : 0,                        \
+                  count > 3 ? load1_##S(p, i + 3) : 0);                       \
+  }                                                                           \
+  INLINE void store_lanes_##S(T##4 v, __global S* p, int i, int count) {      \
+    store1_##S(v.x, p, i);                                                    \
+    if (count > 1) store1_##S(v.y, p, i + 1);                                 \
+    if (count > 2) store1_##S(v.z, p, i + 2);                                 \
+    if (count > 3) store1_##S(v.w, p, i + 3);                                 \
+  }
+
+#define DEFINE_TYPE(S, T) DEFINE_ACCESS(S, T) DEFINE_PARTIAL_ACCESS(S, T)
+DEFINE_TYPE(float, float)
+DEFINE_TYPE(int, int)
+DEFINE_TYPE(uint, uint)
+DEFINE_TYPE(char, int)
+DEFINE_TYPE(uchar, int)
+DEFINE_TYPE(short, int)
+DEFINE_TYPE(ushort, int)
+#if !defined(__EMBEDDED_PROFILE__) || defined(cles_khr_int64)
+DEFINE_TYPE(long, long)
+DEFINE_TYPE(ulong, ulong)
+#endif
+
+// Half is only stored, so no device needs cl_khr_fp16.
+#if PTX
+INLINE float2 unpack_half2(uint bits) {
+  float low, high;
+  __asm__("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+          : "=f"(low), "=f"(high) : "r"(bits));
+  return (float2)(low, high);
+}
+INLINE uint pack_half2(float2 v) {
+  uint bits;
+  __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(v.y), "f"(v.x));
+  return bits;
+}
+INLINE float4 load4_half(const __global half* p, int i) {
+  const uint2 bits = ((READABLE uint2*)p)[i];
+  return (float4)(unpack_half2(bits.x), unpack_half2(bits.y));
+}
+INLINE void store4_half(float4 v, __global half* p, int i) {
+  ((__global uint2*)p)[i] = (uint2)(pack_half2(v.xy), pack_half2(v.zw));
+}
+#else
+INLINE float4 load4_half(const __global half* p, int i) {
+#if COHERENT_READS
+  const ushort4 bits = ((READABLE ushort4*)p)[i];
+  return vloada_half4(0, (const half*)&bits);
+#else
+  return vloada_half4(i, p);
+#endif
+}
+INLINE void store4_half(float4 v, __global half* p, int i) { vstorea_half4_rte(v, i, p); }
+#endif
+INLINE float load1_half(const __global half* p, int i) {
+#if COHERENT_READS
+  const ushort bits = ((READABLE ushort*)p)[i];
+  return vload_half(0, (const half*)&bits);
+#else
+  return vload_half(i, p);
+#endif
+}
+INLINE void store1_half(float v, __global half* p, int i) { vstore_half_rte(v, i, p); }
+DEFINE_PARTIAL_ACCESS(half, float)
+
+INLINE float4 round_to_half(float4 v) {
+  ushort4 bits;
+  vstorea_half4_rte(v, 0, (half*)&bits);
+  return vloada_half4(0, (const half*)&bits);
+}

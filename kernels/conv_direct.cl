@@ -1,0 +1,88 @@
+// Convolution from registers, for problems too small to repay staging in local memory.
+//
+// A group is SLICE_LANES x DEPTH_LANES x ROW_LANES work items. An item sums ROWS x SLICES results
+// over its share of the depth, STEPS slices at a time; the shares meet in local memory.
+// Weights: [tile of slices][step][input lane of 4][SLICES][DEPTH_LANES][SLICE_LANES] four-vectors.
+
+#include "conv_input.cl"
+#include "conv_output.cl"
+
+#define ROW_LANES (GROUP_SIZE / (SLICE_LANES * DEPTH_LANES))
+#define TILE_ROWS (ROWS * ROW_LANES)
+#define TILE_SLICES (SLICES * SLICE_LANES)
+#define TILE_RESULTS (TILE_ROWS * TILE_SLICES)
+// The padding keeps the depth lanes in different banks.
+#define SHARE_STRIDE (TILE_RESULTS + SLICE_LANES)
+#define OWN_RESULTS ((TILE_RESULTS + GROUP_SIZE - 1) / GROUP_SIZE)
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+  const int slice_lane = MOD(LANE, SLICE_LANES);
+  const int depth_lane = MOD(DIV(LANE, SLICE_LANES), DEPTH_LANES);
+  const int row_lane = DIV(LANE, SLICE_LANES * DEPTH_LANES);
+  const int slice_tile = MOD(tile, args.slice_tiles);
+  const int first_row = DIV(tile, args.slice_tiles) * TILE_ROWS;
+  const int first_slice = slice_tile * TILE_SLICES;
+
+  int4 windows[ROWS];
+  float4 sums[ROWS * SLICES];
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    windows[r] = window_of(PASS_ARGS, first_row + r * ROW_LANES + row_lane);
+#pragma unroll
+    for (int j = 0; j < SLICES; ++j) {
+      const float4 bias = args.bias.Read(first_slice + j * SLICE_LANES + slice_lane);
+      sums[r * SLICES + j] = depth_lane == 0 ? bias : (float4)(0.0f);
+    }
+  }
+
+  const int plane = DEPTH_LANES * SLICE_LANES;
+  int weight = slice_tile * args.steps * 4 * SLICES * plane + MOD(LANE, plane);
+#pragma unroll 1
+  for (int first_step = 0; first_step < args.steps; first_step += STEPS) {
+#pragma unroll
+    for (int step = 0; step < STEPS; ++step, weight += 4 * SLICES * plane) {
+      float4 inputs[ROWS];
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r)
+        inputs[r] = read_input(PASS_ARGS, windows[r], (first_step + step) * DEPTH_LANES + depth_lane);
+#pragma unroll
+      for (int j = 0; j < SLICES; ++j) {
+        const float4 wx = args.weights.Read(weight + j * plane);
+        const float4 wy = args.weights.Read(weight + (SLICES + j) * plane);
+        const float4 wz = args.weights.Read(weight + (2 * SLICES + j) * plane);
+        const float4 ww = args.weights.Read(weight + (3 * SLICES + j) * plane);
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) {
+          sums[r * SLICES + j] += inputs[r].x * wx;
+          sums[r * SLICES + j] += inputs[r].y * wy;
+          sums[r * SLICES + j] += inputs[r].z * wz;
+          sums[r * SLICES + j] += inputs[r].w * ww;
+        }
+      }
+    }
+  }
+
+#if SPLIT_DEPTH
+#pragma unroll
+  for (int i = 0; i < ROWS * SLICES; ++i) {
+    scratch[depth_lane * SHARE_STRIDE + (i / SLICES * ROW_LANES + row_lane) * TILE_SLICES +
+            i % SLICES * SLICE_LANES + slice_lane] = sums[i];
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (LANE < TILE_RESULTS) {
+    float4 totals[OWN_RESULTS];
+#pragma unroll
+    for (int i = 0; i < OWN_RESULTS; ++i) {
+      totals[i] = scratch[i * GROUP_SIZE + LANE];
+#pragma unroll
+      for (int share = 1; share < DEPTH_LANES; ++share)
+        totals[i] += scratch[share * SHARE_STRIDE + i * GROUP_SIZE + LANE];
+    }
+    WRITE_RESULTS(OWN_RESULTS, totals[i], first_row + DIV(i * GROUP_SIZE + LANE, TILE_SLICES),
+                  first_slice + MOD(i * GROUP_SIZE + LANE, TILE_SLICES));
+  }
+#else
+  WRITE_RESULTS(ROWS * SLICES, sums[i], first_row + i / SLICES * ROW_LANES + row_lane,
+                first_slice + i % SLICES * SLICE_LANES + slice_lane);
+#endif
+}

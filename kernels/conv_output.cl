@@ -1,0 +1,18 @@
+// Finishes and stores a work item's results: `count` values with their rows and slices, which may
+// lie past the tensor's end. All linked reads come before the first store: the compiler cannot
+// move a read past a store, so each would otherwise wait its turn.
+
+#define WRITE_RESULTS(count, value_of, row_of, slice_of)                                     \
+  _Pragma("unroll") for (int i = 0; i < (count); ++i)                                        \
+    value_of = finish_result(PASS_ARGS, value_of, row_of, slice_of);                         \
+  _Pragma("unroll") for (int i = 0; i < (count); ++i)                                        \
+    store_result(PASS_ARGS, value_of, row_of, slice_of)
+
+INLINE float4 finish_result(ARGS, float4 value, const int row, const int s) {
+  args.dst.Link(value, min(row, args.dst.Rows() - 1), min(s, args.dst.Slices() - 1));
+  return value;
+}
+
+INLINE void store_result(ARGS, const float4 value, const int row, const int s) {
+  if (row < args.dst.Rows() && s < args.dst.Slices()) args.dst.StoreRow(value, row, s);
+}
