@@ -1,5 +1,5 @@
 // Launches one body, with a work group for each tile.
 SIGNATURE {
   DECLARE_SCRATCH;
-  compute_tile(BODY_ARGUMENTS, (int)get_group_id(0), scratch);
+  compute_tile((int)get_local_id(0), BODY_ARGUMENTS, (int)get_group_id(0), scratch);
 }

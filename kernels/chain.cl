@@ -6,6 +6,12 @@
 // it does not matter how many groups are resident. A wait that outlasts PATIENCE sets the fault
 // word and goes on. The last group to leave clears the counters for the next launch.
 
+#define LOCAL_ID ((int)get_local_id(0))
+// Zero, but seeming to depend on the tile. Without it, the compiler lifts the lane and address
+// arithmetic of every stage out of the loop over tickets, and spills it all.
+#define OPAQUE_ZERO ((uint)tile & 0x80000000u)
+#define TILE_LANE ((LOCAL_ID + (tile >> 31)) & (GROUP_SIZE - 1))
+
 #define NEXT_TICKET (counters)
 #define GROUPS_GONE (counters + COUNTER_STRIDE)
 #define TICKETS_DONE(stage) (counters + ((stage) + 2) * COUNTER_STRIDE)
@@ -36,41 +42,47 @@ INLINE void signal(__global int* counter) {
 #define EACH_TILE(call) for (int tile = first_tile; tile < end_tile; ++tile) call
 #define EACH_TILE_WITH_SCRATCH(call) EACH_TILE({ call; barrier(CLK_LOCAL_MEM_FENCE); })
 
+// Takes a ticket and waits for its turn. The claim is its stage (-1: none is left) and its tiles.
+INLINE void claim_ticket(__global int* counters, const __global int* restrict schedule,
+                         __global int* fault, __local int* claim) {
+  const int ticket = atomic_inc(NEXT_TICKET);
+  claim[0] = -1;
+  if (ticket >= TICKETS) return;
+  const __global int* row = schedule + ticket * (3 + 2 * MAX_WAITS);
+  claim[0] = row[0];
+  claim[1] = row[1];
+  claim[2] = row[2];
+  for (int wait = 0; wait < MAX_WAITS; ++wait) {
+    const int awaited = row[3 + 2 * wait], tickets = row[4 + 2 * wait];
+    if (tickets == 0) break;
+    int patience = PATIENCE;
+    while (poll(TICKETS_DONE(awaited)) < tickets && patience > 0) --patience;
+    if (patience == 0) *fault = 1;
+  }
+}
+
+INLINE void leave(__global int* counters) {
+  device_fence();
+  if (atomic_inc(GROUPS_GONE) == (int)get_num_groups(0) - 1) {
+    device_fence();
+    for (int index = 0; index < STAGES + 2; ++index) counters[index * COUNTER_STRIDE] = 0;
+  }
+}
+
 SIGNATURE {
   DECLARE_SCRATCH;
   __local int claim[3];
-  for (;;) {
-    if (LANE == 0) {
-      const int ticket = atomic_inc(NEXT_TICKET);
-      claim[0] = -1;
-      if (ticket < TICKETS) {
-        const __global int* row = schedule + ticket * (3 + 2 * MAX_WAITS);
-        claim[0] = row[0];
-        claim[1] = row[1];
-        claim[2] = row[2];
-        for (int wait = 0; wait < MAX_WAITS; ++wait) {
-          const int awaited = row[3 + 2 * wait], tickets = row[4 + 2 * wait];
-          if (tickets == 0) break;
-          int patience = PATIENCE;
-          while (poll(TICKETS_DONE(awaited)) < tickets && patience > 0) --patience;
-          if (patience == 0) *(__global int*)(fault_base + fault_offset) = 1;
-        }
-      }
-    }
+  int stage = -1;
+  do {
+    if (LOCAL_ID == SIGNALLING_LANE && stage >= 0) signal(TICKETS_DONE(stage));
+    if (LOCAL_ID == 0) claim_ticket(counters, schedule, (__global int*)(fault_base + fault_offset), claim);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    const int stage = claim[0], first_tile = claim[1], end_tile = claim[2];
-    if (stage < 0) break;
+    stage = claim[0];
+    const int first_tile = claim[1], end_tile = claim[2];
     switch (stage) {
       CASES
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    if (LANE == SIGNALLING_LANE) signal(TICKETS_DONE(stage));
-  }
-  if (LANE == 0) {
-    device_fence();
-    if (atomic_inc(GROUPS_GONE) == (int)get_num_groups(0) - 1) {
-      device_fence();
-      for (int index = 0; index < STAGES + 2; ++index) counters[index * COUNTER_STRIDE] = 0;
-    }
-  }
+  } while (stage >= 0);
+  if (LOCAL_ID == 0) leave(counters);
 }

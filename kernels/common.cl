@@ -1,7 +1,6 @@
 // The start of every program: what expanded selectors call.
 
 #define INLINE static inline __attribute__((always_inline))
-#define LANE ((int)get_local_id(0))
 // For operands that are never negative: unsigned division is cheaper.
 #define DIV(a, b) ((int)((uint)(a) / (uint)(b)))
 #define MOD(a, b) ((int)((uint)(a) % (uint)(b)))

@@ -107,11 +107,13 @@ def _bodies(
         if text not in suffixes:
             suffixes[text] = f"_{index}"
             definitions.append(operation.definition(suffixes[text]))
-        passed = []
+        passed = ["TILE_LANE"]
         for parameter in operation.parameters():
             if parameter.is_buffer:
                 base = bases.setdefault(parameter.value.handle, f"memory{len(bases)}")
-                passed.append(f"({parameter.c_type})({base} + {parameter.value.offset}UL)")
+                passed.append(
+                    f"({parameter.c_type})({base} + OPAQUE_ZERO + {parameter.value.offset}UL)"
+                )
             elif parameter.is_scalar:
                 passed.append(parameter.literal)
             else:

@@ -21,14 +21,16 @@ class CLContext:
         self.handle = device._ready_context()
         self._formats: dict[int, set[tuple[int, int]]] = {}
 
-    def supports_image_format(self, image_type: int, dtype: DTypeLike, channels: int = 4) -> bool:
+    def supports_image_format(
+        self, image_type: pyopencl.mem_object_type, dtype: DTypeLike, channels: int = 4
+    ) -> bool:
         """Whether images of a `pyopencl.mem_object_type` can hold such pixels."""
         wanted = _images.format_codes(np.dtype(dtype), channels)
         if wanted is None or not self.device.supports_images:
             return False
         if image_type not in self._formats:
             formats = pyopencl.get_supported_image_formats(
-                self.handle, pyopencl.mem_flags.READ_WRITE, pyopencl.mem_object_type(image_type)
+                self.handle, pyopencl.mem_flags.READ_WRITE, image_type
             )
             self._formats[image_type] = {(f.channel_order, f.channel_data_type) for f in formats}
         return wanted in self._formats[image_type]

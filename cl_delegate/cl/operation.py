@@ -47,8 +47,10 @@ class GPUOperation:
         """The body as C that can stand beside other bodies, its functions renamed by `suffix`."""
         parameters = self.parameters()
         macros = {name: str(int(value)) for name, value in self.defines.items()}
-        macros["ARGS"] = ", \\\n    ".join(f"{p.c_type} {p.name}" for p in parameters)
-        macros["PASS_ARGS"] = ", ".join(parameter.name for parameter in parameters)
+        macros["ARGS"] = ", \\\n    ".join(
+            ["const int LANE", *(f"{p.c_type} {p.name}" for p in parameters)]
+        )
+        macros["PASS_ARGS"] = ", ".join(["LANE", *(parameter.name for parameter in parameters)])
         if suffix:
             macros |= {name: name + suffix for name in _FUNCTION.findall(self.code)}
         lines = [*(f"#define {name} {value}" for name, value in macros.items()), "", self.code]

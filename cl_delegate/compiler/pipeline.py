@@ -103,7 +103,7 @@ def compile_graph(
         target=target,
         storage=storage,
         memory=memory,
-        launches=scheduling.cut_into_launches(steps, memory, may_chain),
+        launches=scheduling.cut_into_launches(steps, memory, target, may_chain),
         bake_sizes=device.is_gpu if options.bake_sizes is None else options.bake_sizes,
     )
 

@@ -11,7 +11,8 @@ from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Value
 from cl_delegate.ops.definition import Target
 
-_MAX_CHAIN_STEPS = 192
+# PoCL's build time grows much faster than the number of barriers in a kernel.
+_MAX_GPU_CHAIN, _MAX_CPU_CHAIN = 192, 6
 # Each block is a kernel parameter, and a device may allow only 1,024 bytes of them.
 _MAX_CHAIN_BLOCKS = 64
 # A step this long hides the cost of its launch, and runs better with registers of its own.
@@ -51,7 +52,7 @@ def is_short(step: Step, target: Target) -> bool:
 
 
 def cut_into_launches(
-    steps: Sequence[Step], memory: MemoryPlan, may_chain: Callable[[Step], bool]
+    steps: Sequence[Step], memory: MemoryPlan, target: Target, may_chain: Callable[[Step], bool]
 ) -> list[LaunchPlan]:
     runs: list[list[Step]] = []
     blocks: set[object] = set()
@@ -61,7 +62,7 @@ def cut_into_launches(
             runs
             and may_chain(runs[-1][-1])
             and may_chain(step)
-            and len(runs[-1]) < _MAX_CHAIN_STEPS
+            and len(runs[-1]) < (_MAX_GPU_CHAIN if target.is_gpu else _MAX_CPU_CHAIN)
             and len(blocks | own) <= _MAX_CHAIN_BLOCKS
         ):
             runs[-1].append(step)

@@ -1,0 +1,1 @@
+"""Set-up, benchmark and table generators. Not part of the installed package."""

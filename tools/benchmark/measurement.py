@@ -1,0 +1,59 @@
+"""Times one engine on one workload, and checks the outputs of the calls that it times."""
+
+import dataclasses
+import statistics
+import time
+
+from tools import accuracy
+from tools.benchmark.engines import ENGINES
+from tools.benchmark.workloads import Workload
+
+_MIN_CALLS = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    engine: str
+    workload: Workload
+    half: bool
+    resident: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    engine: str
+    workload: str
+    half: bool
+    resident: bool
+    median_ms: float | None = None
+    first_result_s: float | None = None
+    faults: tuple[str, ...] = ()
+
+
+def measure(job: Job, seconds: float) -> Result:
+    """Inputs alternate, so that no call repeats the one before it."""
+    identity = (job.engine, job.workload.name, job.half, job.resident)
+    cases = job.workload.cases()
+    try:
+        start = time.perf_counter()
+        runner = ENGINES[job.engine](job.workload, job.half, job.resident)
+        inputs = [runner.stage(x) for x, _ in cases]
+        runner.run(inputs[0])
+        first_result_s = time.perf_counter() - start
+    except Exception as error:  # A peer may be missing, or find no GPU.
+        return Result(*identity, faults=(f"{type(error).__name__}: {error}",))
+
+    times: list[float] = []
+    faults: list[str] = []
+    for phase_seconds in (seconds / 4, seconds):  # The first warms up.
+        times, deadline = [], time.perf_counter() + phase_seconds
+        while len(times) < _MIN_CALLS or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            runner.run(inputs[len(times) % 2])
+            times.append(time.perf_counter() - start)
+    for x, (_, expected) in zip(inputs, cases, strict=True):
+        start = time.perf_counter()
+        results = runner.run(x)
+        times.append(time.perf_counter() - start)
+        faults += accuracy.faults(job.workload.name, job.half, runner.fetch(results), expected)
+    return Result(*identity, 1e3 * statistics.median(times), first_result_s, tuple(faults))
