@@ -39,7 +39,7 @@ def create_image(
 ) -> pyopencl.Image:
     kinds = pyopencl.mem_object_type
     shape = region[: {kinds.IMAGE1D_BUFFER: 1, kinds.IMAGE2D: 2}.get(image_type, 3)]
-    flags = pyopencl.mem_flags.READ_WRITE
+    flags: int = pyopencl.mem_flags.READ_WRITE
     if pixels is not None:
         flags |= pyopencl.mem_flags.COPY_HOST_PTR
     image_format = pyopencl.ImageFormat(_ORDERS[channels], _TYPES[dtype.name])

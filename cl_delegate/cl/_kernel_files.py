@@ -39,3 +39,8 @@ def apply_switches(source: str, defines: Mapping[str, int]) -> str:
         if not resolved and False not in branches:
             lines.append(line)
     return "\n".join(lines)
+
+
+def specialized_file(name: str, defines: dict[str, int]) -> str:
+    lines = [f"#define {macro} {int(value)}" for macro, value in defines.items()]
+    return "\n".join([*lines, apply_switches(read_kernel_file(name), defines), ""])

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cl_delegate.cl._kernel_files import specialized_file
 from cl_delegate.cl.gpu_object import AccessType, BufferResource, GPUObject, GPUObjectDescriptor
 from cl_delegate.cl.kernel import CLKernel
 from cl_delegate.errors import InputError
@@ -41,6 +42,23 @@ class Parameter:
         if np.isnan(self.value):
             return "NAN"
         return f"{self.value:.9e}f".replace("inff", "INFINITY")
+
+    def declarations(self, baked: bool) -> list[str]:
+        """Its kernel parameters: a base and an offset for a buffer, and none for a baked scalar."""
+        if self.is_buffer:
+            return [f"__global uchar* {self.name}_base", f"const ulong {self.name}_offset"]
+        return [] if self.is_scalar and baked else [f"{self.c_type} {self.name}"]
+
+    def values(self, baked: bool) -> list[Any]:
+        if self.is_buffer:
+            return [self.value.handle, np.uint64(self.value.offset)]
+        return [] if self.is_scalar and baked else [self.value]
+
+    def expression(self, baked: bool) -> str:
+        """Its value, inside a kernel that has its `declarations`."""
+        if self.is_buffer:
+            return f"({self.c_type})({self.name}_base + {self.name}_offset)"
+        return self.literal if self.is_scalar and baked else self.name
 
 
 class Arguments:
@@ -90,29 +108,29 @@ class Arguments:
             pieces.append(self._select(name, selector or type_selector, arguments, links or {}))
         return "".join([*pieces, source[position:]])
 
-    def parameter_list(self, code: str, *, bake_sizes: bool = False) -> list[str]:
-        """The kernel parameters for expanded `code`: only what it uses, in the order of `bind`.
+    def kernel_source(self, name: str, body: str, *, bake_sizes: bool = False) -> str:
+        """A whole program: one kernel with these statements, and the parameters that they use.
 
-        A buffer takes two, its base and its offset. Baked scalars take none.
+        With `bake_sizes`, scalars and the objects' sizes become constants instead.
         """
-        declarations = []
-        for parameter in self._parameters(code):
-            if parameter.is_buffer:
-                declarations.append(f"__global uchar* {parameter.name}_base")
-                declarations.append(f"const ulong {parameter.name}_offset")
-            elif not (parameter.is_scalar and bake_sizes):
-                declarations.append(f"{parameter.c_type} {parameter.name}")
-        return declarations
+        code = self.expand(body)
+        parameters = self._parameters(code)
+        declared = [text for p in parameters for text in p.declarations(bake_sizes)]
+        derived = [
+            f"  {p.c_type} {p.name} = {p.expression(bake_sizes)};"
+            for p in parameters
+            if p.expression(bake_sizes) != p.name
+        ]
+        header = specialized_file("common.cl", {"PTX": False, "COHERENT_READS": False})
+        opening = f"__kernel void {name}(" + ",".join(f"\n    {text}" for text in declared) + ") {"
+        return "\n".join([header, opening, *derived, code, "}\n"])
 
-    def bind(self, kernel: CLKernel, code: str, *, bake_sizes: bool = False) -> None:
-        """Asks every object for its resources, and sets them as the kernel's arguments."""
+    def bind(self, kernel: CLKernel, body: str, *, bake_sizes: bool = False) -> None:
+        """Asks every object for its resources, and sets those of a kernel made from `body`."""
         kernel.reset_binding_counter()
-        for parameter in self._parameters(code):
-            if parameter.is_buffer:
-                kernel.set_next_argument(parameter.value.handle)
-                kernel.set_next_argument(np.uint64(parameter.value.offset))
-            elif not (parameter.is_scalar and bake_sizes):
-                kernel.set_next_argument(parameter.value)
+        for parameter in self._parameters(self.expand(body)):
+            for value in parameter.values(bake_sizes):
+                kernel.set_next_argument(value)
 
     def _parameters(self, code: str) -> list[Parameter]:
         found = [_scalar(f"args_{name}", value) for name, value in self._scalars.items()]

@@ -59,6 +59,8 @@ class BufferDescriptor(GPUObjectDescriptor):
 class Buffer(GPUObject):
     """A new buffer. With a `dtype`, reads and writes of any other element type are refused."""
 
+    _handle: pyopencl.Buffer | None
+
     def __init__(
         self, context: CLContext, size_in_bytes: int, dtype: DTypeLike | None = None
     ) -> None:
@@ -168,7 +170,7 @@ class Buffer(GPUObject):
         if self.dtype is not None and size_in_bytes % self.dtype.itemsize:
             raise InputError(f"{size_in_bytes} bytes are no whole number of {self.dtype} elements")
         self._base: BufferResource | None = BufferResource(base, offset)
-        self._handle: pyopencl.Buffer | None = None
+        self._handle = None
         self._owns_memory = False
 
     def _resource(self) -> BufferResource:
@@ -198,7 +200,7 @@ def allocate(
 
 def require_memory(context: CLContext, handle: Any, kind: pyopencl.mem_object_type) -> None:
     if not isinstance(handle, pyopencl.MemoryObjectHolder) or handle.type != kind:
-        wanted = pyopencl.mem_object_type.to_string(kind)
+        wanted = next(name for name, code in vars(pyopencl.mem_object_type).items() if code == kind)
         raise InputError(f"expected a pyopencl memory object of type {wanted}, not {handle!r}")
     if handle.context != context.handle:
         raise InputError("that memory belongs to another OpenCL context")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyopencl
 
+from cl_delegate.cl._kernel_files import specialized_file
 from cl_delegate.cl.buffer import allocate
 from cl_delegate.cl.environment import Environment
 from cl_delegate.cl.gpu_object import BufferResource
@@ -17,7 +18,6 @@ from cl_delegate.cl.operation import (
     kernel_signature,
     preamble,
     scratch_declaration,
-    specialized_file,
 )
 from cl_delegate.errors import InputError
 
@@ -77,7 +77,7 @@ def launch_chained(
         .replace("DECLARE_SCRATCH;", scratch_declaration(scratch_bytes))
         .replace("CASES", "\n      ".join(cases))
     )
-    header = preamble(group_size, baked=True, ptx=ptx, coherent=not ptx)
+    header = preamble(group_size, ptx=ptx, coherent=not ptx)
     source = "\n".join([header, *definitions, wrapper])
     # Registers are shared by the groups of a multiprocessor, and all of those should be resident.
     resident_items = group_size * -(-groups // environment.device.limits.compute_units)

@@ -18,7 +18,7 @@ _Properties = pyopencl.command_queue_properties
 class CLCommandQueue:
     """A new queue, or a borrowed one if `handle` is given. Reads and writes block."""
 
-    _properties = 0
+    _properties: Any = 0
 
     def __init__(self, context: CLContext, handle: pyopencl.CommandQueue | None = None) -> None:
         if handle is None:

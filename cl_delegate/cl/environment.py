@@ -12,6 +12,7 @@ from typing import Any
 import pyopencl
 
 from cl_delegate.cl._discovery import select_device
+from cl_delegate.cl._pocl import is_pocl_cpu
 from cl_delegate.cl.command_queue import CLCommandQueue, ProfilingCommandQueue
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.device import CLDevice
@@ -44,7 +45,9 @@ class Environment:
             self.context = CLContext(chosen)
             self.queue = CLCommandQueue(self.context)
         self.device = self.context.device
-        self.program_cache = ProgramCache(self.context, default_cache_directory())
+        # PoCL has a disk cache of its own, and compiles a second time to export a binary.
+        directory = None if is_pocl_cpu(self.device.handle) else default_cache_directory()
+        self.program_cache = ProgramCache(self.context, directory)
 
     @classmethod
     def shared(cls, device: Any = None) -> Environment:

@@ -1,5 +1,7 @@
 """The completion of one command."""
 
+from typing import cast
+
 import pyopencl
 
 from cl_delegate.cl._driver import driver_errors
@@ -31,4 +33,4 @@ class CLEvent:
     def _time(self, which: pyopencl.profiling_info) -> int:
         self.wait()
         with driver_errors("read an event's time, which needs a ProfilingCommandQueue"):
-            return int(self.handle.get_profiling_info(which))
+            return cast(int, self.handle.get_profiling_info(which))

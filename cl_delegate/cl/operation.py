@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 
-from cl_delegate.cl._kernel_files import apply_switches, read_kernel_file
+from cl_delegate.cl._kernel_files import apply_switches, read_kernel_file, specialized_file
 from cl_delegate.cl.arguments import Arguments, Parameter
 from cl_delegate.cl.command_queue import CLCommandQueue
 from cl_delegate.cl.environment import Environment
@@ -59,15 +59,10 @@ class GPUOperation:
         return "\n".join(lines) + "\n"
 
 
-def preamble(group_size: int, *, baked: bool, ptx: bool, coherent: bool = False) -> str:
+def preamble(group_size: int, *, ptx: bool, coherent: bool = False) -> str:
     """What every program begins with. `coherent` makes reads bypass the cache."""
-    switches = {"GROUP_SIZE": group_size, "BAKED": baked, "PTX": ptx, "COHERENT_READS": coherent}
+    switches = {"GROUP_SIZE": group_size, "PTX": ptx, "COHERENT_READS": coherent}
     return specialized_file("common.cl", switches)
-
-
-def specialized_file(name: str, defines: dict[str, int]) -> str:
-    lines = [f"#define {macro} {int(value)}" for macro, value in defines.items()]
-    return "\n".join([*lines, apply_switches(read_kernel_file(name), defines), ""])
 
 
 def kernel_signature(name: str, parameters: Iterable[str]) -> str:
@@ -113,25 +108,18 @@ def launch_alone(
     ptx: bool = False,
 ) -> Launch:
     """Builds the operation as a kernel of its own, with a work group for each tile."""
-    arguments, code = operation.arguments, operation.code
-    passed = []
-    for parameter in operation.parameters():
-        if parameter.is_buffer:
-            passed.append(f"({parameter.c_type})({parameter.name}_base + {parameter.name}_offset)")
-        else:
-            baked = parameter.is_scalar and bake_sizes
-            passed.append(parameter.literal if baked else parameter.name)
-    signature = kernel_signature(
-        operation.name, arguments.parameter_list(code, bake_sizes=bake_sizes)
-    )
+    parameters = operation.parameters()
+    passed = [parameter.expression(bake_sizes) for parameter in parameters]
+    declared = [text for parameter in parameters for text in parameter.declarations(bake_sizes)]
+    signature = kernel_signature(operation.name, declared)
     wrapper = (
         read_kernel_file("alone.cl")
         .replace("SIGNATURE", signature)
         .replace("DECLARE_SCRATCH;", scratch_declaration(operation.scratch_bytes))
         .replace("BODY_ARGUMENTS", ",\n               ".join(passed))
     )
-    header = preamble(operation.group_size, baked=bake_sizes, ptx=ptx)
+    header = preamble(operation.group_size, ptx=ptx)
     source = "\n".join([header, operation.definition(), wrapper])
     launch = Launch(environment, source, operation.name, operation.tiles, operation.group_size)
-    arguments.bind(launch.kernel, code, bake_sizes=bake_sizes)
+    operation.arguments.bind(launch.kernel, operation.code, bake_sizes=bake_sizes)
     return launch

@@ -82,4 +82,5 @@ def _build(program: pyopencl.Program, device: pyopencl.Device, options: Sequence
 
 def _build_log(program: pyopencl.Program, device: pyopencl.Device) -> str:
     with driver_errors("read a build log"):
-        return str(program.get_build_info(device, pyopencl.program_build_info.LOG)).strip()
+        log = program.get_build_info(device, pyopencl.program_build_info.LOG)  # type: ignore[no-untyped-call]
+    return str(log).strip()

@@ -125,12 +125,13 @@ class Tensor(GPUObject):
         self._require_alive()
         if isinstance(descriptor, TensorDescriptor):
             return self._tensor_resources(descriptor, access)
-        if self._buffer and self.storage is Storage.BUFFER:
-            if isinstance(descriptor, BufferDescriptor):
-                return self._buffer.get_gpu_resources(descriptor, access)
-        elif self._image and self.storage is Storage.TEXTURE_2D:
-            if isinstance(descriptor, Texture2DDescriptor) and descriptor.dtype == self.dtype:
-                return GPUResourcesWithValue(images={"tex2d": self._image})
+        if isinstance(descriptor, BufferDescriptor) and self.storage is Storage.BUFFER:
+            assert self._buffer is not None
+            return self._buffer.get_gpu_resources(descriptor, access)
+        is_alike = isinstance(descriptor, Texture2DDescriptor) and descriptor.dtype == self.dtype
+        if is_alike and self.storage is Storage.TEXTURE_2D:
+            assert self._image is not None
+            return GPUResourcesWithValue(images={"tex2d": self._image})
         self._refuse_descriptor(descriptor, f"it holds {self.dtype} in {self.storage.name}")
 
     def _tensor_resources(

@@ -43,7 +43,7 @@ def lower(group: Group, selector: Selector, storage: StorageMap, target: Target)
     links = {}
     for name, part in (("depthwise", group.depthwise), ("dst", group)):
         if part is not None and part.linked:
-            links[name] = link(call, part.linked, part.anchor and part.anchor.output, name)
+            links[name] = link(call, part.linked, part.anchor.output if part.anchor else None, name)
     operation = GPUOperation(
         name=call.file.removesuffix(".cl") + "_kernel",
         source=read_kernel_file(call.file),

@@ -23,7 +23,7 @@ def _gpu_cycles(
     cache: float,
 ) -> float:
     tiles = ceil_div(product.rows, tile_rows) * ceil_div(product.slices, tile_slices)
-    input_bytes = min(tile_rows, product.rows) * product.depth * (8 if target.half else 16)
+    input_bytes: float = min(tile_rows, product.rows) * product.depth * (8 if target.half else 16)
     input_bytes *= (3 if product.depthwise_taps else 1) / min(product.taps, 3)
     weight_bytes = tile_slices * product.depth * (32 if product.half_weights else 64)
     output_bytes = tile_rows * tile_slices * (8 if target.half else 16)
@@ -61,9 +61,7 @@ def direct(
         + 4 * slices * (5 if product.half_weights else 1)
     )
     shares = (rows * slices * 8 if depth_lanes > 1 else 0) * warps
-    lines = max(
-        4, min(32, 32 / (slice_lanes * min(depth_lanes, 8)) * (1 if depth_lanes > 1 else 1))
-    )
+    lines = max(4, min(32, 32 / (slice_lanes * min(depth_lanes, 8))))
     return _gpu_cycles(
         product,
         target,

@@ -32,10 +32,7 @@ def slide(
         require(0 < number <= _MAX_REACH, f"its {name} is {number}")
     padded, span = size + sum(extra), (kernel - 1) * dilation + 1
     require(span <= _MAX_REACH, f"its window spans {span} pixels")
-    if padding == "SAME":
-        steps = ceil_div(padded, stride)
-    else:
-        steps = max(0, (padded - span) // stride + 1)
+    steps = ceil_div(padded, stride) if padding == "SAME" else max(0, (padded - span) // stride + 1)
     pad = max(0, (steps - 1) * stride + span - padded) // 2
     return WindowAxis(size, kernel, stride, dilation, pad + extra[0], steps)
 

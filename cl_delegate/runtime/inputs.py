@@ -37,13 +37,27 @@ def info_of(value: Value, shape: Shape | None = None) -> TensorInfo:
 
 
 def checked_input(given: Any, expected: Value, environment: Environment) -> NDArray[Any] | Tensor:
-    """A Tensor, or a C-contiguous array in native byte order. No element type is converted."""
-    if isinstance(given, Tensor):
-        if given._environment is not environment:
-            raise InputError(f"input {expected.name!r} is a Tensor of another device or queue")
-        item: NDArray[Any] | Tensor = given
-    else:
-        item = _as_array(given, expected)
+    if not isinstance(given, Tensor):
+        return checked_array(given, expected)
+    if given._environment is not environment:
+        raise InputError(f"input {expected.name!r} is a Tensor of another device or queue")
+    _require_type_and_shape(given, expected)
+    return given
+
+
+def checked_array(given: Any, expected: Value) -> NDArray[Any]:
+    """C-contiguous and in native byte order. No element type is converted."""
+    try:
+        array = np.asarray(given, order="C")
+    except ValueError as error:
+        raise InputError(f"input {expected.name!r} is not an array: {error}") from None
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    _require_type_and_shape(array, expected)
+    return array
+
+
+def _require_type_and_shape(item: NDArray[Any] | Tensor, expected: Value) -> None:
     if item.dtype != expected.dtype:
         raise InputError(
             f"input {expected.name!r} must be {expected.dtype}, not {item.dtype}. "
@@ -51,15 +65,6 @@ def checked_input(given: Any, expected: Value, environment: Environment) -> NDAr
         )
     if item.shape != expected.shape:
         _require_allowed_shape(item.shape, expected)
-    return item
-
-
-def _as_array(given: Any, expected: Value) -> NDArray[Any]:
-    try:
-        array = np.asarray(given, order="C")
-    except ValueError as error:
-        raise InputError(f"input {expected.name!r} is not an array: {error}") from None
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _require_allowed_shape(shape: Shape, expected: Value) -> None:

@@ -14,7 +14,7 @@ from cl_delegate.cl import CLDevice, Environment
 from cl_delegate.cl.operation import GroupTooLargeError
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.plan import Plan
-from cl_delegate.errors import DeviceError, InputError, one_of
+from cl_delegate.errors import DeviceError, InputError, ModelError, one_of
 from cl_delegate.graph import Network, Shape
 from cl_delegate.options import Options, TensorStorageType, make_options
 from cl_delegate.runtime.constant_pool import ConstantPool
@@ -138,7 +138,13 @@ class Model:
             for item, value in zip(given, expected, strict=True)
         ]
         with self._lock:
-            context = self._context_for(graph, [item.shape for item in inputs])
+            shapes = [item.shape for item in inputs]
+            try:
+                context = self._context_for(graph, shapes)
+            except ModelError as error:
+                if shapes == [value.shape for value in expected]:
+                    raise
+                raise InputError(f"the input shapes {shapes} do not work: {error}") from None
             return context.run_resident(inputs) if keep_on_gpu else context.run(inputs)
 
     def _context_for(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,11 +24,11 @@ _MAX_LENT_BLOCKS = 3
 def _pinned_bytes(environment: Environment, size: int) -> NDArray[np.uint8]:
     flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.ALLOC_HOST_PTR
     buffer = pyopencl.Buffer(environment.context.handle, flags, size)
-    access = pyopencl.map_flags.READ | pyopencl.map_flags.WRITE
+    access: Any = pyopencl.map_flags.READ | pyopencl.map_flags.WRITE
     mapped, _ = pyopencl.enqueue_map_buffer(
         environment.queue.handle, buffer, access, 0, (size,), np.dtype(np.uint8)
     )
-    return mapped
+    return np.asarray(mapped)
 
 
 class Uploader:
@@ -50,7 +51,7 @@ class Uploader:
             staging = _pinned_bytes(self._environment, array.nbytes)
             count = min(_MAX_PIECES, max(1, array.nbytes // _PIECE))
             edges = [array.nbytes * i // count // 256 * 256 for i in range(count)] + [array.nbytes]
-            self._pieces = [(a, b, staging[a:b]) for a, b in zip(edges, edges[1:], strict=False)]
+            self._pieces = [(a, b, staging[a:b]) for a, b in itertools.pairwise(edges)]
         if self._pending:
             self._pending[-1].wait()
             self._pending.clear()

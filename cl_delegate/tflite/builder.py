@@ -18,7 +18,7 @@ from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
 from cl_delegate.tflite.writer import write_network
 
 # The schema's defaults for these are zeros, which no model can use.
-_USABLE_DEFAULTS = {"stride_w": 1, "stride_h": 1, "beta": 1.0}
+_USABLE_DEFAULTS: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "beta": 1.0}
 
 
 class Symbol:

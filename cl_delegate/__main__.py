@@ -1,0 +1,3 @@
+from cl_delegate.cli.main import main
+
+main()

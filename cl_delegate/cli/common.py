@@ -1,0 +1,94 @@
+"""What the commands share: the model's options, progress and output."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from cl_delegate.errors import printable
+from cl_delegate.ops.convolution import VARIANT_NAMES
+from cl_delegate.options import PRECISIONS, TensorStorageType
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_SECONDS_BETWEEN_LINES = 3.0
+_UNWRAPPED_WIDTH = 1000
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+
+_MODEL_OPTIONS = (
+    click.option("--device", help='An index from `devices`, part of a name, "gpu" or "cpu".'),
+    click.option("--precision", type=click.Choice(PRECISIONS), default="f32", show_default=True),
+    click.option(
+        "--storage",
+        type=click.Choice(list(TensorStorageType.__members__), case_sensitive=False),
+        help="Force one storage for the activations.",
+    ),
+    click.option(
+        "--conv-variant",
+        type=click.Choice(VARIANT_NAMES),
+        help="Force one algorithm on every convolution that it can run.",
+    ),
+    click.option("--fusion/--no-fusion", default=True, help="Join operators into one kernel."),
+    click.option(
+        "--chaining/--no-chaining", default=None, help="Run many kernels in a single launch."
+    ),
+    click.option(
+        "--vendor-kernels/--no-vendor-kernels", default=True, help="Use NVIDIA's inline PTX."
+    ),
+)
+
+
+def model_options(command: _Command) -> _Command:
+    """Adds the flags that become keywords of `load`."""
+    for option in reversed(_MODEL_OPTIONS):
+        command = option(command)
+    return command
+
+
+@contextlib.contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Shows a bar on a terminal, and elsewhere an occasional line once the wait gets long."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        columns = TextColumn(description), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        with Progress(*columns, console=console, transient=True) as bar:
+            task = bar.add_task(description, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    last_line = time.monotonic()
+
+    def print_line(done: int, total: int) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            click.echo(f"{description}: {done} of {total}", err=True)
+
+    yield print_line
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Cells may come from a model, so they are neither markup nor control codes."""
+    table = Table(*header, box=None, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = _UNWRAPPED_WIDTH
+    console.print(table)
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join("?" if size < 0 else str(size) for size in shape) or "scalar"

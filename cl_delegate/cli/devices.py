@@ -1,0 +1,61 @@
+"""`cl-delegate devices`."""
+
+import dataclasses
+from typing import Any
+
+import click
+
+from cl_delegate.cl import CLDevice, Environment
+from cl_delegate.cli.common import json_option, print_json, print_table
+from cl_delegate.errors import DeviceError
+
+
+@click.command()
+@json_option
+def devices(as_json: bool) -> None:
+    """Lists the OpenCL devices, and marks the default."""
+    found = CLDevice.all()
+    try:
+        default = CLDevice.select().handle
+    except DeviceError as error:
+        if not found:
+            raise
+        default = None  # The list is what someone with a wrong CL_DELEGATE_DEVICE needs.
+        click.echo(error, err=True)
+    entries = [
+        {"index": index, "default": device.handle == default, **_describe(device)}
+        for index, device in enumerate(found)
+    ]
+    if as_json:
+        print_json(entries)
+        return
+    rows = [
+        (
+            f"{entry['index']}{' (default)' * entry['default']}",
+            entry["name"],
+            entry["type"],
+            f"{entry['platform']} {entry['driver']}",
+            entry["limits"]["compute_units"],
+            f"{entry['limits']['global_memory_size'] / 2**30:.1f} GiB",
+        )
+        for entry in entries
+    ]
+    print_table(("device", "name", "type", "driver", "units", "memory"), rows)
+    for entry in entries:
+        if entry["problem"]:
+            click.echo(f"Device {entry['index']} cannot be used: {entry['problem']}")
+
+
+def _describe(device: CLDevice) -> dict[str, Any]:
+    entry = {
+        "name": device.name,
+        "type": "GPU" if device.is_gpu else "CPU" if device.is_cpu else "accelerator",
+        "platform": device.platform_name,
+        "driver": device.driver_version,
+        "limits": dataclasses.asdict(device.limits),
+    }
+    try:
+        storages = [storage.name for storage in Environment(device).supported_storages]
+    except DeviceError as error:
+        return entry | {"storages": [], "problem": str(error)}
+    return entry | {"storages": storages, "problem": None}

@@ -1,0 +1,77 @@
+"""Reads the files that are given as a model's inputs. They are told apart by content."""
+
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.cli.photos import Scaling, photo_input, read_photo
+from cl_delegate.errors import InputError, one_of
+from cl_delegate.runtime.inputs import TensorInfo
+
+_NPY, _NPZ = b"\x93NUMPY", b"PK"
+
+
+def read_inputs(
+    paths: Sequence[Path], wanted: Sequence[TensorInfo], scaling: Scaling | None, notes: list[str]
+) -> list[NDArray[Any]]:
+    """Each file gives the model's next input; a .npz file gives as many as it holds."""
+    arrays: list[NDArray[Any]] = []
+    has_photo = False
+    for path in paths:
+        if len(arrays) >= len(wanted):
+            raise InputError(f"{path} is one input too many: {_needs(wanted)}")
+        if _first_bytes(path).startswith((_NPY, _NPZ)):
+            arrays += _read_arrays(path, wanted, len(arrays))
+        else:
+            arrays.append(photo_input(read_photo(path), wanted[len(arrays)], scaling, notes))
+            has_photo = True
+    if len(arrays) != len(wanted):
+        raise InputError(f"the files hold {len(arrays)} inputs, and {_needs(wanted)}")
+    if scaling is not None and not has_photo:
+        raise InputError("--mean and --std scale photos, and no input is one; leave them out")
+    return arrays
+
+
+def _needs(wanted: Sequence[TensorInfo]) -> str:
+    return f"the model takes {len(wanted)} ({one_of(repr(info.name) for info in wanted)})"
+
+
+def _first_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_NPY))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _read_arrays(path: Path, wanted: Sequence[TensorInfo], first: int) -> list[NDArray[Any]]:
+    try:
+        with path.open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            if isinstance(content, np.ndarray):
+                return [content]
+            return [content[key] for key in _keys(path, content.files, wanted, first)]
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read arrays from {path}: {error}") from None
+
+
+def _keys(path: Path, keys: list[str], wanted: Sequence[TensorInfo], first: int) -> list[str]:
+    """By the inputs' names, or by number. A single array needs neither."""
+    positions = range(first, len(wanted))
+    for names in ([wanted[i].name for i in positions], [f"in{i}" for i in positions]):
+        if set(names) <= set(keys):
+            return names
+    unnamed = [f"arr_{i}" for i in range(len(keys))]
+    if set(keys) == set(unnamed):
+        return unnamed
+    if len(keys) == 1 and keys[0] not in (info.name for info in wanted[first + 1 :]):
+        return keys
+    raise InputError(
+        f"{path} holds {one_of(map(repr, keys))}, and {_needs(wanted)}. Name the arrays after "
+        "the inputs, or in0, in1 and so on."
+    )

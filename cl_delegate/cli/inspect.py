@@ -1,0 +1,95 @@
+"""`cl-delegate inspect`."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import click
+
+from cl_delegate.cl import Environment
+from cl_delegate.cli.common import json_option, model_options, print_json, print_table, shape_text
+from cl_delegate.compiler.pipeline import compile_graph
+from cl_delegate.compiler.plan import Plan
+from cl_delegate.compiler.specialization import specialize
+from cl_delegate.errors import DeviceError, UnsupportedError, printable
+from cl_delegate.graph import Graph, Value
+from cl_delegate.options import Options
+from cl_delegate.tflite.reader import read_network
+
+
+@click.command()
+@click.argument("model")
+@model_options
+@json_option
+def inspect(model: str, as_json: bool, **options: Any) -> None:
+    """Shows a model's inputs, outputs and operators, and its plan or what is unsupported."""
+    network = read_network(model)
+    graph = network.graphs[0]
+    report: dict[str, Any] = {
+        "inputs": [_tensor(value) for value in graph.inputs],
+        "outputs": [_tensor(value) for value in graph.outputs],
+        "signatures": list(network.signatures),
+        "operators": dict(collections.Counter(node.op for node in graph.nodes).most_common()),
+        "unsupported": _unsupported(graph),
+        "device": None,
+    }
+    plan, failure = None, None
+    if not report["unsupported"]:
+        try:
+            environment = Environment.shared(options["device"])
+            shapes = [value.shape for value in graph.inputs]
+            plan = compile_graph(graph, shapes, environment, Options(**options)).plan()
+            report["device"] = environment.device.name
+        except DeviceError as error:
+            failure = error  # The rest needs no device, so it is still shown.
+    if as_json:
+        print_json(report | {"plan": plan and _plan_document(plan)})
+    else:
+        _print_report(report, plan)
+    if failure:
+        raise failure
+
+
+def _tensor(value: Value) -> dict[str, Any]:
+    quantization = value.quantization
+    return {
+        "name": value.name,
+        "shape": value.shape,
+        "shape_signature": value.shape_signature or value.shape,
+        "dtype": value.dtype.name,
+        "quantization": dataclasses.asdict(quantization) if quantization else None,
+    }
+
+
+def _unsupported(graph: Graph) -> list[str]:
+    try:
+        specialize(graph, [value.shape for value in graph.inputs])
+    except UnsupportedError as error:
+        return list(error.reasons)
+    return []
+
+
+def _plan_document(plan: Plan) -> dict[str, Any]:
+    document = dataclasses.asdict(plan)
+    for operation in document["operations"]:
+        operation["storage"] = operation["storage"].name
+    return document
+
+
+def _print_report(report: dict[str, Any], plan: Plan | None) -> None:
+    rows = [
+        (role, tensor["name"], shape_text(tensor["shape_signature"]), tensor["dtype"])
+        for role in ("input", "output")
+        for tensor in report[f"{role}s"]
+    ]
+    print_table(("tensor", "name", "shape", "type"), rows)
+    if report["signatures"]:
+        click.echo(f"\nSignatures: {printable(', '.join(report['signatures']))}")
+    click.echo()
+    print_table(("operator", "count"), list(report["operators"].items()))
+    if report["unsupported"]:
+        click.echo("\n  ".join(["\nUnsupported:", *report["unsupported"]]))
+    else:
+        click.echo("\nEvery operator is supported.")
+    if plan:
+        click.echo(f"\nPlan on {report['device']}:\n{plan}")

@@ -1,0 +1,30 @@
+"""The `cl-delegate` command."""
+
+from typing import Any
+
+import click
+
+from cl_delegate import __version__
+from cl_delegate.cli.devices import devices
+from cl_delegate.cli.inspect import inspect
+from cl_delegate.cli.run import run
+from cl_delegate.errors import Error
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    "cl-delegate",
+    cls=_Commands,
+    commands=[run, inspect, devices],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="cl-delegate")
+def main() -> None:
+    """Runs LiteRT (TFLite) models on any GPU, through OpenCL."""

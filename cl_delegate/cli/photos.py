@@ -1,0 +1,98 @@
+"""Turns a photo into a model's input."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from cl_delegate.errors import InputError
+from cl_delegate.runtime.inputs import TensorInfo
+
+_CHANNELS = (1, 3, 4)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaling:
+    """(pixel - mean) / std, with one number each or one for each colour."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+DEFAULT_SCALING = Scaling((127.5,), (127.5,))
+
+
+def read_photo(path: Path) -> Image.Image:
+    """Upright, in 8-bit RGB, with white behind what is transparent."""
+    try:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored) or stored
+            if image.mode.startswith("I"):  # Pillow would clip 16 bits instead of scaling them.
+                levels = np.rint(np.clip(np.asarray(image), 0, 65535) / 257)
+                image = Image.fromarray(levels.astype(np.uint8))
+            elif image.mode == "F":
+                raise InputError(f"{path} holds floats, whose range is unknown; save it as .npy")
+            if image.has_transparency_data:
+                white = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(white, image.convert("RGBA"))
+            return image.convert("RGB")
+    except UnidentifiedImageError:
+        raise InputError(
+            f"{path} is neither a photo (JPEG, PNG, BMP, WebP) nor a .npy or .npz file"
+        ) from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot decode the photo {path}: {error}") from None
+
+
+def photo_input(
+    image: Image.Image, wanted: TensorInfo, scaling: Scaling | None, notes: list[str]
+) -> NDArray[Any]:
+    """Resizes without cropping. What the user did not choose is added to `notes`."""
+    shape, signature = wanted.shape, wanted.shape_signature
+    planar = len(shape) == 4 and shape[3] not in _CHANNELS and shape[1] in _CHANNELS
+    axes = (2, 3, 1) if planar else (-3, -2, -1)
+    if len(shape) < 3 or shape[:-3] not in ((), (1,)) or shape[axes[2]] not in _CHANNELS:
+        raise InputError(
+            f"input {wanted.name!r} has the shape {shape}, which is not one photo; pass a .npy file"
+        )
+    # A size that may change and is declared as 1 is a placeholder, so the photo's own is used.
+    height, width = (
+        own if (signature[axis], shape[axis]) == (-1, 1) else shape[axis]
+        for axis, own in zip(axes, (image.height, image.width), strict=False)
+    )
+    channels = shape[axes[2]]
+    colours = min(channels, 3)
+    resized = image.convert("RGB" if colours == 3 else "L").resize(
+        (width, height), Image.Resampling.BILINEAR
+    )
+    pixels = np.zeros((height, width, channels), wanted.dtype)
+    levels = np.asarray(resized).reshape(height, width, colours)
+    pixels[..., :colours] = _scaled(levels, wanted, scaling, notes)
+    if channels > colours:
+        notes.append(f"The fourth channel of {wanted.name!r} is zero.")
+    pixels = pixels.transpose(2, 0, 1) if planar else pixels
+    return pixels[None] if len(shape) == 4 else pixels
+
+
+def _scaled(
+    levels: NDArray[Any], wanted: TensorInfo, scaling: Scaling | None, notes: list[str]
+) -> NDArray[Any]:
+    if wanted.dtype == np.uint8 and scaling is None:
+        notes.append("Pixels are passed as they are, from 0 to 255.")
+        return levels
+    if wanted.dtype.kind != "f":
+        raise InputError(
+            f"input {wanted.name!r} is {wanted.dtype}, so a photo cannot be scaled for it; "
+            + ("leave out --mean and --std" if wanted.dtype == np.uint8 else "pass a .npy file")
+        )
+    if scaling is None:
+        scaling = DEFAULT_SCALING
+        notes.append("Pixels are scaled to -1..1, as by --mean 127.5 --std 127.5.")
+    if not {len(scaling.mean), len(scaling.std)} <= {1, levels.shape[2]}:
+        raise InputError(f"--mean and --std take one number, or {levels.shape[2]} for this model")
+    return np.asarray(
+        (levels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
+    )

@@ -1,0 +1,108 @@
+import os
+import subprocess
+import sys
+import types
+
+import pyopencl
+import pytest
+
+import cl_delegate as cld
+from cl_delegate import cl
+from cl_delegate.cl import _discovery, _pocl
+
+
+def fake_device(name, kind, units, unified):
+    return types.SimpleNamespace(
+        name=name,
+        type=getattr(pyopencl.device_type, kind),
+        max_compute_units=units,
+        max_clock_frequency=1000,
+        host_unified_memory=unified,
+        platform=types.SimpleNamespace(name="Platform"),
+    )
+
+
+@pytest.fixture
+def three_devices(monkeypatch):
+    monkeypatch.delenv("CL_DELEGATE_DEVICE", raising=False)
+    devices = [
+        fake_device("Big CPU", "CPU", 256, True),
+        fake_device("Integrated", "GPU", 96, True),
+        fake_device("Card 4090", "GPU", 24, False),
+    ]
+    monkeypatch.setattr(_discovery, "all_devices", lambda: devices)
+    return devices
+
+
+@pytest.mark.parametrize(
+    ("choice", "index"),
+    [(None, 2), ("gpu", 2), ("CPU", 0), (1, 1), ("1", 1), ("integ", 1), ("4090", 2)],
+)
+def test_choice_of_device(three_devices, choice, index):
+    assert _discovery.select_device(choice) is three_devices[index]
+
+
+def test_variable_sets_the_default_and_a_miss_lists_the_devices(three_devices, monkeypatch):
+    monkeypatch.setenv("CL_DELEGATE_DEVICE", "cpu")
+    assert _discovery.select_device(None) is three_devices[0]
+    for choice in (4, -1, "tpu"):
+        with pytest.raises(cld.DeviceError, match="0: Big CPU; 1: Integrated"):
+            _discovery.select_device(choice)
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "cure"),
+    [
+        ("linux", "x86_64", r"pyopencl\[pocl\]"),
+        ("linux", "aarch64", "pocl-opencl-icd"),
+        ("win32", "AMD64", "Intel CPU Runtime"),
+        ("darwin", "arm64", "conda-forge"),
+    ],
+)
+def test_no_device_names_the_driver_to_get(monkeypatch, system, machine, cure):
+    monkeypatch.setattr(_discovery, "all_devices", list)
+    monkeypatch.setattr(_discovery, "sys", types.SimpleNamespace(platform=system))
+    monkeypatch.setattr(_discovery.platform, "machine", lambda: machine)
+    with pytest.raises(cld.DeviceError, match=cure):
+        _discovery.select_device(None)
+
+
+def test_one_context_for_each_device(environment):
+    assert cl.Environment.shared(environment.device.handle) is environment
+    assert cl.Environment(environment.device).context.handle == environment.context.handle
+
+
+def test_a_callers_queue_is_used_as_it_is(environment):
+    context = pyopencl.Context([environment.device.handle])
+    queue = pyopencl.CommandQueue(context)
+    borrowed = cl.Environment.shared(queue)
+    assert (borrowed.queue.handle, borrowed.context.handle) == (queue, context)
+    with pytest.raises(cld.InputError, match="another OpenCL context"):
+        cl.Buffer.borrow(environment.context, cl.Buffer(borrowed.context, 16).handle)
+    unordered = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    with pytest.raises(cld.InputError, match="in-order"):
+        cl.Environment(pyopencl.CommandQueue(context, properties=unordered))
+
+
+def test_probes_agree_with_what_the_driver_lists(environment):
+    device = environment.device
+    assert device.supports_half_arithmetic or "cl_khr_fp16" not in device.extensions
+    assert device.supports_3d_image_writes or "cl_khr_3d_image_writes" not in device.extensions
+    is_recent_nvidia = (
+        "NVIDIA" in device.platform_name and device.handle.compute_capability_major_nv >= 8
+    )
+    assert device.supports_ptx == is_recent_nvidia
+    assert not device._passes_probe("OF_NOTHING")
+
+
+def test_without_a_linker_there_is_a_cure_and_no_abort(environment, tmp_path):
+    program = "import cl_delegate as c; print(c.cl.Environment().device.supports_3d_image_writes)"
+    variables = os.environ | {"PATH": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path)}
+    result = subprocess.run(
+        [sys.executable, "-c", program], env=variables, capture_output=True, text=True
+    )
+    device = environment.device
+    if _pocl.is_pocl_cpu(device.handle) and device.driver_version.startswith("3.0"):
+        assert result.returncode == 1 and "apt install gcc" in result.stderr
+    else:  # Another driver may not need one.
+        assert result.returncode == 0 or "apt install gcc" in result.stderr

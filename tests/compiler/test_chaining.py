@@ -1,0 +1,93 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import cl_delegate as cld
+from cl_delegate.cl import chain
+from cl_delegate.compiler import pipeline
+from cl_delegate.runtime import faults
+from tests.compiler.random_graphs import random_graphs
+from tests.support import assert_close, case, compile_case, run_case, weights
+
+
+def two_layers(op, x):
+    y = op("CONV_2D", x, weights(12, 3, 3, 7), weights(12), fused_activation_function="RELU")
+    return op("CONV_2D", y, weights(9, 3, 3, 12), weights(9), stride_h=2)
+
+
+SUBJECT = case(two_layers, (2, 33, 29, 7))
+
+
+@pytest.mark.parametrize("precision", ["f32", "f32_f16"])
+@pytest.mark.parametrize(("variant", "storage"), [(None, None), ("matmul", "BUFFER")])
+def test_two_layers_in_one_launch_equal_two_launches(variant, storage, precision):
+    options = {
+        "conv_variant": variant,
+        "storage": storage,
+        "precision": precision,
+        "bake_sizes": True,
+    }
+    together = cld.load(SUBJECT.model, chaining=True, **options)
+    apart = cld.load(SUBJECT.model, chaining=False, **options)
+    assert (together.plan.launches, apart.plan.launches) == (1, 4 if storage else 2)
+    for scale in range(1, 20):  # The counters must be ready again after each launch.
+        x = SUBJECT.inputs[0] * scale
+        np.testing.assert_array_equal(together.run(x)[0], apart.run(x)[0])
+
+
+@given(random_graphs())
+def test_chained_graphs_equal_the_oracle(subject):
+    assert_close(run_case(subject, chaining=True)[0], subject.oracle())
+
+
+@settings(max_examples=100)
+@given(random_graphs(8, 20))
+def test_steps_that_share_memory_are_ordered(subject):
+    compiled = compile_case(subject, chaining=True)
+    places = compiled.memory.places
+    for launch in compiled.launches:
+        before = []
+        for waits in launch.waits:
+            before.append(set(waits).union(*(before[earlier] for earlier in waits)))
+        for (i, first), (j, second) in itertools.combinations(enumerate(launch.steps), 2):
+            pairs = [
+                *itertools.product(first.writes.values(), second.values),
+                *itertools.product(first.values, second.writes.values()),
+            ]
+            if any(a in places and b in places and places[a].overlaps(places[b]) for a, b in pairs):
+                assert i in before[j]
+
+
+def test_a_wait_that_times_out_is_an_error(environment, monkeypatch):
+    schedule = chain._schedule
+
+    def one_ticket_too_many(stages, groups):
+        table = schedule(stages, groups)
+        table[table[:, 4] > 0, 4] += 1
+        return table
+
+    cld.load(SUBJECT.model, chaining=True)  # Passes the self-test first.
+    monkeypatch.setattr(chain, "_schedule", one_ticket_too_many)
+    monkeypatch.setattr(chain, "GPU_PATIENCE", 100)
+    monkeypatch.setattr(chain, "CPU_PATIENCE", 100)
+    monkeypatch.setattr(faults, "_words", {})
+    model = cld.load(SUBJECT.model, chaining=True)
+    with pytest.raises(cld.DeviceError, match="chaining=False"):
+        model.run(*SUBJECT.inputs)
+    (resident,) = model.run(*SUBJECT.inputs, keep_on_gpu=True)
+    after = cld.load(case(lambda op, x: op("RELU", x), resident.shape).model)
+    for use in (resident.numpy, cld.synchronize, lambda: after.run(resident)):
+        with pytest.raises(cld.DeviceError, match="chaining=False"):
+            use()
+
+
+def test_chaining_is_honoured_or_refused(monkeypatch):
+    for conflict in ({"storage": "TEXTURE_2D"}, {"bake_sizes": False}):
+        with pytest.raises(cld.InputError, match="chaining=True needs"):
+            cld.load(SUBJECT.model, chaining=True, **conflict)
+    monkeypatch.setattr(pipeline, "chaining_works", lambda *arguments: False)
+    assert cld.load(SUBJECT.model).plan.launches == 2
+    with pytest.raises(cld.DeviceError, match="self-test"):
+        cld.load(SUBJECT.model, chaining=True)

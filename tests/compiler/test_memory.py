@@ -1,0 +1,97 @@
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cl_delegate import cl
+from cl_delegate.cl.tensor_descriptor import as_bhwc
+from cl_delegate.compiler.memory_plan import ALIGNMENT, Lifetime, pack_arenas
+from tests.compiler.random_graphs import random_graphs
+from tests.support import STORAGES, case, check, compile_case, weights
+
+lifetimes = st.tuples(st.integers(0, 12), st.integers(0, 12)).map(
+    lambda pair: Lifetime(*sorted(pair))
+)
+
+
+def bytes_of(place):
+    return {(id(place.block), index) for index in range(place.offset, place.offset + place.size)}
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.tuples(st.integers(1, 900), lifetimes), max_size=25), st.sampled_from([1000, 10**6])
+)
+def test_packed_tensors_never_overlap_while_alive(tensors, max_block):
+    lives = [life for _, life in tensors]
+    places = pack_arenas([size for size, _ in tensors], lives, max_block)
+    for place, (size, _) in zip(places, tensors, strict=True):
+        assert (place.size, place.offset % ALIGNMENT) == (size, 0)
+        assert place.offset + size <= place.block.size <= max_block
+    for time in range(13):
+        alive = [
+            bytes_of(p)
+            for p, life in zip(places, lives, strict=True)
+            if life.first <= time <= life.last
+        ]
+        assert sum(map(len, alive)) == len(set().union(*alive))
+
+
+@settings(max_examples=100)
+@given(random_graphs(8, 20), st.sampled_from([None, None, "BUFFER", "TEXTURE_2D"]))
+def test_no_step_overwrites_a_tensor_that_is_still_needed(subject, storage):
+    compiled = compile_case(subject, storage=storage)
+    places, steps = compiled.memory.places, compiled.steps
+    for index, step in enumerate(steps):
+        written_before = [v for earlier in steps[:index] for v in earlier.writes.values()]
+        read_from_now = [v for later in steps[index:] for v in later.reads.values()]
+        needed = {compiled.storage.root(v)[0] for v in read_from_now + compiled.graph.outputs}
+        alive = [v for v in written_before if compiled.storage.root(v)[0] in needed]
+        for new, old in itertools.product(step.writes.values(), alive):
+            assert not places[new].overlaps(places[old])
+
+
+def tower(op, x):
+    for _ in range(8):
+        x = op("CONV_2D", x, weights(8, 3, 3, 8), weights(8))
+    return x
+
+
+@pytest.mark.parametrize("storage", [None, "TEXTURE_2D"])
+def test_the_arena_is_reused(storage):
+    assert compile_case(case(tower, (1, 8, 8, 8)), storage=storage).plan().arena_bytes == 2 * 2048
+
+
+@pytest.mark.parametrize("storage", STORAGES[1:])
+@given(random_graphs())
+def test_a_forced_storage_holds_every_activation_that_fits(context, storage, subject):
+    compiled = compile_case(subject, storage=storage)
+    for step, operation in zip(compiled.steps, compiled.plan().operations, strict=True):
+        if step.group.result not in compiled.graph.outputs:
+            wanted = cl.TensorDescriptor("float32", storage, as_bhwc(operation.shape))
+            used = storage if wanted.obstacle(context) is None else "IMAGE_BUFFER"
+            assert (operation.storage.name, operation.dense) == (used, False)
+
+
+def test_a_tensor_too_large_for_its_storage_falls_back(context):
+    x = np.ones((1, 1, context.device.limits.image2d_max_width + 1, 4), np.float32)
+    plan = check(case(lambda op, x: op("RELU", x), x), storage="TEXTURE_2D")
+    assert plan.operations[1].storage.name == "IMAGE_BUFFER" and "IMAGE_BUFFER" in str(plan)
+
+
+def test_a_small_device(environment, monkeypatch):
+    """Several arenas, several blocks of weights, groups of eight, and no images."""
+    shrunk = {
+        "max_allocation_size": 3500,
+        "max_work_group_size": 8,
+        "local_memory_size": 1024,
+        "image2d_max_width": 0,
+    }
+    monkeypatch.setattr(
+        environment.device, "limits", dataclasses.replace(environment.device.limits, **shrunk)
+    )
+    plan = check(case(tower, (1, 8, 8, 8)), storage="TEXTURE_2D")
+    assert {operation.storage.name for operation in plan.operations} == {"BUFFER"}

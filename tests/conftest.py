@@ -1,0 +1,59 @@
+import os
+
+import hypothesis
+import pytest
+
+from cl_delegate import cl
+from tools import accuracy
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full",
+        action="store_true",
+        help="run every variant in every storage and precision, and more random examples",
+    )
+
+
+def pytest_configure(config):
+    hypothesis.settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        # An example may cost a build, which takes 0.3 s on the CPU driver.
+        max_examples=int(os.environ.get("CL_DELEGATE_EXAMPLES", 20 if config.option.full else 10)),
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CL_DELEGATE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def environment():
+    return cl.Environment.shared()
+
+
+@pytest.fixture(scope="session")
+def context(environment):
+    return environment.context
+
+
+@pytest.fixture(scope="session")
+def queue(environment):
+    return environment.queue
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public models and regression cases, beside the checkout."""
+    if not (accuracy.SHARED / "models").is_dir():
+        missing = "../shared is absent (CL_DELEGATE_SHARED names another place)"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(missing)
+    return accuracy.SHARED

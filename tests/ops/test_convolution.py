@@ -1,0 +1,180 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import cl_delegate as cld
+from tests.support import case, channel_counts, check, check_drawn, operators_of, weights
+
+paddings = st.sampled_from(["SAME", "VALID"])
+images = st.tuples(st.integers(1, 3), st.integers(1, 19), st.integers(1, 19))
+kernels = st.tuples(st.integers(1, 5), st.integers(1, 5))
+more_examples = settings(max_examples=3 * settings().max_examples)
+
+
+@st.composite
+def windows(draw, dilated=True):
+    options = {"stride_h": draw(st.integers(1, 3)), "stride_w": draw(st.integers(1, 3))}
+    if dilated:
+        options |= {f"dilation_{axis}_factor": draw(st.sampled_from([1, 1, 2, 3])) for axis in "hw"}
+    activation = draw(st.sampled_from(["NONE", "NONE", "RELU", "RELU6"]))
+    return options | {"padding": draw(paddings), "fused_activation_function": activation}
+
+
+def fitting(image, kernel, window):
+    """Large enough for one window."""
+    spans = [
+        (k - 1) * window[f"dilation_{axis}_factor"] + 1
+        for k, axis in zip(kernel, "hw", strict=True)
+    ]
+    return (image[0], *map(max, image[1:], spans)) if window["padding"] == "VALID" else image
+
+
+@more_examples
+@given(
+    st.data(),
+    images,
+    kernels,
+    windows(),
+    channel_counts,
+    channel_counts,
+    st.sampled_from([1, 1, 1, 2, 3]),
+)
+def test_convolution(data, image, kernel, window, inputs, filters, groups):
+    w, bias = weights(filters * groups, *kernel, inputs), weights(filters * groups)
+    shape = (*fitting(image, kernel, window), inputs * groups)
+    check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, bias, **window), shape))
+
+
+@more_examples
+@given(st.data(), images, st.integers(1, 150), st.integers(1, 150), st.booleans())
+def test_pointwise(data, image, inputs, filters, exact_in_half):
+    w = weights(filters, 1, 1, inputs).astype("f2" if exact_in_half else "f4").astype("f4")
+    check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, weights(filters)), (*image, inputs)))
+
+
+@more_examples
+@given(st.data(), images, kernels, windows(), channel_counts, st.sampled_from([1, 1, 1, 2, 3]))
+def test_depthwise(data, image, kernel, window, channels, multiplier):
+    w, bias = weights(1, *kernel, channels * multiplier), weights(channels * multiplier)
+    options = window | {"depth_multiplier": multiplier}
+    shape = (*fitting(image, kernel, window), channels)
+    check_drawn(data, case(lambda op, x: op("DEPTHWISE_CONV_2D", x, w, bias, **options), shape))
+
+
+@given(st.data(), images, kernels, windows(), channel_counts, channel_counts)
+def test_separable(environment, data, image, kernel, window, channels, filters):
+    def describe(op, x):
+        w, bias = weights(1, *kernel, channels), weights(channels)
+        middle = op("DEPTHWISE_CONV_2D", x, w, bias, depth_multiplier=1, **window)
+        # Its padding lanes are 0 / 0, which must not reach the product.
+        middle = op("DIV", middle, np.arange(1, channels + 1, dtype=np.float32))
+        return op("CONV_2D", middle, weights(filters, 1, 1, channels), weights(filters))
+
+    names = ["separable"] + ["separable_mma"] * environment.device.supports_ptx
+    variant = data.draw(st.sampled_from(names))
+    subject = case(describe, (*fitting(image, kernel, window), channels))
+    plan = check_drawn(data, subject, conv_variant=variant)
+    assert [o.variant for o in plan.operations if o.operators != ("COPY",)] == [variant]
+
+
+@given(st.data(), st.lists(st.integers(1, 6), max_size=3), st.integers(1, 300), channel_counts)
+def test_fully_connected(data, leading, depth, filters):
+    keep, flatten = data.draw(st.sampled_from([(False, False), (True, False), (False, True)]))
+    w = weights(filters, depth * (leading[-1] if flatten and leading else 1))
+    bias = data.draw(st.sampled_from([weights(filters), None]))
+    options = {"keep_num_dims": keep, "fused_activation_function": "RELU6"}
+    check_drawn(
+        data, case(lambda op, x: op("FULLY_CONNECTED", x, w, bias, **options), (*leading, depth))
+    )
+
+
+@given(
+    st.data(),
+    images,
+    kernels,
+    windows(dilated=False),
+    channel_counts,
+    channel_counts,
+    st.booleans(),
+)
+def test_transposed(data, result, kernel, window, inputs, filters, has_bias):
+    strides = window["stride_h"], window["stride_w"]
+    sizes = [
+        -(-size // stride) if window["padding"] == "SAME" else (size - k) // stride + 1
+        for size, k, stride in zip(result[1:], kernel, strides, strict=True)
+    ]
+    assume(min(sizes) > 0)
+    shape, w, bias = (
+        [*result, filters],
+        weights(filters, *kernel, inputs),
+        [weights(filters)] * has_bias,
+    )
+    subject = case(
+        lambda op, x: op("TRANSPOSE_CONV", shape, w, x, *bias, **window),
+        (result[0], *sizes, inputs),
+    )
+    check_drawn(data, subject)
+
+
+@given(st.data(), images, kernels, windows(dilated=False), channel_counts)
+def test_mediapipe_transposed_equals_the_builtin(data, image, kernel, window, channels):
+    w, bias, shapes = weights(3, *kernel, channels), weights(3), []
+
+    def custom(op, x):
+        y = op("Convolution2DTransposeBias", x, w, bias, **window)
+        shapes.append(list(y.shape))
+        return y
+
+    subject = case(custom, (*image, channels))
+    builtin = case(
+        lambda op, x: op("TRANSPOSE_CONV", shapes[0], w, x, bias, **window), *subject.inputs
+    )
+    subject.expected = builtin.oracle()
+    check_drawn(data, subject)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "w"),
+    [
+        ("CONV_2D", (2, 5, 6, 3), (7, 3, 2, 3)),
+        ("DEPTHWISE_CONV_2D", (2, 5, 6, 7), (1, 3, 2, 7)),
+        ("FULLY_CONNECTED", (3, 9), (7, 9)),
+    ],
+)
+def test_weights_computed_at_run_time(name, x, w):
+    plan = check(case(lambda op, *inputs: op(name, *inputs), x, w, (7,)), storage="TEXTURE_2D")
+    assert [o.variant for o in plan.operations if name in o.operators] == ["naive"]
+
+
+def test_weights_beyond_the_range_of_half_stay_in_float():
+    w = weights(8, 1, 1, 8) * 1e6
+    check(case(lambda op, x: op("CONV_2D", x, w, weights(8)), (1, 3, 3, 8)), precision="f32_f16")
+
+
+def test_a_deep_product_keeps_float32_accuracy():
+    """Positive terms make any bias of the rounding add up."""
+    x, w = np.abs(weights(40, 4608, seed=2)), np.abs(weights(48, 4608))
+    exact = [(x.astype(float) @ w.T.astype(float)).astype(np.float32)]
+    check(case(lambda op, x: op("FULLY_CONNECTED", x, w, None), x, expected=lambda x: exact))
+
+
+def test_a_forced_variant_is_used_where_it_can_be_or_refused():
+    def describe(op, x):
+        return op(
+            "CONV_2D",
+            op("CONV_2D", x, weights(4, 3, 3, 4), weights(4)),
+            weights(4, 1, 1, 4),
+            weights(4),
+        )
+
+    subject = case(describe, (1, 5, 5, 4))
+    plan = check(subject, conv_variant="pointwise")
+    assert operators_of(plan) == ["CONV_2D"] * 2
+    assert [operation.variant == "pointwise" for operation in plan.operations] == [False, True]
+    with pytest.raises(cld.UnsupportedError, match="'depthwise' can run no convolution"):
+        cld.load(subject.model, conv_variant="depthwise")
+    with pytest.raises(cld.UnsupportedError, match="'mma'"):
+        cld.load(subject.model, conv_variant="mma", vendor_kernels=False)
+    with pytest.raises(cld.InputError, match="naive, matmul"):
+        cld.load(subject.model, conv_variant="fastest")

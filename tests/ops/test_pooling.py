@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.ops.test_convolution import images, kernels, windows
+from tests.support import case, channel_counts, check, check_drawn, operators_of
+from tools.accuracy import run_litert
+
+
+def without_ties(shape):
+    """Every window of up to 2,039 elements in a row has distinct values, exact in half."""
+    return (np.arange(np.prod(shape)) * 733 % 2039 - 1000).astype(np.float32).reshape(shape)
+
+
+def pool_with_indices(x, height, width):
+    """For windows that tile the input."""
+    b, h, w, c = x.shape
+    tiles = x.reshape(b, h // height, height, w // width, width, c).transpose(0, 1, 3, 5, 2, 4)
+    tiles = tiles.reshape(*tiles.shape[:4], -1)
+    return [tiles.max(-1), tiles.argmax(-1).astype(np.float32)]
+
+
+def tiling_window(height, width):
+    return {"filter_height": height, "filter_width": width, "stride_h": height, "stride_w": width}
+
+
+@pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
+@given(st.data(), images, kernels, windows(dilated=False), channel_counts)
+def test_pool(name, data, image, kernel, window, channels):
+    shape = (image[0], *map(max, image[1:], kernel), channels)
+    options = window | {"filter_height": kernel[0], "filter_width": kernel[1]}
+    check_drawn(data, case(lambda op, x: op(name, x, **options), shape))
+
+
+@pytest.mark.parametrize(
+    ("name", "becomes"), [("AVERAGE_POOL_2D", "MEAN"), ("MAX_POOL_2D", "REDUCE_MAX")]
+)
+def test_a_global_pool_is_a_reduction(name, becomes):
+    plan = check(case(lambda op, x: op(name, x, **tiling_window(70, 90)), (2, 70, 90, 5)))
+    assert operators_of(plan) == [becomes] * 2
+
+
+@given(st.data(), images, kernels, channel_counts)
+def test_pooling_with_indices(data, image, kernel, channels):
+    x = without_ties((image[0], image[1] * kernel[0], image[2] * kernel[1], channels))
+    subject = case(
+        lambda op, x: op("MaxPoolingWithArgmax2D", x, **tiling_window(*kernel)),
+        x,
+        expected=lambda x: pool_with_indices(x, *kernel),
+    )
+    check_drawn(data, subject)
+
+
+@given(st.data(), images, st.tuples(st.integers(2, 3), st.integers(2, 3)), channel_counts)
+def test_unpooling_equals_litert(data, image, kernel, channels):
+    def describe(op, x):
+        values, indices = op("MaxPoolingWithArgmax2D", x, **tiling_window(*kernel))
+        return op("MaxUnpooling2D", values, indices, padding="VALID", **tiling_window(*kernel))
+
+    subject = case(
+        describe, without_ties((1, image[1] * kernel[0], image[2] * kernel[1], channels))
+    )
+    subject.expected = run_litert(subject.model, subject.inputs)
+    check_drawn(data, subject)
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_overlapping_windows_unpool_to_their_maxima(padding):
+    window = {
+        "filter_height": 3,
+        "filter_width": 3,
+        "stride_h": 2,
+        "stride_w": 2,
+        "padding": padding,
+    }
+    x = without_ties((2, 8, 10, 3) if padding == "SAME" else (2, 9, 7, 3))
+    (maxima,) = case(lambda op, x: op("MAX_POOL_2D", x, **window), x).oracle()
+    kept = np.where(np.isin(x, maxima), x, 0)
+    subject = case(
+        lambda op, x: op("MaxUnpooling2D", *op("MaxPoolingWithArgmax2D", x, **window), **window),
+        x,
+        expected=lambda x: [kept],
+    )
+    check(subject)

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import case, check, check_drawn, noise, shapes
+
+NAMES = ["SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@given(st.data(), shapes(1), st.booleans())
+def test_reduction(name, data, shape, keep):
+    axes = data.draw(st.lists(st.integers(-len(shape), len(shape) - 1), min_size=1, max_size=4))
+    x = (1 + noise(shape) / 64).astype("f2").astype("f4") if name == "REDUCE_PROD" else noise(shape)
+    check_drawn(data, case(lambda op, x: op(name, x, axes, keep_dims=keep), x))
+
+
+@pytest.mark.parametrize("axes", [[0, 2, 4], [1, 3, 5]])
+def test_alternating_axes(axes):
+    check(case(lambda op, x: op("SUM", x, axes), (2, 3, 2, 3, 2, 5)))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_folding_on_the_host_equals_the_oracle(name):
+    plan = check(case(lambda op, x: op("ADD", x, op(name, noise((3, 5)), [0])), (5,)))
+    assert len(plan.operations) == 1
+
+
+def test_the_sum_of_nothing_is_zero():
+    check(case(lambda op, x: op("SUM", x, [1]), (3, 0, 2), expected=lambda x: [x.sum(1)]))
+
+
+def test_a_mean_in_half_precision_does_not_overflow():
+    x = np.full((1, 80, 80, 4), 60000, np.float32)
+    check(
+        case(lambda op, x: op("MEAN", x, [1, 2]), x, expected=lambda x: [x[:, 0, 0]]),
+        precision="f16",
+    )
+
+
+@given(st.data(), shapes(1, 4), st.sampled_from([0, 1001]), st.sampled_from([1.0, 0.3, 20.0]))
+def test_softmax(data, shape, more_channels, beta):
+    x = noise((*shape[:-1], shape[-1] + more_channels))
+    check_drawn(data, case(lambda op, x: op("SOFTMAX", x, beta=beta), x))

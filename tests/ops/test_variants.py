@@ -1,0 +1,132 @@
+"""Every variant of the registry is built, run and compared, in each storage and precision."""
+
+import re
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cl_delegate as cld
+from cl_delegate.cl.tensor_descriptor import as_bhwc
+from cl_delegate.compiler.selection import cheapest
+from cl_delegate.ops import REGISTRY, convolution, elementwise
+from tests.ops.test_pooling import pool_with_indices, tiling_window, without_ties
+from tests.support import PRECISIONS, STORAGES, case, check, compile_case, weights
+
+VARIANTS = {
+    variant.name: variant
+    for operator in REGISTRY.values()
+    for variant in (*operator.variants, *elementwise.VARIANTS)
+}
+
+
+def sample(name, channels):
+    """A model that needs the variant. Its tensors cross slices and tiles where they may."""
+    c, image = channels, (2, 9, 11, channels)
+    filters = c if c <= 4 else 21
+
+    def conv(size, **options):
+        return lambda op, x: op(
+            "CONV_2D", x, weights(filters, size, size, c), weights(filters), **options
+        )
+
+    def depthwise(op, x):
+        return op("DEPTHWISE_CONV_2D", x, weights(1, 3, 3, c), weights(c), depth_multiplier=1)
+
+    if name == "unpool":
+        x = without_ties((2, 4, 6, c))
+        maxima = np.repeat(np.repeat(pool_with_indices(x, 2, 2)[0], 2, 1), 2, 2)
+        return case(
+            lambda op, *inputs: op("MaxUnpooling2D", *inputs, **tiling_window(2, 2)),
+            *pool_with_indices(x, 2, 2),
+            expected=lambda *inputs: [np.where(x == maxima, x, 0)],
+        )
+    describe = {
+        "elementwise": lambda op, x: op("MUL", op("LOGISTIC", x), weights(c)),
+        "concat": lambda op, x: op("CONCATENATION", x, x, axis=2),
+        "remap": lambda op, x: op("TRANSPOSE", x, [2, 0, 1, 3]),
+        "pool": lambda op, x: op("AVERAGE_POOL_2D", x, filter_width=3, filter_height=2),
+        "reduce": lambda op, x: op("MEAN", x, [1, 2]),
+        "softmax": lambda op, x: op("SOFTMAX", x),
+        "bilinear": lambda op, x: op("RESIZE_BILINEAR", x, [13, 7], half_pixel_centers=True),
+        "nearest": lambda op, x: op("RESIZE_NEAREST_NEIGHBOR", x, [13, 7]),
+        "transposed": lambda op, x: op(
+            "TRANSPOSE_CONV", [2, 18, 11, c], weights(c, 3, 3, c), x, weights(c), stride_h=2
+        ),
+        "pointwise": conv(1),
+        "depthwise": depthwise,
+        **dict.fromkeys(["naive", "matmul", "direct", "mma"], conv(3, stride_w=2)),
+        **dict.fromkeys(
+            ["separable", "separable_mma"], lambda op, x: conv(1)(op, depthwise(op, x))
+        ),
+    }[name]
+    return case(describe, image)
+
+
+def forcing(name):
+    return {"conv_variant": name} if name in convolution.VARIANT_NAMES else {}
+
+
+def require_device_for(name, environment):
+    if VARIANTS[name].needs_ptx and not environment.device.supports_ptx:
+        pytest.skip(f"the variant {name} needs an NVIDIA GPU")
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variant(request, environment, name, storage, precision):
+    require_device_for(name, environment)
+    # One precision for each variant and storage, in turn, meets every pair of the three axes.
+    turn = (list(VARIANTS).index(name) + STORAGES.index(storage)) % len(PRECISIONS)
+    if PRECISIONS[turn] != precision and not request.config.option.full:
+        pytest.skip("outside the pairwise cover; --full runs it")
+    channels = 1 if storage == "SINGLE_TEXTURE_2D" else 8 if precision == "f16" else 7
+    plan = check(sample(name, channels), storage=storage, precision=precision, **forcing(name))
+    (operation,) = (o for o in plan.operations if o.operators != ("COPY",))
+    assert operation.variant == name
+    if storage is not None:
+        assert (operation.storage.name, operation.dense) == (storage, False)
+        assert operation.dtype == ("float32" if precision == "f32" else "float16")
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_sizes_bound_and_baked(environment, name):
+    require_device_for(name, environment)
+    for bake_sizes in (False, True):
+        check(sample(name, 7), bake_sizes=bake_sizes, **forcing(name))
+
+
+def test_every_kernel_file_is_used(environment):
+    """By a variant that the tests above run, through an include, or by name in the cl layer."""
+    texts = {
+        f.name: f.read_text()
+        for f in resources.files("cl_delegate.kernels").iterdir()
+        if f.name.endswith(".cl")
+    }
+    used = set()
+    for name, variant in VARIANTS.items():
+        portable = name.removesuffix("_mma") if name != "mma" else "direct"
+
+        def record(node, choices, variant=variant):
+            target = compiled.target
+            used.update(
+                candidate.build().file for candidate in list(variant.candidates(node, target))[:1]
+            )
+            return cheapest(node, choices)
+
+        compiled = compile_case(sample(name, 8), **forcing(portable))
+        compile_case(sample(name, 8), record, **forcing(portable))
+    for module in Path(cld.cl.__file__).parent.glob("*.py"):
+        used.update(re.findall(r"""_file\(["'](\w+\.cl)""", module.read_text()))
+    used.update(name for file in list(used) for name in re.findall(r'#include "(.+)"', texts[file]))
+    assert used == set(texts)
+
+
+def test_bhwc_view_keeps_row_major_order():
+    assert [as_bhwc(s) for s in [(), (5,), (2, 3, 4, 5, 6, 7)]] == [
+        (1, 1, 1, 1),
+        (1, 1, 1, 5),
+        (24, 5, 6, 7),
+    ]

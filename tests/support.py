@@ -1,0 +1,127 @@
+"""Builds small models, runs them and compares them with LiteRT's reference kernels."""
+
+import dataclasses
+import zlib
+
+import numpy as np
+from hypothesis import strategies as st
+
+import cl_delegate as cld
+from cl_delegate.compiler.pipeline import compile_graph
+from cl_delegate.compiler.selection import cheapest
+from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.inference_context import InferenceContext
+from cl_delegate.tflite.reader import read_network
+from tools.accuracy import run_litert
+
+STORAGES = [None, *cld.TensorStorageType.__members__]
+PRECISIONS = ["f32", "f32_f16", "f16"]
+# Of an output's peak. Half rounds to 5e-4, and a model here has a few tensors in a row.
+TOLERANCE = {"f32": 1e-5, "f32_f16": 3e-3, "f16": 3e-3}
+
+# Sizes on both sides of the edges of a slice (4), a matrix block (16) and a group (32).
+channel_counts = st.sampled_from([1, 2, 3, 4, 5, 8, 11, 16, 18, 33])
+# Most examples use the default storage and precision, whose programs they can share.
+configurations = st.fixed_dictionaries(
+    {
+        "storage": st.sampled_from([None] * 6 + STORAGES),
+        "precision": st.sampled_from(["f32", "f32", "f32", "f32_f16"]),
+    }
+)
+
+
+def shapes(min_rank=0, max_rank=6):
+    def of_rank(rank):
+        sizes = [st.integers(1, 7 if rank <= 4 else 3)] * (rank - 1) + [channel_counts] * bool(rank)
+        return st.tuples(*sizes)
+
+    return st.integers(min_rank, max_rank).flatmap(of_rank)
+
+
+def noise(shape, dtype=np.float32, seed=0):
+    """Floats are exact in half, so that only arithmetic rounds."""
+    generator = np.random.default_rng([seed, zlib.crc32(repr(tuple(shape)).encode())])
+    dtype = np.dtype(dtype)
+    if dtype.kind == "f":
+        return np.asarray(generator.standard_normal(shape)).astype(np.float16).astype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(generator.random(shape) < 0.5)
+    limits = np.iinfo(dtype)
+    return np.asarray(generator.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+
+
+def weights(*shape, seed=1):
+    """Unlike noise, not exact in half."""
+    scale = max(1, np.prod(shape[1:])) ** -0.5
+    return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
+
+
+@dataclasses.dataclass
+class Case:
+    """A model with its inputs. `expected` stands in where LiteRT has no reference kernel."""
+
+    model: bytes = dataclasses.field(repr=False)
+    inputs: list = dataclasses.field(repr=False)
+    expected: list | None = dataclasses.field(default=None, repr=False)
+
+    def oracle(self):
+        return self.expected or run_litert(self.model, self.inputs, reference=True)
+
+
+def case(describe, *inputs, expected=None):
+    """`describe(op, *symbols)` returns the outputs. A shape as an input stands for noise."""
+    arrays = [noise(x, seed=i) if isinstance(x, tuple) else x for i, x in enumerate(inputs)]
+    builder = cld.ModelBuilder()
+    symbols = [builder.input(array.shape, array.dtype) for array in arrays]
+    model = builder.build(describe(builder.op, *symbols))
+    return Case(model, arrays, expected and expected(*arrays))
+
+
+def compile_case(subject, chooser=cheapest, **options):
+    graph = read_network(subject.model).graphs[0]
+    shapes = [array.shape for array in subject.inputs]
+    environment = cld.cl.Environment.shared()
+    return compile_graph(graph, shapes, environment, cld.Options(**options), chooser=chooser)
+
+
+def run_case(subject, chooser=cheapest, **options):
+    """Memory starts as NaNs, so that a read of what nothing wrote shows."""
+    environment = cld.cl.Environment.shared()
+    compiled = compile_case(subject, chooser, **options)
+    context = InferenceContext(environment, compiled, ConstantPool(environment.context))
+    for buffer in context._memory.values():
+        buffer.write_data(environment.queue, np.full(buffer.size_in_bytes, 255, np.uint8))
+    context._clear_fault()
+    return context.run(subject.inputs), context.plan
+
+
+def assert_close(outputs, expected, tolerance=TOLERANCE["f32"]):
+    assert [(y.shape, y.dtype) for y in outputs] == [(y.shape, y.dtype) for y in expected]
+    for found, wanted in zip(outputs, expected, strict=True):
+        if wanted.dtype.kind == "f":
+            peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=1.0)
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * peak)
+        else:
+            np.testing.assert_array_equal(found, wanted)
+
+
+def check(subject, chooser=cheapest, **options):
+    """Returns the plan."""
+    outputs, plan = run_case(subject, chooser, **options)
+    assert_close(outputs, subject.oracle(), TOLERANCE[options.get("precision", "f32")])
+    return plan
+
+
+def check_drawn(data, subject, **options):
+    """With a drawn configuration, variant and tiling."""
+
+    def any_choice(node, choices):
+        name = data.draw(st.sampled_from(list(dict.fromkeys(v.name for v, _ in choices))[::-1]))
+        own = [choice for choice in choices if choice[0].name == name]
+        return own[data.draw(st.integers(0, len(own) - 1))]
+
+    return check(subject, any_choice, **data.draw(configurations) | options)
+
+
+def operators_of(plan):
+    return ["+".join(operation.operators) for operation in plan.operations]

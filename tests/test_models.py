@@ -1,0 +1,94 @@
+"""Whole public models, by the rules of tools/accuracy.py."""
+
+import numpy as np
+import pytest
+
+import cl_delegate as cld
+from cl_delegate.tflite.reader import read_network
+from examples import networks
+from tests.support import PRECISIONS, STORAGES, assert_close, noise
+from tools import accuracy
+
+# The regression cases whose operators exist. The others must be refused, never run wrongly.
+REFUSED_CASES = {"cumsum_options", "masked_attention", "matmul_adjoints"}
+
+
+def check_model(name, **options):
+    with cld.load(accuracy.model_path(name), **options) as model:
+        for photo in accuracy.PHOTOS:
+            x = accuracy.photo_input(name, photo, model.inputs[0].shape)
+            expected = accuracy.run_litert(accuracy.model_path(name).read_bytes(), [x])
+            half = options.get("precision", "f32") != "f32"
+            assert accuracy.faults(name, half, model.run(x), expected) == []
+        return model.plan
+
+
+@pytest.mark.parametrize("precision", ["f32", "f32_f16"])
+@pytest.mark.parametrize("name", accuracy.MODELS)
+def test_model(shared, name, precision):
+    check_model(name, precision=precision)
+
+
+@pytest.mark.parametrize("storage", STORAGES[1:])
+def test_model_in_each_storage(shared, storage):
+    precision = PRECISIONS[STORAGES.index(storage) % 3]
+    plan = check_model("mobilenet_v1_025_f32", storage=storage, precision=precision)
+    inner = {operation.storage.name for operation in plan.operations[:-1]}
+    # No tensor of this model has few enough channels for a single texture, but for its input.
+    assert inner == {storage} or (storage == "SINGLE_TEXTURE_2D" and "IMAGE_BUFFER" in inner)
+
+
+@pytest.mark.parametrize("name", ["face_detection_short_range", "pose_landmark_full"])
+def test_model_with_portable_kernels(shared, name):
+    plan = check_model(name, vendor_kernels=False)
+    assert not any("mma" in operation.variant for operation in plan.operations)
+
+
+@pytest.mark.parametrize(
+    ("network", "batch", "precision"),
+    [
+        ("mobilenet_v2", 1, "f32"),
+        ("mobilenet_v2", 5, "f16"),
+        ("resnet50", 1, "f32_f16"),
+        ("resnet50", 3, "f32"),
+    ],
+)
+def test_seeded_network(network, batch, precision):
+    model = networks.write_model(getattr(networks, network), networks.seeded_weights, batch)
+    x = noise((batch, 224, 224, 3))
+    outputs = cld.load(model, precision=precision).run(x)
+    assert (
+        accuracy.faults(network, precision != "f32", outputs, accuracy.run_litert(model, [x])) == []
+    )
+
+
+@pytest.mark.parametrize("storage", [None, "TEXTURE_2D"])
+def test_regression_cases(shared, storage):
+    paths = sorted((shared / "cases").glob("*.tflite"))
+    assert len(paths) > len(REFUSED_CASES)
+    for path in paths:
+        half = path.stem.endswith("_f16")
+        options = {"storage": storage, "precision": "f16" if half else "f32"}
+        if path.stem in REFUSED_CASES:
+            with pytest.raises(cld.UnsupportedError):
+                cld.load(path, **options)
+            continue
+        with np.load(path.with_suffix(".npz")) as arrays:
+            inputs, outputs = (
+                [arrays[f"{side}{i}"] for i in range(sum(key.startswith(side) for key in arrays))]
+                for side in ("in", "out")
+            )
+        assert_close(cld.load(path, **options).run(*inputs), outputs, 1e-3 if half else 1e-5)
+
+
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize("name", accuracy.MODELS)
+def test_the_rules_reject_another_photos_result(shared, name, half):
+    model = accuracy.model_path(name).read_bytes()
+    shape = read_network(model).graphs[0].inputs[0].shape
+    first, second = (
+        accuracy.run_litert(model, [accuracy.photo_input(name, p, shape)]) for p in accuracy.PHOTOS
+    )
+    assert accuracy.faults(name, half, first, second) and not accuracy.faults(
+        name, half, first, first
+    )
