@@ -7,11 +7,6 @@
 // word and goes on. The last group to leave clears the counters for the next launch.
 
 #define LOCAL_ID ((int)get_local_id(0))
-// Zero, but seeming to depend on the tile. Without it, the compiler lifts the lane and address
-// arithmetic of every stage out of the loop over tickets, and spills it all.
-#define OPAQUE_ZERO ((uint)tile & 0x80000000u)
-#define TILE_LANE ((LOCAL_ID + (tile >> 31)) & (GROUP_SIZE - 1))
-
 #define NEXT_TICKET (counters)
 #define GROUPS_GONE (counters + COUNTER_STRIDE)
 #define TICKETS_DONE(stage) (counters + ((stage) + 2) * COUNTER_STRIDE)
@@ -39,8 +34,31 @@ INLINE void signal(__global int* counter) {
 }
 #endif
 
-#define EACH_TILE(call) for (int tile = first_tile; tile < end_tile; ++tile) call
-#define EACH_TILE_WITH_SCRATCH(call) EACH_TILE({ call; barrier(CLK_LOCAL_MEM_FENCE); })
+// With PTX each stage stays a function of its own: the assembler's time grows much faster than a
+// function's length.
+#if PTX
+#define STAGE_FUNCTION __attribute__((noinline)) void
+#else
+#define STAGE_FUNCTION INLINE void
+#endif
+#define TICKET_PARAMETERS const int first_tile, const int end_tile, __local float4* scratch
+#define TICKET claim[1], claim[2], scratch
+// Zeros that seem to vary. Without them, the compiler lifts lane and address arithmetic out of the
+// loops over tiles and tickets, and spills it.
+#define OPAQUE_ZERO ((uint)claim[1] & 0x80000000u)
+#define TILE_LANE ((LOCAL_ID + (tile >> 31)) & (GROUP_SIZE - 1))
+#define DEFINE_STAGE(signature, work)                       \
+  STAGE_FUNCTION signature {                                \
+    _Pragma("unroll 1")                                     \
+    for (int tile = first_tile; tile < end_tile; ++tile) {  \
+      const int lane = TILE_LANE;                           \
+      work;                                                 \
+    }                                                       \
+  }
+#define DEFINE_STAGE_WITH_SCRATCH(signature, work) \
+  DEFINE_STAGE(signature, work; barrier(CLK_LOCAL_MEM_FENCE))
+
+DEFINITIONS
 
 // Takes a ticket and waits for its turn. The claim is its stage (-1: none is left) and its tiles.
 INLINE void claim_ticket(__global int* counters, const __global int* restrict schedule,
@@ -78,7 +96,6 @@ SIGNATURE {
     if (LOCAL_ID == 0) claim_ticket(counters, schedule, (__global int*)(fault_base + fault_offset), claim);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     stage = claim[0];
-    const int first_tile = claim[1], end_tile = claim[2];
     switch (stage) {
       CASES
     }

@@ -13,6 +13,15 @@ __kernel void write_volume(__write_only image3d_t volume) {
 __kernel void probe(__global int* io) { io[0] *= io[1]; }
 #endif
 
+#ifdef PROBE_IMAGE_COPY
+// Unlike the others, this one is checked by what arrives in dst.
+__kernel void probe(__read_only image2d_t src, __write_only image2d_t dst) {
+  const sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
+  const int2 at = (int2)(get_global_id(0), 0);
+  WRITE_IMAGE(dst, at, READ_IMAGE(src, nearest, at));
+}
+#endif
+
 #ifdef PROBE_PTX
 // One warp multiplies a matrix of sixes by one of sevens, over a depth of eight.
 __kernel void probe(__global int* io) {

@@ -75,10 +75,11 @@ def launch_chained(
         specialized_file("chain.cl", defines)
         .replace("SIGNATURE", kernel_signature("chain", parameters))
         .replace("DECLARE_SCRATCH;", scratch_declaration(scratch_bytes))
+        .replace("DEFINITIONS", "\n".join(definitions))
         .replace("CASES", "\n      ".join(cases))
     )
     header = preamble(group_size, ptx=ptx, coherent=not ptx)
-    source = "\n".join([header, *definitions, wrapper])
+    source = "\n".join([header, wrapper])
     # Registers are shared by the groups of a multiprocessor, and all of those should be resident.
     resident_items = group_size * -(-groups // environment.device.limits.compute_units)
     options = [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"] if ptx else []
@@ -98,29 +99,35 @@ def point_at_fault(chain: Launch, fault: BufferResource) -> None:
 def _bodies(
     stages: Sequence[Stage], bases: dict[pyopencl.Buffer, str]
 ) -> tuple[list[str], list[str]]:
-    """Each distinct body once, and the switch case that calls it for each stage."""
-    suffixes: dict[str, str] = {}
+    """A function for each distinct stage, and the switch case that calls it for each stage.
+
+    Stages that differ only in their buffers share a function, which is then built once.
+    """
+    functions: dict[tuple[str, ...], str] = {}
     definitions, cases = [], []
     for index, stage in enumerate(stages):
         operation = stage.operation
-        text = operation.definition()
-        if text not in suffixes:
-            suffixes[text] = f"_{index}"
-            definitions.append(operation.definition(suffixes[text]))
-        passed = ["TILE_LANE"]
-        for parameter in operation.parameters():
-            if parameter.is_buffer:
-                base = bases.setdefault(parameter.value.handle, f"memory{len(bases)}")
-                passed.append(
-                    f"({parameter.c_type})({base} + OPAQUE_ZERO + {parameter.value.offset}UL)"
-                )
-            elif parameter.is_scalar:
-                passed.append(parameter.literal)
-            else:
-                raise InputError("a chain cannot use images: they are not coherent in a launch")
-        call = f"compute_tile{suffixes[text]}({', '.join(passed)}, tile, scratch)"
-        loop = "EACH_TILE_WITH_SCRATCH" if operation.scratch_bytes else "EACH_TILE"
-        cases.append(f"case {index}: {loop}({call}); break;")
+        parameters = operation.parameters()
+        buffers = [parameter for parameter in parameters if parameter.is_buffer]
+        if not all(parameter.is_buffer or parameter.is_scalar for parameter in parameters):
+            raise InputError("a chain cannot use images: they are not coherent in a launch")
+        passed = [p.literal if p.is_scalar else p.name for p in parameters]
+        key = (operation.definition(), *passed)
+        if key not in functions:
+            functions[key] = f"stage_{index}"
+            macro = "DEFINE_STAGE_WITH_SCRATCH" if operation.scratch_bytes else "DEFINE_STAGE"
+            declared = ", ".join(f"{p.c_type} {p.name}" for p in buffers)
+            call = f"compute_tile_{index}(lane, {', '.join(passed)}, tile, scratch)"
+            definitions.append(operation.definition(f"_{index}"))
+            definitions.append(
+                f"{macro}(stage_{index}(TICKET_PARAMETERS, {declared}),\n  {call})\n"
+            )
+        pointers = [
+            f"({p.c_type})({bases.setdefault(p.value.handle, f'memory{len(bases)}')} + "
+            f"OPAQUE_ZERO + {p.value.offset}UL)"
+            for p in buffers
+        ]
+        cases.append(f"case {index}: {functions[key]}(TICKET, {', '.join(pointers)}); break;")
     return definitions, cases
 
 

@@ -121,6 +121,8 @@ def _contiguous(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _check_region(image: pyopencl.Image, region: Sequence[int], array: NDArray[Any]) -> None:
+    if image.type == pyopencl.mem_object_type.IMAGE1D_BUFFER:
+        raise InputError("an image buffer is copied through the buffer under it")
     if len(region) != 3:
         raise InputError(f"a region is (width, height, depth), not {region}")
     needed = region[0] * region[1] * region[2] * image.element_size

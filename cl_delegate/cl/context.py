@@ -20,6 +20,7 @@ class CLContext:
         self.device = device
         self.handle = device._ready_context()
         self._formats: dict[int, set[tuple[int, int]]] = {}
+        self._probed: dict[tuple[int, int], bool] = {}
 
     def supports_image_format(
         self, image_type: pyopencl.mem_object_type, dtype: DTypeLike, channels: int = 4
@@ -33,4 +34,9 @@ class CLContext:
                 self.handle, pyopencl.mem_flags.READ_WRITE, image_type
             )
             self._formats[image_type] = {(f.channel_order, f.channel_data_type) for f in formats}
-        return wanted in self._formats[image_type]
+        if wanted not in self._formats[image_type]:
+            return False
+        # Every device must have RGBA; the narrower formats are optional, and less well tested.
+        if channels < 4 and wanted not in self._probed:
+            self._probed[wanted] = self.device._copies_pixels(np.dtype(dtype), channels)
+        return self._probed.get(wanted, True)

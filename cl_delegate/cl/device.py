@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import re
 import threading
+from typing import Any
 
 import numpy as np
 import pyopencl
 
-from cl_delegate.cl import _discovery, _pocl
+from cl_delegate.cl import _discovery, _images, _pocl
 from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.cl.program import build_from_source
@@ -89,21 +91,41 @@ class CLDevice:
 
     def _passes_probe(self, capability: str) -> bool:
         """Builds and runs that part of kernels/probe.cl, which answers 42 where it works."""
-        context = self._ready_context()
-        source = f"#define PROBE_{capability} 1\n{read_kernel_file('probe.cl')}"
-        answer = np.array([6, 7], np.int32)
-        try:
-            kernel = pyopencl.Kernel(build_from_source(context, self.handle, source), "probe")
-            flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
+        context, answer = self._ready_context(), np.array([6, 7], np.int32)
+        flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
+        with contextlib.suppress(DeviceError, pyopencl.Error):
             buffer = pyopencl.Buffer(context, flags, hostbuf=answer)
-            queue = pyopencl.CommandQueue(context, self.handle)
-            items = (32,) if capability == "PTX" else (1,)
-            kernel.set_arg(0, buffer)
-            pyopencl.enqueue_nd_range_kernel(queue, kernel, items, items)
+            queue = self._launch_probe(capability, "", 32 if capability == "PTX" else 1, buffer)
             pyopencl.enqueue_copy(queue, answer, buffer)
-        except (DeviceError, pyopencl.Error):
-            return False
         return bool(answer[0] == 42)
+
+    def _copies_pixels(self, dtype: np.dtype[Any], channels: int) -> bool:
+        """PoCL lists one-channel half images, and then reads a constant from them."""
+        context, suffix = self._ready_context(), "f" if dtype.kind == "f" else "i"
+        pixels = np.arange(1, 1 + 2 * channels, dtype=dtype)
+        copied, region = np.zeros_like(pixels), (2, 1, 1)
+        macros = f"#define READ_IMAGE read_image{suffix}\n#define WRITE_IMAGE write_image{suffix}"
+        with contextlib.suppress(DeviceError, pyopencl.Error):
+            kind = pyopencl.mem_object_type.IMAGE2D
+            images = [
+                _images.create_image(context, kind, region, dtype, channels, pixels=content)
+                for content in (pixels, copied)
+            ]
+            queue = self._launch_probe("IMAGE_COPY", macros, 2, *images)
+            pyopencl.enqueue_copy(queue, copied, images[1], origin=(0, 0, 0), region=region)
+        return np.array_equal(copied, pixels)
+
+    def _launch_probe(
+        self, capability: str, macros: str, items: int, *memory: Any
+    ) -> pyopencl.CommandQueue:
+        context = self._ready_context()
+        source = f"#define PROBE_{capability} 1\n{macros}\n{read_kernel_file('probe.cl')}"
+        kernel = pyopencl.Kernel(build_from_source(context, self.handle, source), "probe")
+        for index, argument in enumerate(memory):
+            kernel.set_arg(index, argument)
+        queue = pyopencl.CommandQueue(context, self.handle)
+        pyopencl.enqueue_nd_range_kernel(queue, kernel, (items,), (items,))
+        return queue
 
     def _ready_context(self) -> pyopencl.Context:
         """The context to work in, once the driver is known to be usable."""

@@ -25,9 +25,14 @@ class Labels:
         counts_from_one = self.numbered and first == 1
         if last == classes and (has_background or counts_from_one):
             return {number - 1: name for number, name in self.names.items() if number}
+        if not self.numbered and classes not in self.names and len(self._first(classes)) == classes:
+            return self._first(classes)  # A blank line sets off remarks after the list.
         if not self.numbered and len(self.names) == classes:  # Its blank lines were only spacing.
             return dict(enumerate(self.names.values()))
         return None
+
+    def _first(self, count: int) -> dict[int, str]:
+        return {number: name for number, name in self.names.items() if number < count}
 
 
 def read_labels(path: Path) -> Labels:

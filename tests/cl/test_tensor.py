@@ -60,7 +60,9 @@ def by_the_formulas(descriptor, data):
 @given(data=st.data())
 def test_round_trip_at_the_documented_addresses(context, queue, storage, data):
     descriptor = data.draw(sliced(storage))
-    if not driver_has_format(context, descriptor):
+    # PoCL lists these, and its kernels misread them; the test of selectors would show that.
+    suspect = descriptor.dtype == np.float16 and descriptor.aligned_channels < 4
+    if not driver_has_format(context, descriptor) or (suspect and descriptor.obstacle(context)):
         with pytest.raises(cld.DeviceError, match="channels"):
             cl.Tensor(context, descriptor)
         return
@@ -146,14 +148,16 @@ def test_made_with_data_and_laid_over_other_memory(context, queue, storage):
         )
 
 
-def test_another_buffer_rebuilds_the_image_view(context, queue):
+def test_another_buffer_rebuilds_the_image_view(environment, context):
     descriptor = cl.TensorDescriptor("float32", "IMAGE_BUFFER", (1, 1, 2, 4))
     first, second = (cl.Buffer.from_data(context, np.full(8, n, np.float32)) for n in (1, 2))
     tensor = cl.Tensor(context, descriptor, first)
     tensor.set_buffer_handle(second.handle)
-    pixels = np.empty(8, np.float32)
-    queue.read_image(tensor.handle, tensor.full_region, pixels)
-    assert pixels.tolist() == [2] * 8
+    copy = cl.Tensor(context, descriptor)
+    pixels = copy_by_kernel(
+        environment, tensor, copy, BY_COORDINATES.replace("AT", "x, y, s, b"), {}
+    )
+    assert pixels.ravel().tolist() == [2] * 8
     with pytest.raises(cld.InputError, match="owns its memory"):
         cl.Tensor(context, descriptor).set_buffer_handle(second)
 
@@ -190,9 +194,9 @@ def test_resources(context):
     tensor = cl.Tensor(context, cl.TensorDescriptor("float32", "IMAGE_BUFFER", (3, 2, 7, 4, 9)))
     read = tensor.get_gpu_resources(tensor.descriptor)
     assert read.ints == {
-        **{"slice_stride": 42, "width": 7, "width_div2": 3, "width_div4": 1, "width_batched": 21},
-        **{"width_batched_div2": 10, "width_batched_div4": 5, "height": 2, "slices": 3},
-        **{"channels": 9, "batch": 3, "depth": 4},
+        "slice_stride": 42, "width": 7, "width_div2": 3, "width_div4": 1, "width_batched": 21,
+        "width_batched_div2": 10, "width_batched_div4": 5, "height": 2, "slices": 3,
+        "channels": 9, "batch": 3, "depth": 4,
     }
     assert (read.images, read.buffers) == ({"image_buffer": tensor.handle}, {})
     written = tensor.get_gpu_resources(tensor.descriptor, cl.AccessType.WRITE)

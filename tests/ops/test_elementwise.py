@@ -43,6 +43,8 @@ def test_binary_with_broadcasting(name, data, pair, constant):
     )
     if name in ("PRELU", "POW", "SQUARED_DIFFERENCE", "DIV", "MAXIMUM", "MINIMUM"):
         pair = [shape[-4:] for shape in pair]  # LiteRT's kernels go no higher.
+    if name == "PRELU":  # LiteRT lets only the slopes broadcast.
+        pair[0] = np.broadcast_shapes(*pair)
     arrays = [operand(name, shape, seed) for seed, shape in enumerate(pair)]
 
     def describe(op, *symbols):

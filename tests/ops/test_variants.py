@@ -9,7 +9,6 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.cl.tensor_descriptor import as_bhwc
-from cl_delegate.compiler.selection import cheapest
 from cl_delegate.ops import REGISTRY, convolution, elementwise
 from tests.ops.test_pooling import pool_with_indices, tiling_window, without_ties
 from tests.support import PRECISIONS, STORAGES, case, check, compile_case, weights
@@ -82,7 +81,9 @@ def test_variant(request, environment, name, storage, precision):
     turn = (list(VARIANTS).index(name) + STORAGES.index(storage)) % len(PRECISIONS)
     if PRECISIONS[turn] != precision and not request.config.option.full:
         pytest.skip("outside the pairwise cover; --full runs it")
-    channels = 1 if storage == "SINGLE_TEXTURE_2D" else 8 if precision == "f16" else 7
+    channels = 8 if precision == "f16" else 7
+    if storage == "SINGLE_TEXTURE_2D":
+        channels = 1 if precision == "f32" else 4
     plan = check(sample(name, channels), storage=storage, precision=precision, **forcing(name))
     (operation,) = (o for o in plan.operations if o.operators != ("COPY",))
     assert operation.variant == name
@@ -98,26 +99,19 @@ def test_sizes_bound_and_baked(environment, name):
         check(sample(name, 7), bake_sizes=bake_sizes, **forcing(name))
 
 
-def test_every_kernel_file_is_used(environment):
+def test_every_kernel_file_is_used(environment, monkeypatch):
     """By a variant that the tests above run, through an include, or by name in the cl layer."""
     texts = {
         f.name: f.read_text()
         for f in resources.files("cl_delegate.kernels").iterdir()
         if f.name.endswith(".cl")
     }
-    used = set()
-    for name, variant in VARIANTS.items():
-        portable = name.removesuffix("_mma") if name != "mma" else "direct"
-
-        def record(node, choices, variant=variant):
-            target = compiled.target
-            used.update(
-                candidate.build().file for candidate in list(variant.candidates(node, target))[:1]
-            )
-            return cheapest(node, choices)
-
-        compiled = compile_case(sample(name, 8), **forcing(portable))
-        compile_case(sample(name, 8), record, **forcing(portable))
+    monkeypatch.setattr(environment.device, "supports_ptx", True)  # Nothing is built here.
+    used = {
+        step.candidate.build().file
+        for name in VARIANTS
+        for step in compile_case(sample(name, 8), chaining=False, **forcing(name)).steps
+    }
     for module in Path(cld.cl.__file__).parent.glob("*.py"):
         used.update(re.findall(r"""_file\(["'](\w+\.cl)""", module.read_text()))
     used.update(name for file in list(used) for name in re.findall(r'#include "(.+)"', texts[file]))

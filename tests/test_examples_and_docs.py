@@ -1,0 +1,58 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import cl_delegate as cld
+from tools import operator_table
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+
+
+def test_the_demo_checks_itself_without_the_hub(tmp_path):
+    from PIL import Image
+
+    Image.effect_noise((300, 200), 60).save(tmp_path / "photo.png")
+    variables = os.environ | {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(tmp_path),
+        "HF_HUB_CACHE": str(tmp_path),
+    }
+    command = [sys.executable, ROOT / "examples/classify_photo.py", tmp_path / "photo.png"]
+    result = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "cannot be reached" in result.stdout and "The result is right" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    """Its own assertions are the test. `model.tflite` takes one 224 x 224 photo."""
+    monkeypatch.chdir(tmp_path)
+    builder = cld.ModelBuilder()
+    photo = builder.input((1, 224, 224, 3), name="photo")
+    Path("model.tflite").write_bytes(builder.build({"scores": builder.op("MEAN", photo, [1, 2])}))
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    exec(compile(code, page.name, "exec"), {})
+
+
+def test_the_operator_table_is_current():
+    assert (ROOT / "docs/operators.md").read_text() == operator_table.page()
+
+
+def test_every_public_name_exists_and_is_documented():
+    text = " ".join(page.read_text() for page in PAGES)
+    for module in (cld, cld.cl):
+        for name in module.__all__:
+            assert getattr(module, name) and re.search(rf"[`.]{name}\b", text), name
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^):#]+)[^):]*\)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
