@@ -45,6 +45,7 @@ class Options:
     chaining: bool | None = None
     vendor_kernels: bool = True
     bake_sizes: bool | None = None
+    use_tuning: bool = True
     on_progress: Callable[[int, int], None] | None = None
 
     def __post_init__(self) -> None:
@@ -54,7 +55,7 @@ class Options:
             )
         if self.storage is not None:
             object.__setattr__(self, "storage", parse_storage(self.storage))
-        for name in ("fusion", "vendor_kernels"):
+        for name in ("fusion", "vendor_kernels", "use_tuning"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
         for name in ("chaining", "bake_sizes"):

@@ -37,10 +37,12 @@ def seeded_weights(name: str, shape: tuple[int, ...]) -> tuple[NDArray[Any], NDA
     return generator.standard_normal(shape, np.float32) * scale, bias
 
 
-def write_model(architecture: Architecture, weights: Weights, batch: int = 1) -> bytes:
-    """A .tflite model from normalized 224 x 224 photos to 1,000 logits."""
+def write_model(
+    architecture: Architecture, weights: Weights, batch: int = 1, size: int = 224
+) -> bytes:
+    """A .tflite model from normalized square photos to 1,000 logits."""
     builder = cld.ModelBuilder()
-    photos = builder.input((batch, 224, 224, 3), name="photos")
+    photos = builder.input((batch, size, size, 3), name="photos")
     return builder.build(architecture(builder, photos, weights))
 
 

@@ -23,7 +23,21 @@ INLINE void signal(__global int* counter) {
   __asm__ volatile("red.release.gpu.global.add.s32 [%0], 1;" : : "l"(counter) : "memory");
 }
 INLINE void device_fence(void) { __asm__ volatile("fence.acq_rel.gpu;" : : : "memory"); }
+INLINE ulong nanoseconds(void) {
+  ulong time;
+  __asm__ volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+// Each tile of this stage asks for its share of the cache lines.
+#define PREFETCH(start, bytes, tiles) \
+  prefetch_lines(start, bytes / 128, (bytes / 128 + tiles - 1) / tiles, claim[1], claim[2])
+INLINE void prefetch_lines(__global const uchar* start, int lines, int share, int first, int end) {
+#pragma unroll 1
+  for (int line = first * share + LOCAL_ID; line < min(end * share, lines); line += GROUP_SIZE)
+    __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(start + 128 * line));
+}
 #else
+#define PREFETCH(start, bytes, tiles)
 // Where work items run one after the other, the signal must precede the same item's wait.
 #define SIGNALLING_LANE 0
 INLINE void device_fence(void) { mem_fence(CLK_GLOBAL_MEM_FENCE); }
@@ -60,11 +74,12 @@ INLINE void signal(__global int* counter) {
 
 DEFINITIONS
 
-// Takes a ticket and waits for its turn. The claim is its stage (-1: none is left) and its tiles.
+// Takes a ticket and waits for its turn. The claim: stage (-1: none is left), tiles, ticket.
 INLINE void claim_ticket(__global int* counters, const __global int* restrict schedule,
                          __global int* fault, __local int* claim) {
   const int ticket = atomic_inc(NEXT_TICKET);
   claim[0] = -1;
+  claim[3] = ticket;
   if (ticket >= TICKETS) return;
   const __global int* row = schedule + ticket * (3 + 2 * MAX_WAITS);
   claim[0] = row[0];
@@ -89,17 +104,24 @@ INLINE void leave(__global int* counters) {
 
 SIGNATURE {
   DECLARE_SCRATCH;
-  __local int claim[3];
+  __local int claim[4];
   int stage = -1;
   do {
     if (LOCAL_ID == SIGNALLING_LANE && stage >= 0) signal(TICKETS_DONE(stage));
     if (LOCAL_ID == 0) claim_ticket(counters, schedule, (__global int*)(fault_base + fault_offset), claim);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     stage = claim[0];
+#if TIMESTAMPS
+    __global ulong* times = (__global ulong*)TICKETS_DONE(STAGES) + 2 * claim[3];
+    if (LOCAL_ID == 0 && stage >= 0) times[0] = nanoseconds();
+#endif
     switch (stage) {
       CASES
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+#if TIMESTAMPS
+    if (LOCAL_ID == 0 && stage >= 0) times[1] = nanoseconds();
+#endif
   } while (stage >= 0);
   if (LOCAL_ID == 0) leave(counters);
 }

@@ -74,7 +74,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #pragma unroll
     for (int i = 0; i < OWN_RESULTS; ++i) {
       totals[i] = scratch[i * GROUP_SIZE + LANE];
-#pragma unroll
+#pragma unroll 8
       for (int share = 1; share < DEPTH_LANES; ++share)
         totals[i] += scratch[share * SHARE_STRIDE + i * GROUP_SIZE + LANE];
     }

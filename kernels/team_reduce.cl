@@ -21,7 +21,7 @@ INLINE float4 reduce_team(ARGS, const int kind, float4 value, __local float4* sc
   scratch[LANE] = value;
   barrier(CLK_LOCAL_MEM_FENCE);
   if (MEMBER < LEADERS) {
-#pragma unroll
+#pragma unroll 8
     for (int i = 1; i < TEAM_SIZE / LEADERS; ++i)
       value = COMBINE(kind, value, scratch[LANE + i * LEADERS * TEAMS]);
     scratch[GROUP_SIZE + LANE] = value;

@@ -89,9 +89,9 @@ def run_case(subject, chooser=cheapest, **options):
     environment = cld.cl.Environment.shared()
     compiled = compile_case(subject, chooser, **options)
     context = InferenceContext(environment, compiled, ConstantPool(environment.context))
-    for buffer in context._memory.values():
+    for buffer in context.executable.memory.values():
         buffer.write_data(environment.queue, np.full(buffer.size_in_bytes, 255, np.uint8))
-    context._clear_fault()
+    context.home.clear_fault()
     return context.run(subject.inputs), context.plan
 
 
@@ -116,7 +116,9 @@ def check_drawn(data, subject, **options):
     """With a drawn configuration, variant and tiling."""
 
     def any_choice(node, choices):
-        name = data.draw(st.sampled_from(list(dict.fromkeys(v.name for v, _ in choices))[::-1]))
+        name = data.draw(
+            st.sampled_from(list(dict.fromkeys(c.variant.name for c in choices))[::-1])
+        )
         own = [choice for choice in choices if choice[0].name == name]
         return own[data.draw(st.integers(0, len(own) - 1))]
 

@@ -8,6 +8,7 @@ from cl_delegate.tflite.reader import read_network
 from examples import networks
 from tests.support import PRECISIONS, STORAGES, assert_close, noise
 from tools import accuracy
+from tools.benchmark.footprint import arena_bytes
 
 # The regression cases whose operators exist. The others must be refused, never run wrongly.
 REFUSED_CASES = {"cumsum_options", "masked_attention", "matmul_adjoints"}
@@ -92,3 +93,10 @@ def test_the_rules_reject_another_photos_result(shared, name, half):
     assert accuracy.faults(name, half, first, second) and not accuracy.faults(
         name, half, first, first
     )
+
+
+@pytest.mark.parametrize("chaining", [False, True])
+@pytest.mark.parametrize("name", accuracy.MODELS)
+def test_the_arena_is_near_its_least_size(shared, name, chaining):
+    arena, alive = arena_bytes(accuracy.model_path(name), chaining=chaining)
+    assert alive <= arena <= 1.25 * alive

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyopencl
+from numpy.typing import NDArray
 
 from cl_delegate.cl._kernel_files import specialized_file
-from cl_delegate.cl.buffer import allocate
+from cl_delegate.cl.buffer import Buffer
+from cl_delegate.cl.command_queue import CLCommandQueue
 from cl_delegate.cl.environment import Environment
 from cl_delegate.cl.gpu_object import BufferResource
 from cl_delegate.cl.operation import (
@@ -17,6 +19,7 @@ from cl_delegate.cl.operation import (
     Launch,
     kernel_signature,
     preamble,
+    register_limit,
     scratch_declaration,
 )
 from cl_delegate.errors import InputError
@@ -35,6 +38,14 @@ class Stage:
 
     operation: GPUOperation
     waits_for: tuple[int, ...] = ()
+    prefetch: Buffer | None = None  # A later stage's weights, to be brought into the cache.
+
+
+class Chain(Launch):
+    """`ticket_stages` says which stage each ticket belongs to."""
+
+    ticket_stages: NDArray[np.int32]
+    counters: Buffer
 
 
 def launch_chained(
@@ -44,8 +55,8 @@ def launch_chained(
     fault: BufferResource,
     *,
     ptx: bool = False,
-    patience: int | None = None,
-) -> Launch:
+    timestamps: bool = False,
+) -> Chain:
     """Builds one kernel, with all sizes baked. A wait that times out sets the int at `fault`."""
     group_size = stages[0].operation.group_size
     if any(stage.operation.group_size != group_size for stage in stages):
@@ -53,15 +64,14 @@ def launch_chained(
     bases: dict[pyopencl.Buffer, str] = {}
     definitions, cases = _bodies(stages, bases)
     schedule = _schedule(stages, groups)
-    if patience is None:
-        patience = GPU_PATIENCE if environment.device.is_gpu else CPU_PATIENCE
     defines = {
         "PTX": ptx,
+        "TIMESTAMPS": timestamps and ptx,
         "STAGES": len(stages),
         "TICKETS": len(schedule),
         "MAX_WAITS": (schedule.shape[1] - 3) // 2,
         "COUNTER_STRIDE": _COUNTER_STRIDE,
-        "PATIENCE": patience,
+        "PATIENCE": GPU_PATIENCE if environment.device.is_gpu else CPU_PATIENCE,
     }
     parameters = [
         "__global uchar* fault_base",
@@ -80,12 +90,15 @@ def launch_chained(
     )
     header = preamble(group_size, ptx=ptx, coherent=not ptx)
     source = "\n".join([header, wrapper])
-    # Registers are shared by the groups of a multiprocessor, and all of those should be resident.
     resident_items = group_size * -(-groups // environment.device.limits.compute_units)
-    options = [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"] if ptx else []
-    launch = Launch(environment, source, "chain", groups, group_size, options)
-    counters = np.zeros((len(stages) + 2) * _COUNTER_STRIDE, np.int32)
-    tables = [allocate(environment.context, a.nbytes, a) for a in (counters, schedule)]
+    options = register_limit(resident_items) if ptx else []
+    launch = Chain(environment, source, "chain", groups, group_size, options)
+    counters = np.zeros(
+        (len(stages) + 2) * _COUNTER_STRIDE + 4 * len(schedule) * timestamps, np.int32
+    )
+    launch.ticket_stages = schedule[:, 0]
+    launch.counters = Buffer.from_data(environment.context, counters)
+    tables = launch.counters.handle, Buffer.from_data(environment.context, schedule).handle
     for argument in (fault.handle, np.uint64(fault.offset), *tables, *bases):
         launch.kernel.set_next_argument(argument)
     return launch
@@ -96,6 +109,20 @@ def point_at_fault(chain: Launch, fault: BufferResource) -> None:
     chain.kernel.set_argument(FAULT_ARGUMENT + 1, np.uint64(fault.offset))
 
 
+def stage_times(chain: Chain, queue: CLCommandQueue) -> list[tuple[int, int]]:
+    """When each stage of the last launch began and ended, in nanoseconds from the first.
+
+    The chain must have been built with `ptx` and `timestamps`.
+    """
+    stages = chain.ticket_stages
+    times = chain.counters.read_data(queue)[-4 * len(stages) :].view(np.int64).reshape(-1, 2)
+    times = times - times[:, 0].min()
+    return [
+        (int(times[stages == stage, 0].min()), int(times[stages == stage, 1].max()))
+        for stage in range(stages[-1] + 1)
+    ]
+
+
 def _bodies(
     stages: Sequence[Stage], bases: dict[pyopencl.Buffer, str]
 ) -> tuple[list[str], list[str]]:
@@ -103,38 +130,44 @@ def _bodies(
 
     Stages that differ only in their buffers share a function, which is then built once.
     """
-    functions: dict[tuple[str, ...], str] = {}
+
+    def pointer(c_type: str, resource: BufferResource) -> str:
+        base = bases.setdefault(resource.handle, f"memory{len(bases)}")
+        return f"({c_type})({base} + OPAQUE_ZERO + {resource.offset}UL)"
+
+    functions: dict[str, str] = {}
     definitions, cases = [], []
     for index, stage in enumerate(stages):
         operation = stage.operation
-        parameters = operation.parameters()
-        buffers = [parameter for parameter in parameters if parameter.is_buffer]
-        if not all(parameter.is_buffer or parameter.is_scalar for parameter in parameters):
+        buffers, body = operation.parameters(baked=True), operation.definition(baked=True)
+        if not all(parameter.is_buffer for parameter in buffers):
             raise InputError("a chain cannot use images: they are not coherent in a launch")
-        passed = [p.literal if p.is_scalar else p.name for p in parameters]
-        key = (operation.definition(), *passed)
-        if key not in functions:
-            functions[key] = f"stage_{index}"
+        if body not in functions:
+            functions[body] = f"stage_{index}"
             macro = "DEFINE_STAGE_WITH_SCRATCH" if operation.scratch_bytes else "DEFINE_STAGE"
             declared = ", ".join(f"{p.c_type} {p.name}" for p in buffers)
-            call = f"compute_tile_{index}(lane, {', '.join(passed)}, tile, scratch)"
-            definitions.append(operation.definition(f"_{index}"))
+            call = (
+                f"compute_tile_{index}(lane, {', '.join(p.name for p in buffers)}, tile, scratch)"
+            )
+            definitions.append(operation.definition(baked=True, suffix=f"_{index}"))
             definitions.append(
                 f"{macro}(stage_{index}(TICKET_PARAMETERS, {declared}),\n  {call})\n"
             )
-        pointers = [
-            f"({p.c_type})({bases.setdefault(p.value.handle, f'memory{len(bases)}')} + "
-            f"OPAQUE_ZERO + {p.value.offset}UL)"
-            for p in buffers
-        ]
-        cases.append(f"case {index}: {functions[key]}(TICKET, {', '.join(pointers)}); break;")
+        lines = [f"case {index}:"]
+        if stage.prefetch is not None:
+            start = pointer("__global const uchar*", stage.prefetch._resource())
+            lines.append(f"PREFETCH({start}, {stage.prefetch.size_in_bytes}, {operation.tiles});")
+        pointers = ", ".join(pointer(p.c_type, p.value) for p in buffers)
+        cases.append(
+            "\n        ".join([*lines, f"{functions[body]}(TICKET, {pointers});", "break;"])
+        )
     return definitions, cases
 
 
-def _schedule(stages: Sequence[Stage], groups: int) -> np.typing.NDArray[np.int32]:
+def _schedule(stages: Sequence[Stage], groups: int) -> NDArray[np.int32]:
     """A row for each ticket: stage, first tile, end tile, then pairs of (stage, its tickets)."""
     max_waits = max(1, *(len(stage.waits_for) for stage in stages))
-    blocks: list[np.typing.NDArray[np.int32]] = []
+    blocks: list[NDArray[np.int32]] = []
     for index, stage in enumerate(stages):
         if any(not 0 <= earlier < index for earlier in stage.waits_for):
             raise InputError(f"stage {index} of a chain can only wait for earlier stages")

@@ -16,7 +16,7 @@ from cl_delegate.cl._pocl import is_pocl_cpu
 from cl_delegate.cl.command_queue import CLCommandQueue, ProfilingCommandQueue
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.device import CLDevice
-from cl_delegate.cl.program_cache import ProgramCache, default_cache_directory
+from cl_delegate.cl.program_cache import ProgramCache, cache_directory
 from cl_delegate.cl.tensor_descriptor import TensorDescriptor
 from cl_delegate.errors import DeviceError
 from cl_delegate.options import TensorStorageType
@@ -46,7 +46,7 @@ class Environment:
             self.queue = CLCommandQueue(self.context)
         self.device = self.context.device
         # PoCL has a disk cache of its own, and compiles a second time to export a binary.
-        directory = None if is_pocl_cpu(self.device.handle) else default_cache_directory()
+        directory = None if is_pocl_cpu(self.device.handle) else cache_directory() / "programs"
         self.program_cache = ProgramCache(self.context, directory)
 
     @classmethod

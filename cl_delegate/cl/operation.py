@@ -40,13 +40,19 @@ class GPUOperation:
     def code(self) -> str:
         return self.arguments.expand(apply_switches(self.source, self.defines), self.links)
 
-    def parameters(self) -> list[Parameter]:
-        return self.arguments._parameters(self.code)
+    def parameters(self, baked: bool) -> list[Parameter]:
+        """Those that the body takes. Baked scalars are macros instead."""
+        return [p for p in self.arguments._parameters(self.code) if not (baked and p.is_scalar)]
 
-    def definition(self, suffix: str = "") -> str:
+    def definition(self, baked: bool, suffix: str = "") -> str:
         """The body as C that can stand beside other bodies, its functions renamed by `suffix`."""
-        parameters = self.parameters()
         macros = {name: str(int(value)) for name, value in self.defines.items()}
+        parameters = []
+        for parameter in self.arguments._parameters(self.code):
+            if baked and parameter.is_scalar:
+                macros[parameter.name] = f"({parameter.literal})"
+            else:
+                parameters.append(parameter)
         macros["ARGS"] = ", \\\n    ".join(
             ["const int LANE", *(f"{p.c_type} {p.name}" for p in parameters)]
         )
@@ -63,6 +69,11 @@ def preamble(group_size: int, *, ptx: bool, coherent: bool = False) -> str:
     """What every program begins with. `coherent` makes reads bypass the cache."""
     switches = {"GROUP_SIZE": group_size, "PTX": ptx, "COHERENT_READS": coherent}
     return specialized_file("common.cl", switches)
+
+
+def register_limit(resident_items: int) -> list[str]:
+    """NVIDIA's build option that lets so many work items share a multiprocessor."""
+    return [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"]
 
 
 def kernel_signature(name: str, parameters: Iterable[str]) -> str:
@@ -108,7 +119,7 @@ def launch_alone(
     ptx: bool = False,
 ) -> Launch:
     """Builds the operation as a kernel of its own, with a work group for each tile."""
-    parameters = operation.parameters()
+    parameters = operation.parameters(bake_sizes)
     passed = [parameter.expression(bake_sizes) for parameter in parameters]
     declared = [text for parameter in parameters for text in parameter.declarations(bake_sizes)]
     signature = kernel_signature(operation.name, declared)
@@ -119,7 +130,10 @@ def launch_alone(
         .replace("BODY_ARGUMENTS", ",\n               ".join(passed))
     )
     header = preamble(operation.group_size, ptx=ptx)
-    source = "\n".join([header, operation.definition(), wrapper])
-    launch = Launch(environment, source, operation.name, operation.tiles, operation.group_size)
+    source = "\n".join([header, operation.definition(bake_sizes), wrapper])
+    options = register_limit(512) if ptx else []
+    launch = Launch(
+        environment, source, operation.name, operation.tiles, operation.group_size, options
+    )
     operation.arguments.bind(launch.kernel, operation.code, bake_sizes=bake_sizes)
     return launch

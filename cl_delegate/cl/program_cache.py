@@ -22,9 +22,9 @@ _MAX_PROGRAMS_IN_MEMORY = 2048
 _MAX_BYTES_ON_DISK = 512 << 20
 
 
-def default_cache_directory() -> Path:
+def cache_directory() -> Path:
     chosen = os.environ.get("CL_DELEGATE_CACHE_DIR")
-    return Path(chosen or platformdirs.user_cache_dir("cl-delegate")) / "programs"
+    return Path(chosen or platformdirs.user_cache_dir("cl-delegate"))
 
 
 class ProgramCache:

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -12,13 +14,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from cl_delegate.errors import printable
+from cl_delegate.errors import InputError, printable
 from cl_delegate.ops.convolution import VARIANT_NAMES
 from cl_delegate.options import PRECISIONS, TensorStorageType
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _SECONDS_BETWEEN_LINES = 3.0
 _UNWRAPPED_WIDTH = 1000
+
+PATH = click.Path(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
@@ -42,6 +46,11 @@ _MODEL_OPTIONS = (
     click.option(
         "--vendor-kernels/--no-vendor-kernels", default=True, help="Use NVIDIA's inline PTX."
     ),
+)
+
+
+tuning_option = click.option(
+    "--use-tuning/--no-use-tuning", default=True, help="Use what `tune` has stored."
 )
 
 
@@ -71,6 +80,13 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
             click.echo(f"{description}: {done} of {total}", err=True)
 
     yield print_line
+
+
+def require_writable(output: Path, sources: Sequence[Path]) -> None:
+    if output.is_dir() or not os.access(output.parent, os.W_OK):
+        raise InputError(f"cannot write {output}; name a file in a folder that can be written")
+    if output.exists() and any(output.samefile(source) for source in sources):
+        raise InputError(f"writing would overwrite {output}, which this command reads")
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

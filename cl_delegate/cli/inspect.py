@@ -7,7 +7,14 @@ from typing import Any
 import click
 
 from cl_delegate.cl import Environment
-from cl_delegate.cli.common import json_option, model_options, print_json, print_table, shape_text
+from cl_delegate.cli.common import (
+    json_option,
+    model_options,
+    print_json,
+    print_table,
+    shape_text,
+    tuning_option,
+)
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.plan import Plan
 from cl_delegate.compiler.specialization import specialize
@@ -20,6 +27,7 @@ from cl_delegate.tflite.reader import read_network
 @click.command()
 @click.argument("model")
 @model_options
+@tuning_option
 @json_option
 def inspect(model: str, as_json: bool, **options: Any) -> None:
     """Shows a model's inputs, outputs and operators, and its plan or what is unsupported."""

@@ -1,7 +1,6 @@
 """`cl-delegate run`."""
 
 import math
-import os
 import tempfile
 import time
 import zipfile
@@ -24,17 +23,16 @@ from cl_delegate.runtime.inputs import checked_array, info_of
 from cl_delegate.runtime.model import Model
 from cl_delegate.tflite.reader import read_network
 
-_PATH = click.Path(path_type=Path, readable=False)
-
 
 @click.command()
-@click.argument("model", type=_PATH)
-@click.argument("inputs", nargs=-1, type=_PATH, metavar="INPUT...")
-@click.option("--labels", type=_PATH, metavar="FILE", help="Class names, one on each line.")
+@click.argument("model", type=common.PATH)
+@click.argument("inputs", nargs=-1, type=common.PATH, metavar="INPUT...")
+@click.option("--labels", type=common.PATH, metavar="FILE", help="Class names, one on each line.")
 @click.option("--mean", metavar="M", help="Subtracted from pixels of 0 to 255; or R,G,B.")
 @click.option("--std", metavar="S", help="Divides them after that; or R,G,B.")
-@click.option("--output", type=_PATH, metavar="FILE.npz", help="Save every output, by name.")
+@click.option("--output", type=common.PATH, metavar="FILE.npz", help="Save every output, by name.")
 @common.model_options
+@common.tuning_option
 @common.json_option
 def run(
     model: Path,
@@ -55,7 +53,7 @@ def run(
     arrays = [checked_array(array, value) for array, value in zip(arrays, expected, strict=True)]
     classes = None if labels is None else read_labels(labels)
     if output is not None:
-        _require_writable(output, [model, *inputs, *([labels] if labels else [])])
+        common.require_writable(output, [model, *inputs, *([labels] if labels else [])])
 
     with common.progress("Building kernels") as report:
         loaded = Model(network, Options(**options, on_progress=report))
@@ -91,13 +89,6 @@ def _scaling(mean: str | None, std: str | None) -> Scaling | None:
     if not all(map(math.isfinite, scaling.mean + scaling.std)) or 0 in scaling.std:
         raise InputError("--mean and --std must be finite, and --std cannot be zero")
     return scaling
-
-
-def _require_writable(output: Path, sources: Sequence[Path]) -> None:
-    if output.is_dir() or not os.access(output.parent, os.W_OK):
-        raise InputError(f"cannot write {output}; name a file in a folder that can be written")
-    if output.exists() and any(output.samefile(source) for source in sources):
-        raise InputError(f"--output would overwrite {output}, which this command reads")
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -29,6 +29,11 @@ class Group:
         return self.nodes[-1].output
 
     @property
+    def lead(self) -> Node:
+        """The node whose variants can run the group."""
+        return self.anchor or self.linked[-1]
+
+    @property
     def nodes(self) -> list[Node]:
         """The graph's nodes that it stands for, in order."""
         if self.anchor is None:

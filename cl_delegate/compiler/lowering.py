@@ -13,7 +13,7 @@ from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.cl.operation import GPUOperation
 from cl_delegate.compiler.fusion import Group
 from cl_delegate.compiler.linking import link
-from cl_delegate.compiler.selection import Selector
+from cl_delegate.compiler.selection import Choice
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Value
 from cl_delegate.ops.definition import Candidate, Target
@@ -26,6 +26,7 @@ class Step:
     group: Group
     variant: str
     candidate: Candidate
+    target: Target
     operation: GPUOperation
     reads: dict[str, Value]
     writes: dict[str, Value]
@@ -36,8 +37,8 @@ class Step:
         return [*self.reads.values(), *self.writes.values()]
 
 
-def lower(group: Group, selector: Selector, storage: StorageMap, target: Target) -> Step:
-    variant, candidate = selector.choose(group.anchor or group.linked[-1])
+def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
+    variant, candidate, target = choice
     call = candidate.build()
     call.writes["dst"] = group.result
     links = {}
@@ -67,6 +68,7 @@ def lower(group: Group, selector: Selector, storage: StorageMap, target: Target)
         group=group,
         variant=variant.name,
         candidate=candidate,
+        target=target,
         operation=operation,
         reads=call.reads,
         writes=call.writes,

@@ -89,6 +89,18 @@ def _tightest_gap(taken: list[Place], size: int) -> int:
     return min(gaps)[1] if gaps else end
 
 
+def lifetimes_of(
+    steps: Sequence[Step], times: Sequence[int], storage: StorageMap
+) -> dict[Value, Lifetime]:
+    """Of the tensors that own memory."""
+    lifetimes: dict[Value, Lifetime] = {}
+    for step, time in zip(steps, times, strict=True):
+        for root in (storage.root(value)[0] for value in step.values if value.data is None):
+            first, last = lifetimes.get(root, (time, time))
+            lifetimes[root] = Lifetime(min(first, time), max(last, time))
+    return lifetimes
+
+
 def plan_memory(
     graph: Graph,
     steps: Sequence[Step],
@@ -108,12 +120,9 @@ def plan_memory(
         outputs.size += align(size_of(value), max(ALIGNMENT, limits.sub_buffer_alignment))
     fault_offset, outputs.size = outputs.size, outputs.size + 16
 
-    lifetimes: dict[Value, Lifetime] = {}
-    for step, time in zip(steps, times, strict=True):
-        for root in (storage.root(value)[0] for value in step.values if value.data is None):
-            if root not in places:
-                first, last = lifetimes.get(root, (time, time))
-                lifetimes[root] = Lifetime(min(first, time), max(last, time))
+    lifetimes = {
+        v: life for v, life in lifetimes_of(steps, times, storage).items() if v not in places
+    }
     buffers = [v for v in lifetimes if storage.descriptor(v).storage is TensorStorageType.BUFFER]
     packed = pack_arenas(
         [size_of(v) for v in buffers], [lifetimes[v] for v in buffers], limits.max_allocation_size

@@ -11,12 +11,12 @@ from cl_delegate.compiler import fusion, rewrites, scheduling
 from cl_delegate.compiler.lowering import Step, lower
 from cl_delegate.compiler.memory_plan import MemoryPlan, plan_memory
 from cl_delegate.compiler.plan import Plan, PlannedOperation
-from cl_delegate.compiler.selection import Chooser, Selector, cheapest, target_for
+from cl_delegate.compiler.selection import Chooser, Selector, Tactics, targets_for
 from cl_delegate.compiler.specialization import specialize
 from cl_delegate.compiler.storage import StorageMap
+from cl_delegate.compiler.tuning_results import TuningResults
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Graph, Shape
-from cl_delegate.ops.definition import Target
 from cl_delegate.options import Options, TensorStorageType, parse_storage
 
 
@@ -25,7 +25,6 @@ class CompiledGraph:
     """Everything that was decided. Nothing is allocated or built yet."""
 
     graph: Graph
-    target: Target
     storage: StorageMap
     memory: MemoryPlan
     launches: list[scheduling.LaunchPlan]
@@ -69,23 +68,28 @@ def compile_graph(
     environment: Environment,
     options: Options,
     *,
+    tactics: Tactics | None = None,
     group_limit: int = 1024,
-    chooser: Chooser = cheapest,
+    chooser: Chooser | None = None,
 ) -> CompiledGraph:
+    """Without `tactics` and `chooser`, stored tuning results decide, and else the rules."""
     device = environment.device
-    forced_storage = None if options.storage is None else parse_storage(options.storage)
     graph = specialize(source, input_shapes)
-    chained = _should_chain(environment, options)
-    target = target_for(device, options, chained, group_limit)
-    selector = Selector(target, options.conv_variant, chooser)
+    tuned = TuningResults.for_device(device) if options.use_tuning else TuningResults()
+    tactics = tactics or tuned.tactics_for(graph, options) or Tactics()
+    stored_as = options.storage or tactics.storage
+    forced_storage = None if stored_as is None else parse_storage(stored_as)
+    chained = _should_chain(environment, options, tactics)
+    targets = targets_for(device, options, tactics, chained, group_limit)
+    selector = Selector(targets, options.conv_variant, chooser or tuned.choose)
 
     rewrites.simplify(graph)
     rewrites.isolate_boundary(graph, convert=forced_storage is not None)
-    storage = StorageMap(graph, environment.context, forced_storage, target.half)
+    storage = StorageMap(graph, environment.context, forced_storage, targets[0].half)
     groups = fusion.group_nodes(graph, storage.view_nodes, options.fusion)
-    if options.fusion:
+    if options.fusion and tactics.separable:
         groups = fusion.fuse_separable(graph, groups, selector.joining_pays)
-    steps = [lower(group, selector, storage, target) for group in groups]
+    steps = [lower(group, selector.choose(group.lead), storage) for group in groups]
     selector.require_forced_variant_used()
 
     times = list(range(len(steps)))
@@ -94,30 +98,24 @@ def compile_graph(
         steps = [steps[i] for i in sorted(times, key=levels.__getitem__)]
         times = sorted(levels)
     memory = plan_memory(graph, steps, times, storage, device.limits)
-
-    def may_chain(step: Step) -> bool:
-        return chained and (options.chaining or scheduling.is_short(step, target))
-
     return CompiledGraph(
         graph=graph,
-        target=target,
         storage=storage,
         memory=memory,
-        launches=scheduling.cut_into_launches(steps, memory, target, may_chain),
+        launches=scheduling.cut_into_launches(steps, memory),
         bake_sizes=device.is_gpu if options.bake_sizes is None else options.bake_sizes,
     )
 
 
-def _should_chain(environment: Environment, options: Options) -> bool:
+def _should_chain(environment: Environment, options: Options, tactics: Tactics) -> bool:
     """By default only with PTX, whose memory model promises what the protocol needs."""
-    possible = (
-        options.storage in (None, TensorStorageType.BUFFER) and options.bake_sizes is not False
-    )
+    in_buffers = (options.storage or tactics.storage) in (None, "BUFFER", TensorStorageType.BUFFER)
+    possible = in_buffers and options.bake_sizes is not False
     if options.chaining is False:
         return False
     ptx = options.vendor_kernels and environment.device.supports_ptx
     if options.chaining is None:
-        return possible and ptx and chaining_works(environment, ptx)
+        return tactics.chaining and possible and ptx and chaining_works(environment, ptx)
     if not possible:
         raise InputError("chaining=True needs buffer storage and baked sizes")
     if not chaining_works(environment, ptx):

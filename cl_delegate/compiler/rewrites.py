@@ -77,7 +77,7 @@ def _remove_no_ops(graph: Graph) -> None:
 def _fold_padding(graph: Graph) -> None:
     producers = graph.producers()
     for node in graph.nodes:
-        if node.op not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        if node.op not in ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D"):
             continue
         pad = producers.get(node.input(0))
         if pad is None or not pads_with_zeros(pad) or not pad.input(0).size:

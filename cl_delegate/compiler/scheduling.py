@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from cl_delegate.compiler.lowering import Step
 from cl_delegate.compiler.memory_plan import MemoryPlan, Place
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Value
-from cl_delegate.ops.definition import Target
 
 # PoCL's build time grows much faster than the number of barriers in a kernel.
 _MAX_GPU_CHAIN, _MAX_CPU_CHAIN = 192, 6
 # Each block is a kernel parameter, and a device may allow only 1,024 bytes of them.
 _MAX_CHAIN_BLOCKS = 64
-# A step this long hides the cost of its launch, and runs better with registers of its own.
-_LONG_STEP_CYCLES = 60_000
-_LONG_STEP_ROUNDS = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,23 +42,16 @@ def dependency_levels(steps: Sequence[Step], storage: StorageMap) -> list[int]:
     return levels
 
 
-def is_short(step: Step, target: Target) -> bool:
-    few_rounds = step.operation.tiles <= _LONG_STEP_ROUNDS * target.parallel_groups
-    return few_rounds and step.candidate.cycles < _LONG_STEP_CYCLES
-
-
-def cut_into_launches(
-    steps: Sequence[Step], memory: MemoryPlan, target: Target, may_chain: Callable[[Step], bool]
-) -> list[LaunchPlan]:
+def cut_into_launches(steps: Sequence[Step], memory: MemoryPlan) -> list[LaunchPlan]:
     runs: list[list[Step]] = []
     blocks: set[object] = set()
     for step in steps:
         own = {memory.places[value].block for value in step.values if value in memory.places}
         if (
             runs
-            and may_chain(runs[-1][-1])
-            and may_chain(step)
-            and len(runs[-1]) < (_MAX_GPU_CHAIN if target.is_gpu else _MAX_CPU_CHAIN)
+            and runs[-1][-1].target.chained
+            and step.target.chained
+            and len(runs[-1]) < (_MAX_GPU_CHAIN if step.target.is_gpu else _MAX_CPU_CHAIN)
             and len(blocks | own) <= _MAX_CHAIN_BLOCKS
         ):
             runs[-1].append(step)

@@ -1,8 +1,10 @@
-"""Chooses a variant and a tiling for each node."""
+"""Chooses a variant and a tiling for each node, and whether it runs in a chain."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.errors import InputError, UnsupportedError, one_of
@@ -11,57 +13,97 @@ from cl_delegate.ops import REGISTRY, convolution, elementwise
 from cl_delegate.ops.definition import Candidate, Target, Variant
 from cl_delegate.options import Options
 
-Choice = tuple[Variant, Candidate]
+# Local memory that the wrapper of a chain keeps for itself.
+_CHAIN_SCRATCH = 64
+# What a launch between two chains costs beyond its own time: the second chain's launch.
+_CHAIN_BREAK_CYCLES = 10_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tactics:
+    """What the tuner may choose for a whole model. An option that the user gave goes first."""
+
+    group_size: int | None = None
+    chain_group_size: int | None = None
+    chaining: bool = True
+    separable: bool = True
+    storage: str | None = None
+
+
+class Choice(NamedTuple):
+    variant: Variant
+    candidate: Candidate
+    target: Target
+
+
 Chooser = Callable[[Node, Sequence[Choice]], Choice]
 
-# What a dependent launch and a dependent step inside a launch cost on a GPU, in cycles.
-_LAUNCH_CYCLES, _CHAIN_STEP_CYCLES = 9000.0, 3000.0
-_CHAIN_SCRATCH = 64
 
+def targets_for(
+    device: CLDevice, options: Options, tactics: Tactics, chained: bool, group_limit: int
+) -> list[Target]:
+    """The ways in which an operation may run: in a chain, alone, or either."""
 
-def target_for(device: CLDevice, options: Options, chained: bool, group_limit: int) -> Target:
-    largest = min(256 if device.is_gpu else 32, device.limits.max_work_group_size, group_limit)
-    return Target(
+    def group_size(wanted: int) -> int:
+        return 1 << (min(wanted, device.limits.max_work_group_size, group_limit).bit_length() - 1)
+
+    ptx = options.vendor_kernels and device.supports_ptx
+    usual = 256 if device.is_gpu else 32
+    size = group_size(tactics.group_size or usual)
+    alone = Target(
         is_gpu=device.is_gpu,
         compute_units=device.limits.compute_units,
-        group_size=1 << (largest.bit_length() - 1),
-        groups_per_unit=2,
+        group_size=size,
+        groups_per_unit=max(2, 512 // size) if device.is_gpu else 2,
         local_memory=min(device.limits.local_memory_size, 48 << 10) - _CHAIN_SCRATCH,
         half=options.precision != "f32",
-        ptx=options.vendor_kernels and device.supports_ptx,
-        step_cycles=(_CHAIN_STEP_CYCLES if chained else _LAUNCH_CYCLES) * device.is_gpu,
+        ptx=ptx,
+        chained=False,
     )
+    # One group to a unit: of two, both may take tickets of a stage while other units idle.
+    size = group_size(tactics.chain_group_size or (512 if ptx else usual))
+    stage = dataclasses.replace(alone, group_size=size, groups_per_unit=1, chained=True)
+    if not chained:
+        return [alone]
+    return [stage] if options.chaining else [stage, alone]
 
 
 def cheapest(node: Node, choices: Sequence[Choice]) -> Choice:
-    return min(choices, key=lambda choice: choice[1].cycles)
+    return min(choices, key=_cycles)
+
+
+def _cycles(choice: Choice) -> float:
+    return choice.candidate.cycles
 
 
 class Selector:
     """A forced convolution variant is used wherever it applies, and must apply somewhere."""
 
-    def __init__(self, target: Target, forced: str | None, chooser: Chooser = cheapest) -> None:
+    def __init__(self, targets: Sequence[Target], forced: str | None, chooser: Chooser) -> None:
         if forced is not None and forced not in convolution.VARIANT_NAMES:
             raise InputError(
                 f"unknown conv_variant {forced!r}; use one of {one_of(convolution.VARIANT_NAMES)}"
             )
-        self._target, self._forced, self._chooser = target, forced, chooser
+        self._targets, self._forced, self._chooser = targets, forced, chooser
         self._forced_was_used = False
+        self._known: dict[Node, list[Choice]] = {}
 
     def choose(self, node: Node) -> Choice:
         choice = self._chooser(node, self._choices(node))
-        self._forced_was_used |= choice[0].name == self._forced
+        self._forced_was_used |= choice.variant.name == self._forced
         return choice
 
     def joining_pays(self, joined: Node, *parts: Node) -> bool:
+        if not self._targets[0].is_gpu and self._forced is None:
+            return False
         choices = [self._choices(node) for node in (joined, *parts)]
         if not choices[0]:
             return False
-        forced = [options[0][0].name == self._forced for options in choices]
+        forced = [options[0].variant.name == self._forced for options in choices]
         if any(forced):
             return forced[0]
-        together, *apart = (min(option.cycles for _, option in options) for options in choices)
-        return self._target.is_gpu and together < sum(apart) + self._target.step_cycles
+        together, *apart = (min(map(_cycles, options)) for options in choices)
+        return self._targets[0].is_gpu and together < sum(apart)
 
     def require_forced_variant_used(self) -> None:
         if self._forced is not None and not self._forced_was_used:
@@ -71,10 +113,22 @@ class Selector:
             )
 
     def _choices(self, node: Node) -> list[Choice]:
+        """Those for a chain, unless the node is long enough to repay a launch of its own."""
+        if node not in self._known:
+            choices = self._choices_for(node, self._targets[0])
+            best = min(map(_cycles, choices), default=0.0)
+            if len(self._targets) > 1 and best > 2 * _CHAIN_BREAK_CYCLES:
+                alone = self._choices_for(node, self._targets[1])
+                if min(map(_cycles, alone)) + _CHAIN_BREAK_CYCLES <= best:
+                    choices = alone
+            self._known[node] = choices
+        return self._known[node]
+
+    def _choices_for(self, node: Node, target: Target) -> list[Choice]:
         choices = [
-            (variant, candidate)
+            Choice(variant, candidate, target)
             for variant in REGISTRY[node.op].variants or elementwise.VARIANTS
-            if self._target.ptx or not variant.needs_ptx
-            for candidate in variant.candidates(node, self._target)
+            if target.ptx or not variant.needs_ptx
+            for candidate in variant.candidates(node, target)
         ]
-        return [choice for choice in choices if choice[0].name == self._forced] or choices
+        return [choice for choice in choices if choice.variant.name == self._forced] or choices

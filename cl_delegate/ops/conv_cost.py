@@ -1,7 +1,89 @@
-"""Estimates, in cycles, that choose among the tilings of a convolution without measuring."""
+"""Estimates, in cycles, that choose among the tilings of a convolution without measuring.
+
+Each kernel's work is counted, and each kind of work has a price. The prices are a non-negative
+least-squares fit to times of random tilings on an H100.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from cl_delegate.ops.conv_problem import Product
 from cl_delegate.ops.definition import Target, ceil_div
+
+
+class Work(NamedTuple):
+    """That of one tile. Counts are for one warp of 32 work items, but for `traffic`."""
+
+    tiles: int
+    rounds: int  # Of reads that wait for the round before.
+    code: int  # Instructions to fetch.
+    arithmetic: float
+    input_reads: float
+    input_lines: float  # Cache lines that those reads touch.
+    weight_reads: float
+    output_lines: float
+    exchanges: float  # Accesses to local memory.
+    serial_sums: int  # Shares of a split depth that one work item adds.
+    traffic: float  # Bytes that the whole group moves past its own cache.
+
+
+_PRICES: dict[tuple[str, bool], Sequence[float]] = {
+    ("depthwise", False): (16600, 0, 0, 1.5, 1.4, 0, 0, 0, 0, 0, 0, 0, 0, 0.0025, 117),
+    ("depthwise", True): (2380, 0, 0, 1.9, 0, 0, 1.7, 0, 1.1, 0, 0, 0, 0, 0.037, 93),
+    ("direct", False): (16400, 0, 633, 0, 4.6, 0, 0, 0.67, 3, 0, 0, 0, 0, 0, 0),
+    ("direct", True): (2660, 6.1, 165, 0, 2.6, 0.014, 3.6, 0, 2.1, 0.32, 1.3, 14, 0.0047, 0.011, 0),
+    ("matmul", False): (15400, 15, 528, 0, 0, 0.27, 0, 3.1, 3.2, 1.8, 0, 0, 0, 0, 0),
+    ("matmul", True): (1790, 409, 0, 2.7, 0.99, 0.059, 0, 1.2, 66, 0.19, 0.37, 0, 0, 0.019, 0),
+    ("mma", False): (15900, 0, 0, 1.7, 1.9, 0.0023, 0, 0, 16, 1.2, 0, 0, 0.0053, 0, 111),
+    ("mma", True): (2650, 0, 15, 0, 1.2, 0.12, 2.3, 0.14, 5.6, 0.52, 4.6, 9.2, 9.4e-05, 0.018, 41),
+    ("mma_half", False): (17700, 0, 76, 0, 2.2, 0, 0, 0, 4.9, 0.31, 0, 72, 0.0022, 0, 115),
+    ("mma_half", True): (2700, 0, 93, 0, 1.2, 0.13, 3.5, 0.06, 3, 0, 4.1, 2.3, 0.00049, 0.024, 26),
+}
+
+
+def terms(work: Work, target: Target) -> tuple[float, ...]:
+    """A unit overlaps the waits of its groups, but runs their instructions one after another."""
+    waves = ceil_div(work.tiles, target.parallel_groups)
+    turns = ceil_div(work.tiles, target.compute_units)
+    warps = turns * target.group_size / 32
+    return (
+        1,
+        waves,
+        waves * work.rounds,
+        work.code,
+        waves * work.arithmetic,
+        warps * work.arithmetic,
+        warps * work.input_reads,
+        warps * work.input_lines,
+        warps * work.weight_reads,
+        warps * work.output_lines,
+        warps * work.exchanges,
+        waves * work.serial_sums,
+        turns * work.traffic,
+        work.tiles / target.compute_units * work.traffic,
+        waves * work.input_reads,
+    )
+
+
+def price_list(kernel: str, target: Target) -> str:
+    """In half precision the matrix units run other instructions."""
+    return "mma_half" if kernel == "mma" and target.half else kernel
+
+
+def cycles(kernel: str, work: Work, target: Target) -> float:
+    total: float = sum(
+        map(operator.mul, _PRICES[price_list(kernel, target), target.chained], terms(work, target))
+    )
+    return total
+
+
+def of_tiling(kernel: str, product: Product, target: Target, tiling: Sequence[int]) -> float:
+    if not target.is_gpu:
+        # Dearer than `wide`. The problem's size is left out, which keeps the programs few.
+        rows, slices, *lanes = tiling
+        return 1e12 * (1 + abs(4 - rows) + abs(2 - slices) + sum(lanes))
+    return cycles(kernel, WORK_OF[kernel](product, target, *tiling), target)
 
 
 def unrolled_steps(steps: int, room: int, target: Target) -> int:
@@ -12,30 +94,27 @@ def unrolled_steps(steps: int, room: int, target: Target) -> int:
     return min(options, key=lambda size: ceil_div(steps, size) * (size + 1))
 
 
-def _gpu_cycles(
-    product: Product,
-    target: Target,
-    tile_rows: int,
-    tile_slices: int,
-    *,
-    latency: float,
-    issue: float,
-    cache: float,
-) -> float:
-    tiles = ceil_div(product.rows, tile_rows) * ceil_div(product.slices, tile_slices)
-    input_bytes: float = min(tile_rows, product.rows) * product.depth * (8 if target.half else 16)
-    input_bytes *= (3 if product.depthwise_taps else 1) / min(product.taps, 3)
-    weight_bytes = tile_slices * product.depth * (32 if product.half_weights else 64)
-    output_bytes = tile_rows * tile_slices * (8 if target.half else 16)
-    memory = (input_bytes + weight_bytes + output_bytes) / 32
-    busy = max(issue, cache, memory) + 0.3 * (issue + cache + memory)
-    return (
-        ceil_div(tiles, target.parallel_groups) * latency
-        + ceil_div(tiles, target.compute_units) * busy
-    )
+def _tiles_and_traffic(
+    product: Product, target: Target, rows: int, slices: int
+) -> tuple[int, float]:
+    slice_bytes = 8 if target.half else 16
+    # Neighbouring rows share the taps of a line.
+    overlap = product.depthwise_taps**0.5 or product.taps**-0.5
+    inputs = min(rows, product.rows) * product.depth * slice_bytes * overlap
+    weights = slices * product.depth * (32 if product.half_weights else 64)
+    weights += 16 * product.depth * product.depthwise_taps
+    outputs = min(rows, product.rows) * min(slices, product.slices) * slice_bytes
+    tiles = ceil_div(product.rows, rows) * ceil_div(product.slices, slices)
+    return tiles, inputs + weights + outputs
 
 
-def direct(
+def _read_instructions(product: Product, target: Target) -> int:
+    """For one slice of one row of the input matrix."""
+    one = (2 if product.taps == 1 and not product.depthwise_taps else 12) + 4 * target.half
+    return product.depthwise_taps * (one + 4) or one
+
+
+def _direct(
     product: Product,
     target: Target,
     rows: int,
@@ -43,64 +122,51 @@ def direct(
     slice_lanes: int,
     depth_lanes: int,
     unrolled: int,
-) -> float:
-    reads = rows * (2 * product.depthwise_taps or 1)
-    if not target.is_gpu:
-        # Work items run one after another, so only the register tile counts. The size of the
-        # problem hardly matters here, which keeps the programs few.
-        padding = ceil_div(product.slices, slices) * slices / product.slices
-        per_result = (1 + reads / (rows * slices) + 2 / rows) * padding
-        return (
-            product.rows * product.depth * product.slices * per_result * slice_lanes * depth_lanes
-        )
-    rounds = ceil_div(product.depth, depth_lanes * unrolled)
-    steps, warps = rounds * unrolled, target.group_size / 32
-    per_step = (
-        16 * rows * slices
-        + reads * (2 if product.taps == 1 else 10)
-        + 4 * slices * (5 if product.half_weights else 1)
-    )
-    shares = (rows * slices * 8 if depth_lanes > 1 else 0) * warps
-    lines = max(4, min(32, 32 / (slice_lanes * min(depth_lanes, 8))))
-    return _gpu_cycles(
-        product,
-        target,
-        rows * target.group_size // (slice_lanes * depth_lanes),
-        slices * slice_lanes,
-        latency=400 + 400 * rounds + (100 + 8 * depth_lanes if depth_lanes > 1 else 0),
-        issue=warps * (steps * per_step + 40 + 20 * rows * slices) / 4,
-        cache=warps
-        * (
-            steps * (reads * lines + 4 * slices * 3)
-            + rows * slices * max(4, 32 / slice_lanes) / depth_lanes
-        )
-        + shares,
+) -> Work:
+    rounds, results = ceil_div(product.depth, depth_lanes * unrolled), rows * slices
+    steps, tile_rows = rounds * unrolled, rows * target.group_size // (slice_lanes * depth_lanes)
+    step = 16 * results + rows * _read_instructions(product, target)
+    step += 4 * slices * (5 if product.half_weights else 1)
+    reads = steps * rows * (product.depthwise_taps or 1)
+    apart = min(8, product.depth) / min(8, product.depth, depth_lanes)
+    tiles, traffic = _tiles_and_traffic(product, target, tile_rows, slices * slice_lanes)
+    return Work(
+        tiles=tiles,
+        rounds=rounds * (1 + product.depthwise_taps // 9),
+        code=unrolled * step + 20 * ceil_div(results, depth_lanes),
+        arithmetic=steps * step + 20 * results,
+        input_reads=reads,
+        input_lines=reads * ceil_div(4, slice_lanes) * apart / ceil_div(slice_lanes, 4),
+        weight_reads=steps * (4 * slices + product.depthwise_taps),
+        output_lines=results * max(4, 32 / slice_lanes) / depth_lanes,
+        exchanges=2 * results * (depth_lanes > 1),
+        serial_sums=depth_lanes - 1,
+        traffic=traffic,
     )
 
 
-def matmul(product: Product, target: Target, rows: int, slices: int, slice_lanes: int) -> float:
-    if not target.is_gpu:
-        return (
-            product.rows * product.depth * product.slices * 1e3
-            + abs(4 - rows)
-            + slices
-            + abs(4 - slice_lanes)
-        )
-    steps, warps = ceil_div(product.depth, 4), target.group_size / 32
-    return _gpu_cycles(
-        product,
-        target,
-        rows * target.group_size // slice_lanes,
-        slices * slice_lanes,
-        latency=800 + 300 * steps,
-        issue=warps
-        * (steps * (64 * rows * slices + 4 * rows + 16 * slices + 50) + 20 * rows * slices)
-        / 4,
-        cache=warps * steps * (4 * rows * 2 + 16 * slices * 2 + 24),
+def _matmul(product: Product, target: Target, rows: int, slices: int, slice_lanes: int) -> Work:
+    steps, results = ceil_div(product.depth, 4), rows * slices
+    reads = ceil_div(4 * rows, slice_lanes)
+    step = 64 * results + reads * _read_instructions(product, target) + 20
+    tile_rows = rows * target.group_size // slice_lanes
+    tiles, traffic = _tiles_and_traffic(product, target, tile_rows, slices * slice_lanes)
+    return Work(
+        tiles=tiles,
+        rounds=steps,
+        code=step + 20 * results,
+        arithmetic=steps * step + 20 * results,
+        input_reads=steps * reads,
+        input_lines=8 * steps * reads,
+        weight_reads=steps * ceil_div(16 * slices * slice_lanes, target.group_size),
+        output_lines=results * max(4, 32 / slice_lanes),
+        exchanges=steps * (4 * rows + 16 * slices + reads + 1),
+        serial_sums=0,
+        traffic=traffic,
     )
 
 
-def mma(
+def _mma(
     product: Product,
     target: Target,
     row_blocks: int,
@@ -108,23 +174,45 @@ def mma(
     block_warps: int,
     depth_warps: int,
     unrolled: int,
-) -> float:
-    rounds = ceil_div(product.depth, 4 * depth_warps * unrolled)
-    steps, warps = rounds * unrolled, target.group_size / 32
-    reads = 2 * row_blocks * (product.depthwise_taps or 1)
-    products = 2 * row_blocks * blocks * (1 if target.half else 4 if product.half_weights else 6)
-    results = 2 * row_blocks * blocks
-    per_step = 6 * products + reads * (
-        4 if product.taps == 1 and not product.depthwise_taps else 12
+) -> Work:
+    rounds, results = ceil_div(product.depth, 4 * depth_warps * unrolled), 2 * row_blocks * blocks
+    steps = rounds * unrolled
+    step = 6 * results * (1 if target.half else 4 if product.half_weights else 6)
+    step += 2 * row_blocks * _read_instructions(product, target)
+    step += 0 if target.half else 24 * row_blocks + 20 * blocks + 4 * results
+    reads = steps * 2 * row_blocks * (product.depthwise_taps or 1)
+    tile_rows = 16 * row_blocks * target.group_size // (32 * block_warps * depth_warps)
+    tiles, traffic = _tiles_and_traffic(product, target, tile_rows, 4 * blocks * block_warps)
+    return Work(
+        tiles=tiles,
+        rounds=rounds * (1 + product.depthwise_taps // 5),
+        code=unrolled * step + 20 * ceil_div(results, depth_warps),
+        arithmetic=steps * step + 20 * results,
+        input_reads=reads,
+        input_lines=reads * min(8, product.depth / product.taps / (2 if target.half else 1)),
+        weight_reads=steps * (blocks * (1 if product.half_weights else 2) + product.depthwise_taps),
+        output_lines=8 * results / depth_warps,
+        exchanges=2 * results * (depth_warps > 1),
+        serial_sums=depth_warps - 1,
+        traffic=traffic,
     )
-    per_step += 0 if target.half else 24 * row_blocks + 20 * blocks + 4 * results
-    weight_reads = blocks * (1 if product.half_weights else 2) + product.depthwise_taps / 2
-    return _gpu_cycles(
-        product,
-        target,
-        16 * row_blocks * target.group_size // (32 * block_warps * depth_warps),
-        4 * blocks * block_warps,
-        latency=400 + 450 * rounds + (100 + 8 * depth_warps if depth_warps > 1 else 0),
-        issue=warps * (steps * per_step + 40 + 15 * results) / 4,
-        cache=warps * (steps * (6 * reads + 4 * weight_reads) + results * 8),
+
+
+def depthwise(target: Target, tiles: int, columns: int, taps: int, reads: int) -> Work:
+    instructions = reads * (12 + 4 * target.half) + taps * (1 + 4 * columns) + 20 * columns
+    return Work(
+        tiles=tiles,
+        rounds=ceil_div(reads + taps, 18),
+        code=instructions,
+        arithmetic=instructions,
+        input_reads=reads,
+        input_lines=reads * (2 if target.half else 4),
+        weight_reads=taps,
+        output_lines=columns * 4,
+        exchanges=0,
+        serial_sums=0,
+        traffic=target.group_size * (8 if target.half else 16) * (columns + reads / taps**0.5),
     )
+
+
+WORK_OF: dict[str, Callable[..., Work]] = {"direct": _direct, "matmul": _matmul, "mma": _mma}

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 from cl_delegate.graph import Node
+from cl_delegate.ops import conv_cost
 from cl_delegate.ops.conv_problem import bias_of, depthwise_weights, is_plain_depthwise, window_of
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div, tiles_of_slices
 from cl_delegate.ops.window import window_ints
@@ -50,13 +51,14 @@ def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
         lines = node.output.shape[0] * vertical.steps
         items = lines * ceil_div(horizontal.steps, columns) * node.output.slices
         tiles = ceil_div(items, target.group_size)
-        loads = vertical.kernel * ((columns - 1) * horizontal.stride + 2 * horizontal.kernel)
-        cycles = 600 * ceil_div(tiles, target.parallel_groups)
-        cycles += (
-            ceil_div(tiles, target.compute_units) * target.group_size * (loads + 2 * columns) // 8
+        reads = vertical.kernel * ((columns - 1) * horizontal.stride + horizontal.kernel)
+        work = conv_cost.depthwise(
+            target, tiles, columns, vertical.kernel * horizontal.kernel, reads
         )
-        build = functools.partial(_depthwise_call, node, columns, tiles)
-        yield Candidate(build, cycles if target.is_gpu else -columns, columns)
+        cycles = conv_cost.cycles("depthwise", work, target) if target.is_gpu else 1 / columns
+        yield Candidate(
+            functools.partial(_depthwise_call, node, columns, tiles), cycles, (columns,)
+        )
 
 
 def _depthwise_call(node: Node, columns: int, tiles: int) -> KernelCall:

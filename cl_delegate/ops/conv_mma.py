@@ -40,6 +40,8 @@ def from_registers(node: Node, target: Target) -> Iterator[Candidate]:
 @functools.lru_cache(maxsize=1024)
 def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling]]:
     found = []
+    # The registers that a work item can spend on sums and operands.
+    budget = min(128, 65536 // (target.group_size * target.groups_per_unit) - 40)
     all_blocks, all_steps = ceil_div(product.slices, 4), ceil_div(product.depth, 4)
     for (row_blocks, blocks), block_warps, depth_warps in itertools.product(
         ((1, 1), (1, 2), (1, 3), (1, 4), (1, 6), (2, 1), (2, 2), (2, 3), (2, 4), (4, 1), (4, 2)),
@@ -49,14 +51,16 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling]]:
         wasteful = blocks * block_warps >= 2 * all_blocks or depth_warps >= 2 * all_steps
         if wasteful or 32 * block_warps * depth_warps > target.group_size:
             continue
+        if row_blocks > 2 and not target.half:  # Their tf32 parts would spill.
+            continue
         if product.depthwise_taps and (row_blocks > 1 or block_warps > 2):
             continue
         registers = 8 * row_blocks + (4 if product.half_weights else 8) * blocks
-        room = 1 if product.depthwise_taps else (88 - 8 * row_blocks * blocks) // registers
+        room = 1 if product.depthwise_taps else (budget - 8 * row_blocks * blocks) // registers
         steps = conv_cost.unrolled_steps(ceil_div(all_steps, depth_warps), room, target)
         tiling = MmaTiling(row_blocks, blocks, block_warps, depth_warps, steps)
         if _scratch(tiling, target) <= target.local_memory:
-            found.append((conv_cost.mma(product, target, *tiling), tiling))
+            found.append((conv_cost.of_tiling("mma", product, target, tiling), tiling))
     return found
 
 

@@ -1,7 +1,9 @@
 """The portable matrix-product variants of convolution: their tilings and packed weights."""
 
+import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -71,7 +73,7 @@ def _direct_tilings(product: Product, target: Target) -> list[tuple[float, Direc
         steps = conv_cost.unrolled_steps(ceil_div(product.depth, depth_lanes), 24 // reads, target)
         tiling = DirectTiling(rows, slices, slice_lanes, depth_lanes, steps)
         if _direct_scratch(tiling, target) <= target.local_memory:
-            found.append((conv_cost.direct(product, target, *tiling), tiling))
+            found.append((conv_cost.of_tiling("direct", product, target, tiling), tiling))
     return found
 
 
@@ -115,7 +117,7 @@ def matmul(node: Node, target: Target) -> Iterator[Candidate]:
         fits = slice_lanes <= target.group_size and rows <= 2 * slice_lanes
         if fits and _matmul_scratch(tiling, target) <= target.local_memory:
             build = functools.partial(_matmul_call, node, product, target, tiling)
-            yield Candidate(build, conv_cost.matmul(product, target, *tiling), tiling)
+            yield Candidate(build, conv_cost.of_tiling("matmul", product, target, tiling), tiling)
 
 
 def _matmul_scratch(tiling: MatmulTiling, target: Target) -> int:
@@ -140,3 +142,29 @@ def _matmul_call(node: Node, product: Product, target: Target, tiling: MatmulTil
         scratch_bytes=_matmul_scratch(tiling, target),
     )
     return product_call(node, product, *extent, call)
+
+
+def wide(node: Node, target: Target) -> Iterator[Candidate]:
+    if is_product(node):
+        # A CPU converts halves more slowly than it reads floats.
+        product = dataclasses.replace(product_of(node, target), half_weights=False)
+        for rows in (1, 8):
+            cycles = math.inf if target.is_gpu else ceil_div(product.rows, rows) * (rows + 3)
+            yield Candidate(
+                functools.partial(_wide_call, node, product, target, rows), cycles, (rows,)
+            )
+
+
+def _wide_call(node: Node, product: Product, target: Target, rows: int) -> KernelCall:
+    blocks = ceil_div(product.slices, 4)
+    weights = weight_matrix(node, product, product.depth, 4 * blocks).reshape(blocks, 16, -1)
+    call = KernelCall(
+        file="conv_wide.cl",
+        tiles=ceil_div(ceil_div(product.rows, rows) * blocks, target.group_size),
+        reads={},
+        writes={},
+        packed={"weights": weights.transpose(0, 2, 1)},
+        ints={"blocks": blocks},
+        defines={"ROWS": rows},
+    )
+    return product_call(node, product, product.depth, 4 * blocks, call)

@@ -7,6 +7,7 @@ from cl_delegate.ops import conv_general, conv_mma, conv_portable
 from cl_delegate.ops.conv_problem import SEPARABLE, window_of
 from cl_delegate.ops.definition import Operator, Variant, refuse_if, require, require_rank
 from cl_delegate.ops.reshaping import reshape_node
+from cl_delegate.ops.window import NO_EXTRA_PADDING, ExtraPadding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,8 +20,7 @@ class ConvOptions:
     dilation_h_factor: int = 1
     depth_multiplier: int = 0  # Redundant: like LiteRT, the kernels go by the shapes.
     quantized_bias_type: str = "FLOAT32"  # Concerns only quantized activations, which are refused.
-    # Zeros before and after the height and the width, from a PAD that was folded in.
-    extra_padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
+    extra_padding: ExtraPadding = NO_EXTRA_PADDING
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +84,7 @@ _PRODUCTS = (
     Variant("matmul", conv_portable.matmul),
     Variant("pointwise", conv_portable.pointwise),
     Variant("direct", conv_portable.windowed),
+    Variant("wide", conv_portable.wide),
     Variant("mma", conv_mma.from_registers, needs_ptx=True),
 )
 _QUANTIZED_WEIGHTS = "quantized weights are expanded to float at load"

@@ -27,7 +27,7 @@ class Target:
     local_memory: int
     half: bool  # Activations and weights are stored in half.
     ptx: bool
-    step_cycles: float  # What one more operation costs, whatever its work.
+    chained: bool  # The operation will be a stage of a chain, and not a launch of its own.
 
     @property
     def parallel_groups(self) -> int:
@@ -55,7 +55,7 @@ class Candidate:
 
     build: Callable[[], KernelCall]
     cycles: float = 0.0
-    tiling: Any = None
+    tiling: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,19 @@ class Operator:
 
 
 def only_variant(name: str, build: Callable[[Node, Target], KernelCall]) -> tuple[Variant]:
-    return (Variant(name, lambda node, target: [Candidate(lambda: build(node, target))]),)
+    """For an operator with one kernel, in which a work item makes one slice."""
+
+    def candidates(node: Node, target: Target) -> list[Candidate]:
+        cycles = streaming_cycles(tiles_of_slices(node.output, target), target)
+        return [Candidate(lambda: build(node, target), cycles)]
+
+    return (Variant(name, candidates),)
+
+
+def streaming_cycles(tiles: int, target: Target, cycles_per_tile: float = 700) -> float:
+    """For a kernel that waits on memory. Launched alone, it keeps more groups in flight."""
+    in_flight = target.parallel_groups * (1 if target.chained else 3)
+    return (2200 if target.chained else 9000) + ceil_div(tiles, in_flight) * cycles_per_tile
 
 
 def same_shape(node: Node) -> list[Shape]:

@@ -14,7 +14,14 @@ from cl_delegate.ops.definition import (
     tiles_of_slices,
 )
 from cl_delegate.ops.reduction import reduction_node
-from cl_delegate.ops.window import WindowAxis, slide, unslide, window_ints
+from cl_delegate.ops.window import (
+    NO_EXTRA_PADDING,
+    ExtraPadding,
+    WindowAxis,
+    slide,
+    unslide,
+    window_ints,
+)
 
 _WITH_INDICES = "MaxPoolingWithArgmax2D"
 _LARGEST_EXACT_HALF = 2048
@@ -28,14 +35,16 @@ class PoolOptions:
     filter_width: int = 0
     filter_height: int = 0
     fused_activation_function: str = "NONE"
+    extra_padding: ExtraPadding = NO_EXTRA_PADDING
 
 
 def _window(node: Node, unpooled: Value) -> tuple[WindowAxis, WindowAxis]:
     require_rank(unpooled, 4, "input")
-    options = node.options
+    options, (_, height, width, _) = node.options, unpooled.shape
+    extra_y, extra_x = options.extra_padding
     return (
-        slide(unpooled.shape[1], options.filter_height, options.stride_h, options.padding),
-        slide(unpooled.shape[2], options.filter_width, options.stride_w, options.padding),
+        slide(height, options.filter_height, options.stride_h, options.padding, extra=extra_y),
+        slide(width, options.filter_width, options.stride_w, options.padding, extra=extra_x),
     )
 
 
@@ -59,12 +68,15 @@ def _global_pool_as_reduction(node: Node) -> list[Node] | None:
 
 
 def _pool(node: Node, target: Target) -> KernelCall:
+    (_, height, width, _), (extra_y, extra_x) = node.input(0).shape, node.options.extra_padding
+    zeros = {"zeros_above": extra_y[0], "padded_height": height + sum(extra_y)}
+    zeros |= {"zeros_left": extra_x[0], "padded_width": width + sum(extra_x)}
     return KernelCall(
         file="pool.cl",
         tiles=tiles_of_slices(node.output, target),
         reads={"src": node.input(0)},
         writes=dict(zip(("dst", "indices"), node.outputs, strict=False)),
-        ints=window_ints(*_window(node, node.input(0))),
+        ints=window_ints(*_window(node, node.input(0))) | zeros,
         defines={"AVERAGE": node.op == "AVERAGE_POOL_2D", "INDICES": node.op == _WITH_INDICES},
     )
 

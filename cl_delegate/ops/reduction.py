@@ -1,6 +1,7 @@
 """Reductions and softmax."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from cl_delegate.ops.definition import (
     normalize_axis,
     require,
     row_major_steps,
+    streaming_cycles,
 )
 
 # The KIND of kernels/team_reduce.cl, and the same on the host.
@@ -93,9 +95,9 @@ def _teams(
             "scratch_bytes": scratch_bytes,
             "defines": {"TEAM_SIZE": size, "TEAMWORK": size > 1},
         }
-        rounds = ceil_div(tiles, target.parallel_groups)
-        cycles = rounds * (400 * ceil_div(terms, 4 * size) + (200 + size if size > 1 else 0))
-        yield Candidate(lambda f=fields: build(f), cycles if target.is_gpu else size, size)  # type: ignore[misc]
+        per_tile = 400 * ceil_div(terms, 4 * size) + (200 + size if size > 1 else 0)
+        cycles = streaming_cycles(tiles, target, per_tile) if target.is_gpu else size
+        yield Candidate(functools.partial(build, fields), cycles, (size,))
 
 
 def _index_ints(shape: Shape, axes: list[int]) -> dict[str, int]:

@@ -6,6 +6,9 @@ import dataclasses
 
 from cl_delegate.ops.definition import ceil_div, require
 
+# Zeros before and after the height and the width, from a PAD that was folded in.
+ExtraPadding = tuple[tuple[int, int], tuple[int, int]]
+NO_EXTRA_PADDING = ((0, 0), (0, 0))
 _MAX_REACH = 1 << 20
 
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLDevice, Environment
-from cl_delegate.cl.operation import GroupTooLargeError
-from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.plan import Plan
 from cl_delegate.errors import DeviceError, InputError, ModelError, one_of
 from cl_delegate.graph import Network, Shape
 from cl_delegate.options import Options, TensorStorageType, make_options
 from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext
+from cl_delegate.runtime.inference_context import Channel, InferenceContext, Inputs, prepare
 from cl_delegate.runtime.inputs import TensorInfo, checked_input, info_of
 from cl_delegate.runtime.tensor import Tensor
 from cl_delegate.tflite.reader import ModelSource, read_network
@@ -85,6 +84,34 @@ class Model:
         """
         return self._run(0, inputs, keep_on_gpu)
 
+    def stream(self, items: Iterable[Any]) -> Iterator[list[NDArray[Any]]]:
+        """Yields what `run` would for each item: an input, or a tuple of them.
+
+        It takes one item ahead, whose copies then overlap the work on the one before.
+        """
+        channels: deque[Channel] = deque()
+        context, running = None, None
+        try:
+            for item in items:
+                inputs = self._checked(0, item if isinstance(item, tuple) else (item,))
+                with self._lock:
+                    wanted = self._context_for(0, [x.shape for x in inputs])
+                    if wanted is not context:
+                        context, channels = wanted, deque(maxlen=2)
+                    channels.append(channels[0] if len(channels) == 2 else wanted.new_channel())
+                    download = wanted.start(channels[-1], inputs)
+                earlier, running = running, None
+                results = earlier and earlier()
+                running = functools.partial(wanted.finish, channels[-1], download)
+                if results is not None:
+                    yield results
+        except Exception:
+            if running is not None:  # A bad item does not cost the good one before it.
+                yield running()
+            raise
+        if running is not None:
+            yield running()
+
     def signature(self, key: str | None = None) -> Callable[..., dict[str, Any]]:
         """A function from inputs by name to outputs by name. A sole signature needs no key."""
         signatures = self._open_network().signatures
@@ -127,25 +154,22 @@ class Model:
         return self._network
 
     def _run(self, graph: int, given: Sequence[Any], keep_on_gpu: bool) -> list[Any]:
+        inputs = self._checked(graph, given)
+        with self._lock:
+            context = self._context_for(graph, [item.shape for item in inputs])
+            return context.run_resident(inputs) if keep_on_gpu else context.run(inputs)
+
+    def _checked(self, graph: int, given: Sequence[Any]) -> Inputs:
         if os.getpid() != self._process:
             raise DeviceError("a model does not survive a fork; load it in a 'spawn' worker")
         expected = self._open_network().graphs[graph].inputs
         if len(given) != len(expected):
             names = one_of(repr(value.name) for value in expected)
             raise InputError(f"the model takes {len(expected)} inputs ({names}), not {len(given)}")
-        inputs = [
+        return [
             checked_input(item, value, self._environment)
             for item, value in zip(given, expected, strict=True)
         ]
-        with self._lock:
-            shapes = [item.shape for item in inputs]
-            try:
-                context = self._context_for(graph, shapes)
-            except ModelError as error:
-                if shapes == [value.shape for value in expected]:
-                    raise
-                raise InputError(f"the input shapes {shapes} do not work: {error}") from None
-            return context.run_resident(inputs) if keep_on_gpu else context.run(inputs)
 
     def _context_for(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext:
         key = (graph, *shapes)
@@ -157,17 +181,10 @@ class Model:
         return self._contexts[key]
 
     def _prepare(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext:
-        """A kernel's limit on its group size is known only once it is built."""
-        source, group_limit = self._open_network().graphs[graph], 1024
-        while True:
-            compiled = compile_graph(
-                source, shapes, self._environment, self._options, group_limit=group_limit
-            )
-            try:
-                return InferenceContext(
-                    self._environment, compiled, self._constants, self._options.on_progress
-                )
-            except GroupTooLargeError:
-                group_limit = compiled.target.group_size // 2
-                if not group_limit:
-                    raise
+        source = self._open_network().graphs[graph]
+        try:
+            return prepare(source, shapes, self._environment, self._options, self._constants)[1]
+        except ModelError as error:
+            if list(shapes) == [value.shape for value in source.inputs]:
+                raise
+            raise InputError(f"the input shapes {list(shapes)} do not work: {error}") from None

@@ -2,31 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 import weakref
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl
 from numpy.typing import NDArray
 
-from cl_delegate.cl import Environment
+from cl_delegate.cl import CLCommandQueue
 
-# An upload goes in pieces, so that the device fetches one while the host fills the next.
-_PIECE = 384 << 10
-_MAX_PIECES = 16
+Bytes = NDArray[np.uint8]
+
+# An upload goes in pieces, so that the device fetches one while the host fills the next. A piece
+# costs as much to enqueue as this many bytes do to fetch.
+_PIECE_COST = 150_000
+# From this size, one core copies more slowly than the bus carries.
+_PARALLEL_FROM = 4 << 20
 # From this size, an output is handed over in pinned memory instead of being copied out of it.
 _LEND_FROM = 128 << 10
 _MAX_LENT_BLOCKS = 3
 
 
-def _pinned_bytes(environment: Environment, size: int) -> NDArray[np.uint8]:
+@functools.cache
+def _copying_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(4, "cl-delegate-copy")
+
+
+def _staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
+    if queue.context.device.shares_host_memory:
+        return np.empty(size, np.uint8)
     flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.ALLOC_HOST_PTR
-    buffer = pyopencl.Buffer(environment.context.handle, flags, size)
+    buffer = pyopencl.Buffer(queue.context.handle, flags, size)
     access: Any = pyopencl.map_flags.READ | pyopencl.map_flags.WRITE
     mapped, _ = pyopencl.enqueue_map_buffer(
-        environment.queue.handle, buffer, access, 0, (size,), np.dtype(np.uint8)
+        queue.handle, buffer, access, 0, (size,), np.dtype(np.uint8)
     )
     return np.asarray(mapped)
 
@@ -34,33 +48,36 @@ def _pinned_bytes(environment: Environment, size: int) -> NDArray[np.uint8]:
 class Uploader:
     """Fills one buffer. The caller's array is free again as soon as `upload` returns."""
 
-    def __init__(self, environment: Environment, buffer: pyopencl.Buffer, pinned: bool) -> None:
-        self._environment, self._buffer, self._pinned = environment, buffer, pinned
-        self._pieces: list[tuple[int, int, NDArray[np.uint8]]] = []
-        self._pending: list[pyopencl.Event] = []
+    def __init__(self, queue: CLCommandQueue, buffer: pyopencl.Buffer) -> None:
+        self.buffer = buffer
+        self.pending: list[pyopencl.Event] = []
+        self._queue = queue
+        self._pieces: list[tuple[slice, Bytes]] = []
 
     def upload(self, array: NDArray[Any]) -> None:
-        """Takes a C-contiguous array."""
-        queue = self._environment.queue.handle
-        if not array.size:
+        """Takes a C-contiguous array, of the same size each time."""
+        queue, size = self._queue.handle, array.nbytes
+        if not size:
             return
-        if not self._pinned:
-            pyopencl.enqueue_copy(queue, self._buffer, array)
+        if self._queue.context.device.shares_host_memory:
+            pyopencl.enqueue_copy(queue, self.buffer, array)
             return
         if not self._pieces:
-            staging = _pinned_bytes(self._environment, array.nbytes)
-            count = min(_MAX_PIECES, max(1, array.nbytes // _PIECE))
-            edges = [array.nbytes * i // count // 256 * 256 for i in range(count)] + [array.nbytes]
-            self._pieces = [(a, b, staging[a:b]) for a, b in itertools.pairwise(edges)]
-        if self._pending:
-            self._pending[-1].wait()
-            self._pending.clear()
+            staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _PIECE_COST))
+            edges = [0, *(size * i // count // 256 * 256 for i in range(1, count)), size]
+            self._pieces = [(slice(a, b), staging[a:b]) for a, b in itertools.pairwise(edges)]
+        self.pending.clear()  # Dropping the event of a copy waits for it.
         content = array.reshape(-1).view(np.uint8)
-        for start, end, piece in self._pieces:
-            piece[...] = content[start:end]
-            self._pending.append(
+
+        def fill(part: tuple[slice, Bytes]) -> tuple[slice, Bytes]:
+            part[1][...] = content[part[0]]
+            return part
+
+        each: Any = map if size < _PARALLEL_FROM else _copying_threads().map
+        for span, piece in each(fill, self._pieces):
+            self.pending.append(
                 pyopencl.enqueue_copy(
-                    queue, self._buffer, piece, dst_offset=start, is_blocking=False
+                    queue, self.buffer, piece, dst_offset=span.start, is_blocking=False
                 )
             )
 
@@ -72,37 +89,48 @@ class Region(NamedTuple):
     dtype: np.dtype[Any]
 
 
+class Download(NamedTuple):
+    event: pyopencl.Event
+    block: Bytes
+    may_keep: bool
+
+
 class Downloader:
     """Brings back all regions of a buffer in one copy, as arrays that no later run overwrites."""
 
     def __init__(
-        self, environment: Environment, size: int, regions: Sequence[Region], pinned: bool
+        self, queue: CLCommandQueue, buffer: pyopencl.Buffer, regions: Sequence[Region]
     ) -> None:
-        self._environment, self._size, self._regions = environment, size, regions
-        self._pinned = pinned
+        self.buffer = buffer
+        self._queue, self._regions = queue, regions
         self._lends = any(region.size >= _LEND_FROM for region in regions)
-        # Pinned blocks, each with the array through which the caller may still see it.
-        self._blocks: list[NDArray[np.uint8]] = []
-        self._loans: dict[int, weakref.ref[NDArray[np.uint8]]] = {}
+        # Staging blocks, and the array through which a caller may still see each.
+        self._blocks: list[Bytes] = []
+        self._loans: dict[int, weakref.ref[Bytes]] = {}
 
-    def download(self, buffer: pyopencl.Buffer) -> list[NDArray[Any]]:
-        block, may_keep = (
-            self._free_block() if self._pinned else (np.empty(self._size, np.uint8), True)
+    def start(self, after: list[pyopencl.Event] | None = None) -> Download:
+        """One download at a time."""
+        block, may_keep = self._free_block()
+        event = pyopencl.enqueue_copy(
+            self._queue.handle, block, self.buffer, is_blocking=False, wait_for=after
         )
-        pyopencl.enqueue_copy(self._environment.queue.handle, block, buffer)
+        return Download(event, block, may_keep)
+
+    def finish(self, download: Download) -> list[NDArray[Any]]:
+        download.event.wait()
         arrays = []
         for offset, size, shape, dtype in self._regions:
-            view = np.ndarray(shape, dtype, block, offset)
-            arrays.append(view if may_keep and size >= _LEND_FROM else view.copy())
+            view = np.ndarray(shape, dtype, download.block, offset)
+            arrays.append(view if download.may_keep and size >= _LEND_FROM else view.copy())
         return arrays
 
-    def _free_block(self) -> tuple[NDArray[np.uint8], bool]:
+    def _free_block(self) -> tuple[Bytes, bool]:
         """The last block is never lent, so there is always one."""
         index = 0
         while index in self._loans and self._loans[index]() is not None:
             index += 1
         if index == len(self._blocks):
-            self._blocks.append(_pinned_bytes(self._environment, self._size))
+            self._blocks.append(_staging_bytes(self._queue, self.buffer.size))
         if not self._lends or index == _MAX_LENT_BLOCKS:
             return self._blocks[index], False
         # Over a memoryview, this array stays the base of every view that is made from it.

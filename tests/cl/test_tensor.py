@@ -194,9 +194,18 @@ def test_resources(context):
     tensor = cl.Tensor(context, cl.TensorDescriptor("float32", "IMAGE_BUFFER", (3, 2, 7, 4, 9)))
     read = tensor.get_gpu_resources(tensor.descriptor)
     assert read.ints == {
-        "slice_stride": 42, "width": 7, "width_div2": 3, "width_div4": 1, "width_batched": 21,
-        "width_batched_div2": 10, "width_batched_div4": 5, "height": 2, "slices": 3,
-        "channels": 9, "batch": 3, "depth": 4,
+        "slice_stride": 42,
+        "width": 7,
+        "width_div2": 3,
+        "width_div4": 1,
+        "width_batched": 21,
+        "width_batched_div2": 10,
+        "width_batched_div4": 5,
+        "height": 2,
+        "slices": 3,
+        "channels": 9,
+        "batch": 3,
+        "depth": 4,
     }
     assert (read.images, read.buffers) == ({"image_buffer": tensor.handle}, {})
     written = tensor.get_gpu_resources(tensor.descriptor, cl.AccessType.WRITE)

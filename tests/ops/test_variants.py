@@ -55,7 +55,7 @@ def sample(name, channels):
         ),
         "pointwise": conv(1),
         "depthwise": depthwise,
-        **dict.fromkeys(["naive", "matmul", "direct", "mma"], conv(3, stride_w=2)),
+        **dict.fromkeys(["naive", "matmul", "direct", "wide", "mma"], conv(3, stride_w=2)),
         **dict.fromkeys(
             ["separable", "separable_mma"], lambda op, x: conv(1)(op, depthwise(op, x))
         ),
@@ -100,7 +100,7 @@ def test_sizes_bound_and_baked(environment, name):
 
 
 def test_every_kernel_file_is_used(environment, monkeypatch):
-    """By a variant that the tests above run, through an include, or by name in the cl layer."""
+    """By a variant that the tests above run, by an include, or by name as a wrapper or probe."""
     texts = {
         f.name: f.read_text()
         for f in resources.files("cl_delegate.kernels").iterdir()
@@ -112,7 +112,7 @@ def test_every_kernel_file_is_used(environment, monkeypatch):
         for name in VARIANTS
         for step in compile_case(sample(name, 8), chaining=False, **forcing(name)).steps
     }
-    for module in Path(cld.cl.__file__).parent.glob("*.py"):
+    for module in Path(cld.__file__).parent.glob("*/*.py"):
         used.update(re.findall(r"""_file\(["'](\w+\.cl)""", module.read_text()))
     used.update(name for file in list(used) for name in re.findall(r'#include "(.+)"', texts[file]))
     assert used == set(texts)

@@ -40,7 +40,7 @@ def test_from_a_path_with_its_description(tmp_path, environment):
         assert [info.shape for info in model.outputs] == [(3, 6)] * 2
         assert model.device is environment.device
         assert "FULLY_CONNECTED+ADD" in str(model.plan)
-        assert steps[-1] == (model.plan.launches,) * 2
+        assert steps[-1] == (len(model.plan.operations),) * 2
         model.reset_state()
         results = model.run(X, Y)
     assert_close(results, expected(X, Y))
@@ -108,7 +108,9 @@ def test_any_batch_with_bounded_plans_and_shared_weights():
     for batch in (*range(12), 1, 70):
         x, y = noise((batch, 5)), noise((batch, 6))
         assert_close(model.run(x, y), expected(x, y))
-    held = [buffer for context in model._contexts.values() for buffer in context._constants]
+    held = [
+        buffer for context in model._contexts.values() for buffer in context.executable.constants
+    ]
     assert len(model._contexts) == 8 and len(set(held)) <= len(held) // 2
     with pytest.raises(cld.InputError, match="do not broadcast"):
         model.run(X, Y[:2])
@@ -167,3 +169,33 @@ def test_a_kernel_that_allows_only_small_groups_is_planned_again(monkeypatch):
     monkeypatch.setattr(operation.Launch, "__init__", limited)
     assert_close(cld.load(two_by_two(), chaining=False).run(X, Y), expected(X, Y))
     assert sizes[0] > sizes[-1] == 8
+
+
+@pytest.mark.parametrize("shares_host_memory", [False, True])
+def test_stream_equals_run(environment, monkeypatch, shares_host_memory):
+    """The caller refills one array for every item, changes shapes, and runs in between."""
+    monkeypatch.setattr(environment.device, "shares_host_memory", shares_host_memory)
+    model, batches = cld.load(two_by_two(None)), [250_000] * 5 + [2, 250_000, 2, 2, 2]
+    xs = {batch: noise((batch, 5)) for batch in batches}
+
+    def items():
+        ys = {batch: np.empty((batch, 6), np.float32) for batch in batches}
+        for number, batch in enumerate(batches):
+            ys[batch][...] = number
+            yield cld.tensor(xs[batch]) if number == 3 else xs[batch], ys[batch]
+
+    results = []
+    for result in model.stream(items()):
+        results.append(result)
+        assert_close(model.run(X, Y), expected(X, Y))
+    for number, (batch, result) in enumerate(zip(batches, results, strict=True)):
+        assert_close(result, expected(xs[batch], np.full((batch, 6), number, np.float32)))
+
+
+def test_stream_yields_every_result_before_a_bad_item(model):
+    stream = model.stream([(X, Y), (2 * X, Y), (X, X), (X, Y)])
+    assert_close(next(stream), expected(X, Y))
+    assert_close(next(stream), expected(2 * X, Y))
+    with pytest.raises(cld.InputError, match="'y'"):
+        next(stream)
+    assert list(model.stream([])) == []

@@ -9,50 +9,88 @@ import multiprocessing
 import os
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+from tools.benchmark import chart, footprint
 from tools.benchmark.engines import ENGINES, OURS, XNNPACK_THREADS, applies, device_name
 from tools.benchmark.measurement import Job, measure
-from tools.benchmark.report import report
-from tools.benchmark.workloads import BENCHMARK_SET, SEEDED, Workload
+from tools.benchmark.report import Measurements, report
+from tools.benchmark.workloads import BENCHMARK_SET, SCALED, SEEDED, Workload
 
 
 def _pool(workers: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
 
 
+def _measure_all(workloads: list[Workload], engines: list[str], seconds: float) -> Measurements:
+    grid = itertools.product(engines, workloads, (False, True), (False, True))
+    jobs = [Job(*point) for point in grid if applies(*point)]
+    cores = os.cpu_count() or 1
+    with _pool(min(16, cores)) as pool:
+        machine = f"{pool.submit(device_name).result()}; XNNPACK on {XNNPACK_THREADS} threads"
+        list(pool.map(Workload.prepare, workloads))
+        # Fills the program caches side by side. Nothing from this pass is reported.
+        builds = [
+            job for job in jobs if job.engine in ("cl-delegate", "portable") and not job.resident
+        ]
+        list(pool.map(functools.partial(measure, seconds=0), builds))
+        own = workloads if "cl-delegate" in engines else []
+        arenas = pool.map(footprint.arena_bytes, [workload.path for workload in own])
+        measured = Measurements(
+            machine, [], {}, {}, {w.name: a for w, a in zip(own, arenas, strict=True)}
+        )
+    for engine in engines:  # One at a time, each in a process of its own.
+        print(f"timing {engine}", file=sys.stderr, flush=True)
+        with _pool(1) as pool:
+            turn = [job for job in jobs if job.engine == engine]
+            measured.results += pool.map(functools.partial(measure, seconds=seconds), turn)
+    return measured
+
+
+def _measure_starts(measured: Measurements, workloads: list[Workload], engines: list[str]) -> None:
+    print("timing starts", file=sys.stderr, flush=True)
+    starting = [engine for engine in ("cl-delegate", "litert-gpu") if engine in engines]
+    for workload in workloads:
+        measured.warm_start_s[workload.name] = {
+            engine: footprint.warm_start_seconds(engine, workload) for engine in starting
+        }
+    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as pool:
+        loads = {
+            w.name: [pool.submit(footprint.cold_load_seconds, w, half) for half in (False, True)]
+            for w in workloads
+        }
+    measured.cold_load_s = {name: [load.result() for load in pair] for name, pair in loads.items()}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.benchmark", description=__doc__)
-    parser.add_argument("--models", nargs="+", default=[*BENCHMARK_SET, *SEEDED], metavar="NAME")
+    everything = [*BENCHMARK_SET, *SEEDED, *SCALED]
+    parser.add_argument(
+        "--models", nargs="+", default=everything, metavar="NAME", help=Workload.__doc__
+    )
     parser.add_argument("--engines", nargs="+", default=list(ENGINES), choices=ENGINES)
     parser.add_argument("--seconds", type=float, default=0.4, help="of timed calls for each figure")
+    parser.add_argument("--no-starts", action="store_true", help="skip cold loads and warm starts")
     parser.add_argument("--json", type=Path, help="also write every measurement here")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios here")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["CL_DELEGATE_CACHE_DIR"] = folder  # So that no tuning result is used.
         workloads = [Workload(name, Path(folder)) for name in arguments.models]
         if missing := [w.path for w in workloads if not w.network and not w.path.exists()]:
             parser.error(f"{missing[0]} is missing; set CL_DELEGATE_SHARED, or choose --models")
-        grid = itertools.product(arguments.engines, workloads, (False, True), (False, True))
-        jobs = [Job(*point) for point in grid if applies(*point)]
-        with _pool(min(16, os.cpu_count() or 1)) as pool:
-            print(f"{pool.submit(device_name).result()}; XNNPACK on {XNNPACK_THREADS} threads")
-            list(pool.map(Workload.prepare, workloads))
-            # Fills the program caches side by side. Nothing from this pass is reported.
-            builds = [job for job in jobs if job.engine in OURS and not job.resident]
-            list(pool.map(functools.partial(measure, seconds=0), builds))
-        results = []
-        for engine in arguments.engines:  # One at a time, each in a process of its own.
-            print(f"timing {engine}", file=sys.stderr, flush=True)
-            with _pool(1) as pool:
-                own = [job for job in jobs if job.engine == engine]
-                results += pool.map(functools.partial(measure, seconds=arguments.seconds), own)
+        measured = _measure_all(workloads, arguments.engines, arguments.seconds)
+        if "cl-delegate" in arguments.engines and not arguments.no_starts:
+            _measure_starts(measured, [w for w in workloads if not w.network], arguments.engines)
 
-    print(report(results))
+    print(report(measured))
     if arguments.json:
-        arguments.json.write_text(json.dumps([dataclasses.asdict(r) for r in results], indent=1))
-    return int(any(result.faults for result in results if result.engine in OURS))
+        arguments.json.write_text(json.dumps(dataclasses.asdict(measured), indent=1))
+    if arguments.chart:
+        chart.draw(measured, arguments.chart)
+    return int(any(result.faults for result in measured.results if result.engine in OURS))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The project and its peers, behind one interface. Each peer gets its best settings."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from examples.networks import seeded_weights
-from tools.benchmark.workloads import Workload
+from tools.benchmark.workloads import SCALED, Workload
 
 XNNPACK_THREADS = min(8, os.cpu_count() or 1)
 
@@ -39,6 +40,21 @@ def project(workload: Workload, half: bool, resident: bool, **options: Any) -> R
         return results
 
     return Runner(run, cld.tensor, lambda results: [y.numpy() for y in results])
+
+
+def streamed(workload: Workload, half: bool, resident: bool) -> Runner:
+    """`Model.stream`, in which each call passes one input and gets the result of the one before."""
+    import cl_delegate as cld
+
+    latest = [workload.cases()[0][0]]
+    model = cld.load(workload.path, precision="f32_f16" if half else "f32")
+    results = model.stream(latest[0] for _ in itertools.count())
+
+    def run(x: Any) -> list[Any]:
+        latest[0] = x
+        return next(results)
+
+    return Runner(run, fetch=lambda _: next(results))
 
 
 def portable(workload: Workload, half: bool, resident: bool) -> Runner:
@@ -133,15 +149,18 @@ def pytorch(workload: Workload, half: bool, resident: bool) -> Runner:
 
 ENGINES: dict[str, Callable[[Workload, bool, bool], Runner]] = {
     "cl-delegate": project,
+    "stream": streamed,
     "portable": portable,
     "litert-gpu": litert_gpu,
     "xnnpack": xnnpack,
     "pytorch": pytorch,
 }
-OURS = ("cl-delegate", "portable")
+OURS = ("cl-delegate", "stream", "portable")
 
 
 def applies(engine: str, workload: Workload, half: bool, resident: bool) -> bool:
+    if workload.name in SCALED:
+        return engine == "cl-delegate" and not half
     if engine == "pytorch" or resident:
         return workload.network is not None and engine in ("pytorch", "cl-delegate")
     return not half or engine not in ("xnnpack", "portable")

@@ -26,7 +26,6 @@ class Result:
     half: bool
     resident: bool
     median_ms: float | None = None
-    first_result_s: float | None = None
     faults: tuple[str, ...] = ()
 
 
@@ -35,11 +34,9 @@ def measure(job: Job, seconds: float) -> Result:
     identity = (job.engine, job.workload.name, job.half, job.resident)
     cases = job.workload.cases()
     try:
-        start = time.perf_counter()
         runner = ENGINES[job.engine](job.workload, job.half, job.resident)
         inputs = [runner.stage(x) for x, _ in cases]
         runner.run(inputs[0])
-        first_result_s = time.perf_counter() - start
     except Exception as error:  # A peer may be missing, or find no GPU.
         return Result(*identity, faults=(f"{type(error).__name__}: {error}",))
 
@@ -56,4 +53,4 @@ def measure(job: Job, seconds: float) -> Result:
         results = runner.run(x)
         times.append(time.perf_counter() - start)
         faults += accuracy.faults(job.workload.name, job.half, runner.fetch(results), expected)
-    return Result(*identity, 1e3 * statistics.median(times), first_result_s, tuple(faults))
+    return Result(*identity, 1e3 * statistics.median(times), tuple(faults))

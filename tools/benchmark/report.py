@@ -1,53 +1,120 @@
-"""The benchmark's results as Markdown."""
+"""The benchmark's measurements, and their Markdown."""
 
+import dataclasses
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tools.benchmark.engines import OURS
 from tools.benchmark.measurement import Result
 from tools.benchmark.workloads import BENCHMARK_SET
 
+Row = tuple[str, bool, bool]  # Workload, half, resident.
 
-def report(results: Sequence[Result]) -> str:
-    """Median milliseconds. After a peer's time comes that time divided by cl-delegate's."""
-    found = {(r.engine, r.workload, r.half, r.resident): r for r in results}
-    engines = list(dict.fromkeys(result.engine for result in results))
-    rows = dict.fromkeys((r.workload, r.half, r.resident) for r in results)
 
-    def ratio(peer: str, ours: str, row: tuple[str, bool, bool]) -> float | None:
-        times = [getattr(found.get((engine, *row)), "median_ms", None) for engine in (peer, ours)]
-        return times[0] / times[1] if times[0] and times[1] else None
+@dataclasses.dataclass
+class Measurements:
+    """The last three go by workload."""
 
-    def cell(engine: str, row: tuple[str, bool, bool]) -> str:
-        result = found.get((engine, *row))
+    machine: str
+    results: list[Result]
+    warm_start_s: dict[str, dict[str, float | None]]  # Then by engine.
+    cold_load_s: dict[str, list[float | None]]  # In f32 and in half.
+    arena_bytes: dict[str, tuple[int, int]]  # And the most that is alive at once.
+
+    def find(self, engine: str, row: Row) -> Result | None:
+        wanted = (engine, *row)
+        return next(
+            (r for r in self.results if (r.engine, r.workload, r.half, r.resident) == wanted), None
+        )
+
+    def speedup(self, peer: str, row: Row, ours: str = OURS[0]) -> float | None:
+        """The peer's time divided by ours."""
+        return _ratio(
+            *(getattr(self.find(engine, row), "median_ms", None) for engine in (peer, ours))
+        )
+
+    def start_speedup(self, name: str) -> float | None:
+        times = self.warm_start_s.get(name, {})
+        return _ratio(times.get("litert-gpu"), times.get(OURS[0]))
+
+
+def report(measured: Measurements) -> str:
+    notes = [
+        f"* {r.engine}, {r.workload}, {_precision(r.half)}: {r.faults[0].splitlines()[0]}"
+        for r in measured.results
+        if r.faults
+    ]
+    parts = [measured.machine, _means(measured), _latencies(measured), _footprints(measured)]
+    return "\n\n".join(filter(None, [*parts, "\n".join(notes)]))
+
+
+def _means(measured: Measurements) -> str:
+    means = {
+        f"{ours}, {_precision(half)}": _mean(
+            measured.speedup("litert-gpu", (name, half, False), ours) for name in BENCHMARK_SET
+        )
+        for ours in ("cl-delegate", "portable")
+        for half in (False, True)
+    }
+    means["process start to first result"] = _mean(map(measured.start_speedup, BENCHMARK_SET))
+    rows = [(name, f"{mean:.1f}x") for name, mean in means.items() if mean]
+    return _table(["Benchmark set", "Geometric mean against litert-gpu"], rows)
+
+
+def _latencies(measured: Measurements) -> str:
+    engines = list(dict.fromkeys(result.engine for result in measured.results))
+
+    def cell(engine: str, row: Row) -> str:
+        result = measured.find(engine, row)
         if result is None or result.median_ms is None:
             return "" if result is None else "failed"
-        speedup = None if engine in OURS else ratio(engine, OURS[0], row)
+        speedup = None if engine in OURS else measured.speedup(engine, row)
         text = f"{result.median_ms:.3g}" + (f" ({speedup:.2f}x)" if speedup else "")
         return text + " *" * bool(result.faults)
 
-    lines = [_row(["Model", "Precision", "Data", *engines]), _row(["---"] * (3 + len(engines)))]
-    for row in rows:
-        labels = [row[0], _precision(row[1]), "resident" if row[2] else "host"]
-        lines.append(_row(labels + [cell(engine, row) for engine in engines]))
-    lines.append("")
-    for ours in OURS:
-        for half in (False, True):
-            ratios = [ratio("litert-gpu", ours, (name, half, False)) for name in BENCHMARK_SET]
-            if all(ratios):
-                mean = statistics.geometric_mean(filter(None, ratios))
-                lines.append(f"Benchmark set, {_precision(half)}, litert-gpu / {ours}: {mean:.2f}x")
-    lines += [
-        f"* {r.engine}, {r.workload}, {_precision(r.half)}: {r.faults[0]}"
-        for r in results
-        if r.faults
+    rows = [
+        [
+            row[0],
+            _precision(row[1]),
+            "resident" if row[2] else "host",
+            *(cell(e, row) for e in engines),
+        ]
+        for row in dict.fromkeys((r.workload, r.half, r.resident) for r in measured.results)
     ]
-    return "\n".join(lines)
+    return _table(["Model", "Precision", "Data", *engines], rows)
+
+
+def _footprints(measured: Measurements) -> str:
+    def seconds(times: Iterable[float | None]) -> str:
+        return " / ".join("failed" if time is None else f"{time:.2f}" for time in times)
+
+    rows = [
+        (
+            name,
+            seconds(measured.cold_load_s.get(name, ())),
+            seconds(measured.warm_start_s.get(name, {}).values()),
+            f"{arena / 2**20:.2f}",
+            f"{arena / alive:.2f}" if alive else "",
+        )
+        for name, (arena, alive) in measured.arena_bytes.items()
+    ]
+    header = ["Model", "Cold load, s (f32 / half)", "Warm start, s (ours / litert-gpu)"]
+    return _table([*header, "Arena, MiB", "Arena / alive"], rows)
+
+
+def _ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return numerator / denominator if numerator and denominator else None
+
+
+def _mean(ratios: Iterable[float | None]) -> float | None:
+    values = list(ratios)
+    return statistics.geometric_mean(filter(None, values)) if all(values) else None
 
 
 def _precision(half: bool) -> str:
     return "half" if half else "f32"
 
 
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows] if rows else []
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

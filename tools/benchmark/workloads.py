@@ -21,11 +21,13 @@ BENCHMARK_SET = (
     "ssd_mobilenet_v2_oid",
 )
 SEEDED = ("mobilenet_v2@1", "resnet50@1", "mobilenet_v2@32", "resnet50@32")
+# Ten times the batch and ten times the pixels of the first of those.
+SCALED = ("mobilenet_v2@10", "mobilenet_v2@1@708")
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """`name` is a shared model, or a network of examples/networks.py and a batch: `resnet50@8`."""
+    """`name` is a shared model, or NETWORK@BATCH[@SIZE] from examples/networks.py."""
 
     name: str
     folder: Path
@@ -40,28 +42,29 @@ class Workload:
             self.folder / f"{self.name}.tflite" if self.network else accuracy.model_path(self.name)
         )
 
+    def case_path(self, number: int) -> Path:
+        return self.folder / f"{self.name}.{number}.npz"
+
     def prepare(self) -> None:
         """Writes the model if it is seeded, and two inputs with LiteRT's outputs for them."""
         if self.network:
-            batch = int(self.name.partition("@")[2])
+            batch, size = map(int, [*self.name.split("@")[1:], "224"][:2])
             architecture = getattr(networks, self.network)
-            self.path.write_bytes(
-                networks.write_model(architecture, networks.seeded_weights, batch)
-            )
-            inputs = list(
-                np.random.default_rng(0).standard_normal((2, batch, 224, 224, 3), np.float32)
-            )
+            model = networks.write_model(architecture, networks.seeded_weights, batch, size)
+            self.path.write_bytes(model)
+            generator = np.random.default_rng(0)
+            inputs = list(generator.standard_normal((2, batch, size, size, 3), np.float32))
         else:
             shape = read_network(self.path).graphs[0].inputs[0].shape
             inputs = [accuracy.photo_input(self.name, photo, shape) for photo in accuracy.PHOTOS]
         for number, x in enumerate(inputs):
             outputs = accuracy.run_litert(self.path.read_bytes(), [x])
-            np.savez(self.folder / f"{self.name}.{number}.npz", x, *outputs)
+            np.savez(self.case_path(number), x, *outputs)
 
     def cases(self) -> list[tuple[NDArray[Any], list[NDArray[Any]]]]:
         cases = []
         for number in range(2):
-            with np.load(self.folder / f"{self.name}.{number}.npz") as arrays:
+            with np.load(self.case_path(number)) as arrays:
                 x, *outputs = (arrays[f"arr_{i}"] for i in range(len(arrays)))
             cases.append((x, outputs))
         return cases

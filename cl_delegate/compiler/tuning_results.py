@@ -1,0 +1,136 @@
+"""What the tuner measured on one device and driver. docs/tuning.md describes the file.
+
+Users keep these files, so a change of the format, or of what a key is made from, needs a new
+FORMAT and a migration from the old one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import logging
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cl_delegate.cl import CLDevice
+from cl_delegate.cl.program_cache import cache_directory
+from cl_delegate.compiler.selection import Choice, Tactics, cheapest
+from cl_delegate.errors import InputError
+from cl_delegate.graph import Graph, Node
+from cl_delegate.ops.conv_problem import SEPARABLE
+from cl_delegate.ops.definition import Target
+from cl_delegate.options import Options, TensorStorageType
+
+FORMAT = 1
+_log = logging.getLogger("cl_delegate")
+_GEOMETRY = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
+
+
+def kernel_key(node: Node, target: Target) -> str:
+    parts = (node.options.depthwise, node.options.pointwise) if node.op == SEPARABLE else (node,)
+    way = f"{'half' if target.half else 'float'} {'chained' if target.chained else 'alone'}"
+    vendor = " ptx" * target.ptx
+    return f"{' + '.join(map(_problem, parts))}; {way} in {target.group_size}{vendor}"
+
+
+def model_key(graph: Graph, options: Options) -> str:
+    """The same for any weights. The options that narrow the tuner's choice are part of it."""
+    storage = options.storage.name if isinstance(options.storage, TensorStorageType) else None
+    chosen = [options.precision != "f32", storage, options.conv_variant, options.fusion]
+    chosen += [options.chaining, options.vendor_kernels, options.bake_sizes]
+    text = json.dumps([chosen, [_problem(node) for node in graph.nodes]])
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _problem(node: Node) -> str:
+    shapes = ["x".join(map(str, value.shape)) for value in (*node.operands[:2], node.output)]
+    geometry = [
+        str(getattr(node.options, name)) for name in _GEOMETRY if hasattr(node.options, name)
+    ]
+    return " ".join([node.op, *shapes, *geometry])
+
+
+@dataclasses.dataclass
+class TuningResults:
+    """A variant and a tiling for each `kernel_key`, and tactics for each `model_key`."""
+
+    kernels: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    models: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def path_for(device: CLDevice) -> Path:
+        name = re.sub(r"[^\w.]+", "-", f"{device.name} {device.driver_version}")
+        return cache_directory() / "tuning" / f"{name}.json"
+
+    @classmethod
+    def for_device(cls, device: CLDevice) -> TuningResults:
+        """A file that cannot be used costs speed and a warning, never the model."""
+        try:
+            return cls.read(cls.path_for(device))
+        except InputError as error:
+            _log.warning("%s", error)
+            return cls()
+
+    @classmethod
+    def read(cls, path: Path) -> TuningResults:
+        try:
+            document = json.loads(path.read_bytes())
+            if document["format"] != FORMAT:
+                raise ValueError(f"its format is {document['format']!r}, from a later release")
+            results = cls(dict(document["kernels"]), dict(document["models"]))
+            for entry in results.kernels.values():
+                _identity(entry)
+            for entry in results.models.values():
+                _tactics(entry)
+        except (FileNotFoundError, NotADirectoryError):
+            return cls()
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise InputError(f"cannot use the tuning results in {path}: {error!r}") from None
+        return results
+
+    def merge_into(self, path: Path) -> None:
+        """Keeps what the file already holds, and refuses one that it cannot read."""
+        stored = self.read(path)
+        merged = {"kernels": stored.kernels | self.kernels, "models": stored.models | self.models}
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                draft = Path(scratch) / "draft"
+                draft.write_text(json.dumps({"format": FORMAT, **merged}, indent=1))
+                draft.replace(path)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+    def tactics_for(self, graph: Graph, options: Options) -> Tactics | None:
+        entry = self.models.get(model_key(graph, options)) if self.models else None
+        return None if entry is None else _tactics(entry)
+
+    def record(self, node: Node, choice: Choice) -> None:
+        entry = {"variant": choice.variant.name, "tiling": list(choice.candidate.tiling)}
+        self.kernels[kernel_key(node, choice.target)] = entry
+
+    def choose(self, node: Node, choices: Sequence[Choice]) -> Choice:
+        """Only ever one of `choices`, so a stale entry cannot make a wrong kernel."""
+        if self.kernels and (entry := self.kernels.get(kernel_key(node, choices[0].target))):
+            for choice in choices:
+                if (choice.variant.name, choice.candidate.tiling) == _identity(entry):
+                    return choice
+        return cheapest(node, choices)
+
+
+def _identity(entry: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
+    return entry["variant"], tuple(entry["tiling"])
+
+
+def _tactics(entry: dict[str, Any]) -> Tactics:
+    tactics = Tactics(**entry)
+    sizes = (tactics.group_size, tactics.chain_group_size)
+    if not all(size is None or (isinstance(size, int) and size > 0) for size in sizes):
+        raise ValueError(f"{sizes} are no group sizes")
+    if tactics.storage is not None and tactics.storage not in TensorStorageType.__members__:
+        raise ValueError(f"{tactics.storage!r} is no storage")
+    return tactics

@@ -1,0 +1,1 @@
+"""Tools that show what a model does on a device."""

@@ -1,0 +1,123 @@
+"""Times each operation of a model on the device."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cl_delegate import cl
+from cl_delegate.cl.chain import Chain, stage_times
+from cl_delegate.compiler.lowering import Step
+from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
+from cl_delegate.diagnostics.sample_data import sample_array
+from cl_delegate.errors import InputError
+from cl_delegate.graph import Graph, Node
+from cl_delegate.options import Options
+from cl_delegate.runtime import faults
+from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.executable import Executable
+
+_RUNS = 9
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class KernelProfile:
+    """Medians. `start_us` counts the device's busy time only, without the gaps between launches."""
+
+    operators: tuple[str, ...]
+    variant: str
+    tiling: tuple[int, ...]
+    shape: tuple[int, ...]
+    launch: int
+    start_us: float
+    duration_us: float
+    flops: int
+    bytes: int
+
+
+def profile_graph(
+    graph: Graph, environment: cl.Environment, options: Options
+) -> list[KernelProfile]:
+    compiled = compile_graph(graph, [value.shape for value in graph.inputs], environment, options)
+    if any(len(p.steps) > 1 and not p.steps[0].target.ptx for p in compiled.launches):
+        raise InputError("only NVIDIA's kernels can read a clock inside a chain; use --no-chaining")
+    executable = Executable(
+        environment,
+        compiled,
+        ConstantPool(environment.context),
+        options.on_progress,
+        timestamps=True,
+    )
+    queue = cl.ProfilingCommandQueue(environment.context)
+    for value, buffer in zip(compiled.graph.inputs, executable.ends, strict=False):
+        queue.write_buffer(buffer, sample_array(value.shape, value.dtype))
+    executable.bind(executable.ends, faults.shared_word(environment))
+    runs = np.array([_spans(executable, queue) for _ in range(1 + _RUNS)][1:]).reshape(_RUNS, -1, 2)
+    faults.check_shared_word(environment)
+    return [
+        KernelProfile(
+            operators=operation.operators,
+            variant=operation.variant,
+            tiling=step.candidate.tiling,
+            shape=operation.shape,
+            launch=operation.launch,
+            start_us=float(start) / 1e3,
+            duration_us=float(duration) / 1e3,
+            flops=sum(map(_flops, step.group.nodes)),
+            bytes=_least_bytes(step, compiled),
+        )
+        for step, operation, (start, duration) in zip(
+            compiled.steps, compiled.plan().operations, np.median(runs, 0), strict=True
+        )
+    ]
+
+
+def _spans(executable: Executable, queue: cl.ProfilingCommandQueue) -> list[tuple[int, int]]:
+    """The start and duration of each operation in one run, in nanoseconds."""
+    queue.reset()
+    events = [launch.enqueue(queue) for launch in executable.launches]
+    spans, now = [], 0
+    for launch, event in zip(executable.launches, events, strict=True):
+        duration = event.end_ns - event.start_ns
+        stages = stage_times(launch, queue) if isinstance(launch, Chain) else [(0, duration)]
+        spans += [(now + start, end - start) for start, end in stages]
+        now += duration
+    return spans
+
+
+def _flops(node: Node) -> int:
+    """Two for each term of a product, and one for each element of anything else."""
+    if node.op in ("CONV_2D", "FULLY_CONNECTED", "DEPTHWISE_CONV_2D"):
+        return 2 * node.output.rows * node.input(1).size
+    if node.op in ("TRANSPOSE_CONV", "Convolution2DTransposeBias"):
+        return 2 * node.input(2 if node.op == "TRANSPOSE_CONV" else 0).rows * node.input(1).size
+    return max(node.output.size, node.input(0).size)
+
+
+def _least_bytes(step: Step, compiled: CompiledGraph) -> int:
+    tensors = sum(compiled.storage.descriptor(value).size_in_bytes for value in set(step.values))
+    return tensors + sum(array.nbytes for array in step.packed.values())
+
+
+def trace_document(kernels: Sequence[KernelProfile]) -> dict[str, Any]:
+    """Chrome's trace format, which Perfetto opens. Overlapping stages get separate tracks."""
+    events, busy_until = [], list[float]()
+    for kernel in sorted(kernels, key=lambda kernel: kernel.start_us):
+        track = next(
+            (i for i, end in enumerate(busy_until) if end <= kernel.start_us), len(busy_until)
+        )
+        busy_until[track : track + 1] = [kernel.start_us + kernel.duration_us]
+        timing = {
+            "ph": "X",
+            "pid": 0,
+            "tid": track,
+            "ts": kernel.start_us,
+            "dur": kernel.duration_us,
+        }
+        events.append(
+            {"name": "+".join(kernel.operators), "args": dataclasses.asdict(kernel), **timing}
+        )
+    return {"traceEvents": events, "displayTimeUnit": "ns"}

@@ -1,0 +1,1 @@
+"""Finds faster kernels and tactics by measuring."""

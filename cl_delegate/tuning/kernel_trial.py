@@ -1,0 +1,84 @@
+"""Runs the candidates for one operation on the same data, apart from its model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate import cl
+from cl_delegate.cl.chain import Stage, launch_chained
+from cl_delegate.cl.operation import Launch, launch_alone
+from cl_delegate.compiler.lowering import Step, lower
+from cl_delegate.compiler.pipeline import CompiledGraph
+from cl_delegate.compiler.selection import Choice
+from cl_delegate.diagnostics.sample_data import sample_array
+from cl_delegate.errors import DeviceError
+from cl_delegate.graph import Value
+
+# A stage is timed as a chain of itself, each waiting for the one before.
+_CHAINED_REPEATS = 12
+_LAUNCHES = 7
+_POISON = 12345.0
+
+
+class KernelTrial:
+    """The first choice that it times gives the output that the others must match."""
+
+    def __init__(self, environment: cl.Environment, compiled: CompiledGraph, step: Step) -> None:
+        self._environment, self._compiled, self._step = environment, compiled, step
+        self._expected: NDArray[Any] | None = None
+
+    def seconds(self, choice: Choice) -> float | None:
+        """None for a candidate that does not build, or whose output is wrong."""
+        queue = cl.ProfilingCommandQueue(self._environment.context)
+        step = lower(self._step.group, choice, self._compiled.storage)
+        try:
+            result = self._set_objects(step)
+            launch, repeats = self._build(step)
+            times = [launch.enqueue(queue).duration_ms for _ in range(_LAUNCHES)]
+            output = result.read_data(queue).astype(np.float64)
+        except DeviceError:
+            return None
+        self._expected = output if self._expected is None else self._expected
+        peak = np.abs(self._expected[np.isfinite(self._expected)]).max(initial=0)
+        tolerance = (5e-3 if choice.target.half else 2e-5) * peak
+        if not np.allclose(output, self._expected, rtol=0, atol=tolerance, equal_nan=True):
+            return None
+        return float(np.median(times)) / 1e3 / repeats
+
+    def _set_objects(self, step: Step) -> cl.Tensor:
+        """Made anew each time, so that the trials of a whole model hold no memory."""
+        context, arguments = self._environment.context, step.operation.arguments
+        seeds = {value: seed for seed, value in enumerate(self._step.reads.values())}
+
+        def tensor(value: Value) -> cl.Tensor:
+            stored = cl.Tensor(context, self._compiled.storage.descriptor(value))
+            if value.data is not None:
+                data = value.data
+            elif value in seeds:
+                data = sample_array(value.shape, stored.dtype, seeds[value])
+            else:
+                data = np.full(value.shape, _POISON).astype(stored.dtype)
+            stored.write_data(self._environment.queue, data.reshape(stored.shape))
+            return stored
+
+        tensors = {name: tensor(value) for name, value in (step.reads | step.writes).items()}
+        for name, stored in tensors.items():
+            arguments.set_object(name, stored)
+        for name, array in step.packed.items():
+            arguments.set_object(name, cl.Buffer.from_data(context, array))
+        return tensors["dst"]
+
+    def _build(self, step: Step) -> tuple[Launch, int]:
+        environment, target = self._environment, step.target
+        if not target.chained:
+            baked = self._compiled.bake_sizes
+            return launch_alone(environment, step.operation, bake_sizes=baked, ptx=target.ptx), 1
+        repeats = _CHAINED_REPEATS if target.is_gpu else 2
+        stages = [Stage(step.operation, (i - 1,) if i else ()) for i in range(repeats)]
+        fault = cl.Buffer(environment.context, 16)._resource()
+        return launch_chained(
+            environment, stages, target.parallel_groups, fault, ptx=target.ptx
+        ), repeats
