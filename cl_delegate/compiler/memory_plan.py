@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +16,9 @@ from cl_delegate.options import TensorStorageType
 
 # A cache line, and enough for every vector type.
 ALIGNMENT = 128
+_ACCEPTED_WASTE = 1.1
+# An attempt takes time by the square of the tensors. This allows some tens of milliseconds.
+_SHAKING_EFFORT = 400_000
 
 
 @dataclasses.dataclass(eq=False)
@@ -61,10 +66,29 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
 
 
 def pack_arenas(sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int) -> list[Place]:
-    """Greedy by size: each goes into the tightest gap that is free for its whole life."""
+    """Greedy, largest first. While that leaves much unused, it is tried with the order shaken."""
+    alive = collections.Counter[int]()
+    for size, life in zip(sizes, lifetimes, strict=True):
+        alive.update(dict.fromkeys(range(life.first, life.last + 1), align(size)))
+    good_enough = _ACCEPTED_WASTE * max(alive.values(), default=0)
+    generator, attempts = random.Random(0), []
+    for attempt in range(1 + _SHAKING_EFFORT // (len(sizes) + 50) ** 2):
+        weights = [size * (generator.uniform(0.5, 1) if attempt else 1) for size in sizes]
+        order = sorted(range(len(sizes)), key=weights.__getitem__, reverse=True)
+        places = _pack_in_order(order, sizes, lifetimes, max_block)
+        attempts.append((sum(block.size for block in {place.block for place in places}), places))
+        if attempts[-1][0] <= good_enough:
+            break
+    return min(attempts, key=lambda attempt: attempt[0])[1]
+
+
+def _pack_in_order(
+    order: Sequence[int], sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int
+) -> list[Place]:
+    """Each goes into the tightest gap that is free for its whole life."""
     blocks: list[Block] = []
     placed: dict[int, Place] = {}
-    for index in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
+    for index in order:
         size = sizes[index]
         rivals = [
             place for other, place in placed.items() if lifetimes[other].meets(lifetimes[index])

@@ -48,7 +48,7 @@ def targets_for(
         return 1 << (min(wanted, device.limits.max_work_group_size, group_limit).bit_length() - 1)
 
     ptx = options.vendor_kernels and device.supports_ptx
-    usual = 256 if device.is_gpu else 32
+    usual = 128 if device.is_gpu else 32
     size = group_size(tactics.group_size or usual)
     alone = Target(
         is_gpu=device.is_gpu,

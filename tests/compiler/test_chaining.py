@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -7,7 +8,10 @@ from hypothesis import given, settings
 import cl_delegate as cld
 from cl_delegate.cl import chain
 from cl_delegate.compiler import pipeline
+from cl_delegate.compiler.scheduling import LaunchPlan
 from cl_delegate.runtime import faults
+from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.inference_context import InferenceContext
 from tests.compiler.random_graphs import random_graphs
 from tests.support import assert_close, case, compile_case, run_case, weights
 
@@ -22,19 +26,24 @@ SUBJECT = case(two_layers, (2, 33, 29, 7))
 
 @pytest.mark.parametrize("precision", ["f32", "f32_f16"])
 @pytest.mark.parametrize(("variant", "storage"), [(None, None), ("matmul", "BUFFER")])
-def test_two_layers_in_one_launch_equal_two_launches(variant, storage, precision):
+def test_two_layers_in_one_launch_equal_two_launches(environment, variant, storage, precision):
+    """The same bodies in both wrappers, so they are equal bit for bit."""
     options = {
-        "conv_variant": variant,
         "storage": storage,
         "precision": precision,
+        "conv_variant": variant,
         "bake_sizes": True,
     }
-    together = cld.load(SUBJECT.model, chaining=True, **options)
-    apart = cld.load(SUBJECT.model, chaining=False, **options)
+    compiled = compile_case(SUBJECT, chaining=True, **options)
+    separate = [LaunchPlan([step], [()]) for step in compiled.steps]
+    together, apart = (
+        InferenceContext(environment, plan, ConstantPool(environment.context))
+        for plan in (compiled, dataclasses.replace(compiled, launches=separate))
+    )
     assert (together.plan.launches, apart.plan.launches) == (1, 4 if storage else 2)
     for scale in range(1, 20):  # The counters must be ready again after each launch.
         x = SUBJECT.inputs[0] * scale
-        np.testing.assert_array_equal(together.run(x)[0], apart.run(x)[0])
+        np.testing.assert_array_equal(together.run([x])[0], apart.run([x])[0])
 
 
 @given(random_graphs())
