@@ -51,7 +51,9 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling]]:
         wasteful = blocks * block_warps >= 2 * all_blocks or depth_warps >= 2 * all_steps
         if wasteful or 32 * block_warps * depth_warps > target.group_size:
             continue
-        if row_blocks > 2 and not target.half:  # Their tf32 parts would spill.
+        # The tf32 parts of these would spill; a stage of a chain has fewer registers to use.
+        crowded = target.chained and target.group_size > 256 and row_blocks * blocks >= 8
+        if not target.half and (row_blocks > 2 or crowded):
             continue
         if product.depthwise_taps and (row_blocks > 1 or block_warps > 2):
             continue
