@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,7 @@ class Options:
     vendor_kernels: bool = True
     bake_sizes: bool | None = None
     use_tuning: bool = True
+    cache_dir: str | os.PathLike[str] | None = None
     on_progress: Callable[[int, int], None] | None = None
 
     def __post_init__(self) -> None:
@@ -61,6 +63,8 @@ class Options:
         for name in ("chaining", "bake_sizes"):
             if not isinstance(getattr(self, name), bool | None):
                 raise InputError(f"{name} must be True, False or None, not {getattr(self, name)!r}")
+        if not isinstance(self.cache_dir, str | os.PathLike | None):
+            raise InputError(f"cache_dir must be a path, not {self.cache_dir!r}")
         if self.on_progress is not None and not callable(self.on_progress):
             raise InputError(f"on_progress must be callable, not {self.on_progress!r}")
 

@@ -5,6 +5,10 @@
 __kernel void probe(__global int* io) { io[0] = (int)((half)(float)io[0] * (half)(float)io[1]); }
 #endif
 
+#ifdef PROBE_INT64
+__kernel void probe(__global int* io) { io[0] = (int)((((long)io[0] << 40) * io[1]) >> 40); }
+#endif
+
 #ifdef PROBE_IMAGE_3D_WRITES
 #pragma OPENCL EXTENSION cl_khr_3d_image_writes : enable
 __kernel void write_volume(__write_only image3d_t volume) {

@@ -3,7 +3,9 @@ import os
 import hypothesis
 import pytest
 
+import cl_delegate as cld
 from cl_delegate import cl
+from cl_delegate.ops import REGISTRY
 from tools import accuracy
 
 
@@ -33,6 +35,15 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CL_DELEGATE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _nothing_on_the_host_and_no_lasting_operators():
+    registered, threshold = dict(REGISTRY), cld.set_host_threshold(0)
+    yield
+    cld.set_host_threshold(threshold)
+    for name in REGISTRY.keys() - registered.keys():
+        del REGISTRY[name]
 
 
 @pytest.fixture(scope="session")

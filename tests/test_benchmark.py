@@ -12,7 +12,7 @@ def test_it_checks_the_outputs_that_it_times(tmp_path, monkeypatch):
     stale = engines.Runner(lambda x: workload.cases()[0][1])
     monkeypatch.setitem(engines.ENGINES, "stale", lambda *arguments: stale)
     monkeypatch.setitem(engines.ENGINES, "broken", lambda *arguments: np.load("absent"))
-    names = ["cl-delegate", "stream", "xnnpack", "stale", "broken"]
+    names = ["cl-delegate", "delegate", "xnnpack", "stale", "broken"]
     results = [measure(Job(name, workload, False, False), 0) for name in names]
     assert [bool(result.faults) for result in results] == [False, False, False, True, True]
     text = report(Measurements("A machine", results, {}, {}, {}))

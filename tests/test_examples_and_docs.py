@@ -4,18 +4,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import cl_delegate as cld
-from tools import operator_table
+from examples import blur_background, face_landmarks
+from tools import accuracy, operator_table
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
 
 
 def test_the_demo_checks_itself_without_the_hub(tmp_path):
-    from PIL import Image
-
     Image.effect_noise((300, 200), 60).save(tmp_path / "photo.png")
     variables = os.environ | {
         "HF_HUB_OFFLINE": "1",
@@ -56,3 +57,22 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^):#]+)[^):]*\)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_landmarks_lie_on_the_face(shared, tmp_path):
+    models = [accuracy.model_path(name) for name in ("face_detection_short_range", "face_landmark")]
+    face_landmarks.main(*models, shared / "models/inputs/grace_hopper.bmp", tmp_path / "face.png")
+    drawn = np.argwhere((np.asarray(Image.open(tmp_path / "face.png")) == (0, 255, 0)).all(-1))
+    # Her face, from the brow to the chin and from cheek to cheek.
+    np.testing.assert_allclose([*drawn.min(0), *drawn.max(0)], [125, 175, 335, 355], atol=25)
+
+
+def test_only_the_background_is_blurred(shared):
+    frame = np.asarray(Image.open(shared / "models/inputs/grace_hopper.bmp").convert("RGB"))
+    frames = [frame, frame[:, ::-1]]
+    first, second = blur_background.blur_background(
+        cld.load(accuracy.model_path("selfie_segmentation")), frames
+    )
+    for result in (first, second[:, ::-1]):
+        change = np.abs(result.astype(int) - frame)
+        assert change[180:300, 220:320].max() <= 2 and change[:100, :120].mean() > 10

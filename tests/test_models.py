@@ -10,8 +10,8 @@ from tests.support import PRECISIONS, STORAGES, assert_close, noise
 from tools import accuracy
 from tools.benchmark.footprint import arena_bytes
 
-# The regression cases whose operators exist. The others must be refused, never run wrongly.
-REFUSED_CASES = {"cumsum_options", "masked_attention", "matmul_adjoints"}
+# Its operator is not implemented, so it must be refused and never run wrongly.
+REFUSED_CASES = {"cumsum_options"}
 
 
 def check_model(name, **options):

@@ -41,7 +41,7 @@ FORMAT_1 = {
 @pytest.fixture
 def path(environment, tmp_path, monkeypatch):
     monkeypatch.setenv("CL_DELEGATE_CACHE_DIR", str(tmp_path))
-    path = TuningResults.path_for(environment.device)
+    path = TuningResults.path_for(environment)
     path.parent.mkdir()
     return path
 

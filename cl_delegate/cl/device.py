@@ -83,6 +83,10 @@ class CLDevice:
         return self._passes_probe("HALF_ARITHMETIC")
 
     @functools.cached_property
+    def supports_int64(self) -> bool:
+        return self._passes_probe("INT64")
+
+    @functools.cached_property
     def supports_ptx(self) -> bool:
         """Whether kernels can use NVIDIA's matrix units and memory ordering through inline PTX."""
         if "cl_nv_device_attribute_query" not in self.extensions:

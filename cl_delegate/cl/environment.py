@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import logging
 import os
 import threading
 import weakref
+from pathlib import Path
 from typing import Any
 
 import pyopencl
@@ -18,7 +20,7 @@ from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.device import CLDevice
 from cl_delegate.cl.program_cache import ProgramCache, cache_directory
 from cl_delegate.cl.tensor_descriptor import TensorDescriptor
-from cl_delegate.errors import DeviceError
+from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.options import TensorStorageType
 
 _log = logging.getLogger("cl_delegate")
@@ -34,6 +36,8 @@ class Environment:
     `device` is an index, part of a name, "gpu", "cpu", a `CLDevice`, or a pyopencl device or
     queue. None means `CL_DELEGATE_DEVICE`, else the best GPU, else a CPU.
     """
+
+    _cache_folder: Path | None = None
 
     def __init__(self, device: Any = None) -> None:
         _refuse_forked_child()
@@ -63,8 +67,22 @@ class Environment:
             handle = _handle_of(device)
             if handle not in _by_device:
                 _by_device[handle] = cls(handle)
+                _by_queue[_by_device[handle].queue.handle.int_ptr] = _by_device[handle]
                 _announce(_by_device[handle].device, by_default=device is None)
             return _by_device[handle]
+
+    def _caching_in(self, folder: str | os.PathLike[str] | None) -> Environment:
+        """The same device and queue, with another cache folder."""
+        if folder is None:
+            return self
+        other = copy.copy(self)
+        other._cache_folder = Path(folder)
+        try:
+            (other._cache_folder / "programs").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot use {folder} as the cache_dir: {error.strerror}") from None
+        other.program_cache = ProgramCache(self.context, other._cache_folder / "programs")
+        return other
 
     @functools.cached_property
     def profiling_queue(self) -> ProfilingCommandQueue:

@@ -97,7 +97,7 @@ class Launch:
         group_size: int,
         build_options: Sequence[str] = (),
     ) -> None:
-        self.source = source
+        self.source, self.build_options = source, build_options
         self.kernel: CLKernel = environment.program_cache.get_kernel(source, name, build_options)
         self.groups = groups
         self.group_size = group_size

@@ -64,7 +64,7 @@ def _latencies(model: Model, inputs: list[list[Any]], seconds: float) -> list[fl
 
 
 def _memory(model: Model) -> dict[str, int]:
-    (context,) = model._contexts.values()
+    (context,) = model._session.contexts.values()
     memory = {
         "device_arena": model.plan.arena_bytes,
         "device_weights": sum(buffer.size_in_bytes for buffer in set(context.executable.constants)),

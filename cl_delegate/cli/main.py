@@ -7,6 +7,7 @@ import click
 from cl_delegate import __version__
 from cl_delegate.cli.bench import bench
 from cl_delegate.cli.devices import devices
+from cl_delegate.cli.dump_kernels import dump_kernels
 from cl_delegate.cli.inspect import inspect
 from cl_delegate.cli.profile import profile
 from cl_delegate.cli.run import run
@@ -25,7 +26,7 @@ class _Commands(click.Group):
 @click.group(
     "cl-delegate",
     cls=_Commands,
-    commands=[run, inspect, devices, bench, profile, tune],
+    commands=[run, inspect, devices, bench, profile, tune, dump_kernels],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="cl-delegate")

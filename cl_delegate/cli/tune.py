@@ -27,7 +27,7 @@ def tune(model: Path, seconds: int, as_json: bool, **options: Any) -> None:
     """
     graph = read_network(model).graphs[0]
     environment = Environment.shared(options["device"])
-    path = TuningResults.path_for(environment.device)
+    path = TuningResults.path_for(environment)
     TuningResults().merge_into(path)  # A file that cannot be kept should fail before the work.
     with common.progress("Tuning, in seconds") as report:
         tuner = Tuner(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection
 
+from cl_delegate.cl._types import computed_type
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.conv_problem import SEPARABLE, Separable, is_plain_depthwise, is_pointwise
@@ -86,7 +87,9 @@ def _join(node: Node, group: Group) -> bool:
         if len(linked) > _MAX_LINKED_NODES or len(_operands(linked)) > _MAX_LINKED_OPERANDS:
             return False
         group.linked = linked
-    elif group.anchor is None:
+    elif group.anchor is None and computed_type(node.output.dtype) == computed_type(
+        group.result.dtype
+    ):
         group.anchor = node
     else:
         return False

@@ -47,7 +47,7 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
             links[name] = link(call, part.linked, part.anchor.output if part.anchor else None, name)
     operation = GPUOperation(
         name=call.file.removesuffix(".cl") + "_kernel",
-        source=read_kernel_file(call.file),
+        source=read_kernel_file(call.file).replace("STATEMENTS", call.statements),
         tiles=call.tiles,
         group_size=target.group_size,
         defines=call.defines,

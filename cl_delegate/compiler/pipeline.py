@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from cl_delegate.cl import Environment
+from cl_delegate.cl import CLDevice, Environment
 from cl_delegate.cl.chain_probe import chaining_works
 from cl_delegate.compiler import fusion, rewrites, scheduling
 from cl_delegate.compiler.lowering import Step, lower
@@ -16,7 +16,8 @@ from cl_delegate.compiler.specialization import specialize
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.compiler.tuning_results import TuningResults
 from cl_delegate.errors import DeviceError, InputError
-from cl_delegate.graph import Graph, Shape
+from cl_delegate.graph import Graph, Node, Shape
+from cl_delegate.ops import REGISTRY
 from cl_delegate.options import Options, TensorStorageType, parse_storage
 
 
@@ -75,7 +76,7 @@ def compile_graph(
     """Without `tactics` and `chooser`, stored tuning results decide, and else the rules."""
     device = environment.device
     graph = specialize(source, input_shapes)
-    tuned = TuningResults.for_device(device) if options.use_tuning else TuningResults()
+    tuned = TuningResults.stored_for(environment) if options.use_tuning else TuningResults()
     tactics = tactics or tuned.tactics_for(graph, options) or Tactics()
     stored_as = options.storage or tactics.storage
     forced_storage = None if stored_as is None else parse_storage(stored_as)
@@ -84,6 +85,7 @@ def compile_graph(
     selector = Selector(targets, options.conv_variant, chooser or tuned.choose)
 
     rewrites.simplify(graph)
+    _require_capabilities(graph, device, options)
     rewrites.isolate_boundary(graph, convert=forced_storage is not None)
     storage = StorageMap(graph, environment.context, forced_storage, targets[0].half)
     groups = fusion.group_nodes(graph, storage.view_nodes, options.fusion)
@@ -105,6 +107,29 @@ def compile_graph(
         launches=scheduling.cut_into_launches(steps, memory),
         bake_sizes=device.is_gpu if options.bake_sizes is None else options.bake_sizes,
     )
+
+
+def _require_capabilities(graph: Graph, device: CLDevice, options: Options) -> None:
+    for node in graph.nodes:
+        if lacking := missing_capability(node, device):
+            raise DeviceError(f"{node.label} needs {lacking}, which {device.name} lacks")
+        for variant in REGISTRY[node.op].variants:
+            if (
+                variant.name == options.conv_variant
+                and variant.needs_ptx
+                and not device.supports_ptx
+            ):
+                raise DeviceError(
+                    f"the variant {variant.name!r} of {node.label} needs NVIDIA's matrix units "
+                    f"(inline PTX), which {device.name} lacks"
+                )
+
+
+def missing_capability(node: Node, device: CLDevice) -> str | None:
+    static = REGISTRY[node.op].static_inputs
+    values = [v for i, v in enumerate(node.inputs) if v and i not in static] + node.outputs
+    needs_int64 = any(value.dtype.kind in "iu" and value.dtype.itemsize == 8 for value in values)
+    return "64-bit integers" if needs_int64 and not device.supports_int64 else None
 
 
 def _should_chain(environment: Environment, options: Options, tactics: Tactics) -> bool:

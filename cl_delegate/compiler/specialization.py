@@ -33,7 +33,7 @@ def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
             require(not any(v in copies for v in original.outputs), "it overwrites a tensor")
             node.outputs = [dataclasses.replace(value, data=None) for value in original.outputs]
             copies.update(zip(original.outputs, node.outputs, strict=True))
-            if not _resolve(node):
+            if not resolve(node):
                 nodes.append(node)
         except UnsupportedError as error:
             reasons.append(f"{node.label}: {error}")
@@ -45,7 +45,8 @@ def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
     if reasons:
         raise UnsupportedError(*reasons)
     outputs = [_copy_of(value, copies) for value in graph.outputs]
-    return Graph(nodes, [copies[value] for value in graph.inputs], outputs)
+    tensors = [copies.get(value, value) for value in graph.tensors]
+    return Graph(nodes, [copies[value] for value in graph.inputs], outputs, tensors)
 
 
 def _copy_of(value: Value, copies: dict[Value, Value]) -> Value:
@@ -57,10 +58,10 @@ def _copy_of(value: Value, copies: dict[Value, Value]) -> Value:
     return dataclasses.replace(value, data=np.zeros(value.shape, value.dtype))
 
 
-def _resolve(node: Node) -> bool:
+def resolve(node: Node) -> bool:
     """Sets the output shapes. True if the node was computed here, on the host."""
     operator = REGISTRY.get(node.op)
-    if operator is None or operator.internal:
+    if operator is None:
         raise UnsupportedError("this operator is not implemented")
     refuse_if(node.refusal, node.refusal or "")
     if operator.weights_input is not None:

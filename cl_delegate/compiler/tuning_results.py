@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cl_delegate.cl import CLDevice
+from cl_delegate.cl import Environment
 from cl_delegate.cl.program_cache import cache_directory
 from cl_delegate.compiler.selection import Choice, Tactics, cheapest
 from cl_delegate.errors import InputError
@@ -62,15 +62,16 @@ class TuningResults:
     models: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
     @staticmethod
-    def path_for(device: CLDevice) -> Path:
+    def path_for(environment: Environment) -> Path:
+        device = environment.device
         name = re.sub(r"[^\w.]+", "-", f"{device.name} {device.driver_version}")
-        return cache_directory() / "tuning" / f"{name}.json"
+        return (environment._cache_folder or cache_directory()) / "tuning" / f"{name}.json"
 
     @classmethod
-    def for_device(cls, device: CLDevice) -> TuningResults:
+    def stored_for(cls, environment: Environment) -> TuningResults:
         """A file that cannot be used costs speed and a warning, never the model."""
         try:
-            return cls.read(cls.path_for(device))
+            return cls.read(cls.path_for(environment))
         except InputError as error:
             _log.warning("%s", error)
             return cls()

@@ -34,6 +34,7 @@ class Value:
     data: NDArray[Any] | None = dataclasses.field(default=None, repr=False)
     quantization: Quantization | None = None
     shape_signature: Shape | None = None  # -1 where the size may change.
+    sparsity: dict[str, Any] | None = None  # How the file stored it; `data` is always dense.
     refusal: str | None = None  # Why no operator can use it.
     keep_float: bool = False  # Stored in float32 at every precision.
 
@@ -109,13 +110,14 @@ class Node:
         return Node(op, inputs, [output], options, self.index)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Graph:
     """Nodes in an order in which they can run."""
 
     nodes: list[Node]
     inputs: list[Value]
     outputs: list[Value]
+    tensors: list[Value] = dataclasses.field(default_factory=list)  # By their index in a file.
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}

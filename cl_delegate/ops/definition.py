@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Node, Shape, Value
 
+# Keeps a custom operator from passing for a builtin of the same name.
+CUSTOM_PREFIX = "CUSTOM:"
+
 FLOAT = ("float32",)
 NUMBERS = ("float32", "int32", "int64")
 ANY_TYPE = (*NUMBERS, "int8", "uint8", "int16", "bool")
@@ -39,6 +42,7 @@ class KernelCall:
     """A file of kernels/ with its arguments. The tensor that `writes` names "dst" takes links."""
 
     file: str
+    statements: str = ""  # A user's code, for STATEMENTS in the file.
     tiles: int
     reads: dict[str, Value]
     writes: dict[str, Value]
@@ -93,7 +97,7 @@ class Operator:
     variants: Sequence[Variant] = ()
     decompose: Callable[[Node], list[Node] | None] | None = None
     custom: bool = False
-    internal: bool = False  # Made by the compiler, never read from a model.
+    internal: bool = False  # Made by the compiler or an eager call, never read from a model.
     limits: str = ""  # For the operator table of the docs.
 
 

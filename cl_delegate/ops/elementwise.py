@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from cl_delegate.cl._types import ALL_TYPES
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.definition import (
-    ANY_TYPE,
     FLOAT,
     NUMBERS,
     Expression,
@@ -49,18 +50,19 @@ class GeluOptions:
     approximate: bool = False
 
 
-def _broadcast_shape(node: Node) -> list[Shape]:
-    first, second = (value.shape for value in node.operands)
-    rank = max(len(first), len(second))
-    pairs = list(
-        zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True)
-    )
-    fits = all(a == b or 1 in (a, b) for a, b in pairs)
-    require(fits, f"the shapes {first} and {second} do not broadcast")
-    return [tuple(b if a == 1 else a for a, b in pairs)]
+def broadcast(*shapes: Shape) -> Shape:
+    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    listing = " and ".join(map(str, shapes))
+    require(all(len(size) == 1 for size in sizes), f"the shapes {listing} do not broadcast")
+    return tuple(size.pop() for size in reversed(sizes))
 
 
-def _operator(
+def broadcast_shape(node: Node) -> list[Shape]:
+    return [broadcast(*(value.shape for value in node.operands))]
+
+
+def expression_operator(
     name: str,
     code: str | Callable[[Node], Expression],
     on_host: Callable[..., Any] | None = None,
@@ -82,7 +84,7 @@ def _operator(
 
     return Operator(
         name=name,
-        infer=same_shape if inputs == 1 else _broadcast_shape,
+        infer=same_shape if inputs == 1 else broadcast_shape,
         inputs=inputs,
         types=types,
         options=options,
@@ -93,7 +95,7 @@ def _operator(
 
 def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any]) -> Operator:
     # Signed overflow is undefined in C, so integers wrap as unsigned ones.
-    return _operator(
+    return expression_operator(
         name,
         f"{{0}} {symbol} {{1}}",
         on_host,
@@ -108,7 +110,7 @@ def _clamp(name: str, low: int, high: int | None) -> Operator:
     code, integer_code = f"fmax({{0}}, {low}.0f)", f"max({{0}}, ({{T}})({low}))"
     if high is not None:
         code, integer_code = f"fmin({code}, {high}.0f)", f"min({integer_code}, ({{T}})({high}))"
-    return _operator(
+    return expression_operator(
         name, code, lambda x: np.clip(x, low, high), types=NUMBERS, integer_code=integer_code
     )
 
@@ -138,40 +140,40 @@ OPERATORS = (
     _arithmetic("ADD", "+", np.add),
     _arithmetic("SUB", "-", np.subtract),
     _arithmetic("MUL", "*", np.multiply),
-    _operator("DIV", "{0} / {1}", np.divide, inputs=2, options=ArithmeticOptions),
-    _operator(
+    expression_operator("DIV", "{0} / {1}", np.divide, inputs=2, options=ArithmeticOptions),
+    expression_operator(
         "MAXIMUM", "fmax({0}, {1})", np.fmax, inputs=2, types=NUMBERS, integer_code="max({0}, {1})"
     ),
-    _operator(
+    expression_operator(
         "MINIMUM", "fmin({0}, {1})", np.fmin, inputs=2, types=NUMBERS, integer_code="min({0}, {1})"
     ),
-    _operator("POW", "pow({0}, {1})", np.power, inputs=2),
-    _operator(
+    expression_operator("POW", "pow({0}, {1})", np.power, inputs=2),
+    expression_operator(
         "SQUARED_DIFFERENCE", "({0} - {1}) * ({0} - {1})", lambda a, b: (a - b) ** 2, inputs=2
     ),
-    _operator("PRELU", "select({0} * {1}, {0}, {0} >= 0.0f)", inputs=2),
+    expression_operator("PRELU", "select({0} * {1}, {0}, {0} >= 0.0f)", inputs=2),
     _clamp("RELU", 0, None),
     _clamp("RELU6", 0, 6),
     _clamp("RELU_0_TO_1", 0, 1),
     _clamp("RELU_N1_TO_1", -1, 1),
-    _operator("LEAKY_RELU", _leaky_relu, options=LeakyReluOptions),
-    _operator("GELU", _gelu, options=GeluOptions),
-    _operator("ELU", "select({0}, expm1({0}), {0} < 0.0f)"),
-    _operator("HARD_SWISH", "{0} * fmin(fmax({0} + 3.0f, 0.0f), 6.0f) * (1.0f / 6.0f)"),
-    _operator("LOGISTIC", "1.0f / (1.0f + exp(-{0}))"),
-    _operator("TANH", "tanh({0})", np.tanh),
-    _operator("ABS", "fabs({0})", np.abs),
-    _operator("NEG", "-{0}", np.negative),
-    _operator("SQUARE", "{0} * {0}", np.square),
-    _operator("SQRT", "sqrt({0})", np.sqrt),
-    _operator("RSQRT", "rsqrt({0})", lambda x: 1 / np.sqrt(x)),
-    _operator("EXP", "exp({0})", np.exp),
-    _operator("LOG", "log({0})", np.log),
-    _operator("SIN", "sin({0})", np.sin),
-    _operator("COS", "cos({0})", np.cos),
-    _operator("FLOOR", "floor({0})", np.floor),
-    _operator("CEIL", "ceil({0})", np.ceil),
-    _operator("ROUND", "rint({0})", np.rint),
+    expression_operator("LEAKY_RELU", _leaky_relu, options=LeakyReluOptions),
+    expression_operator("GELU", _gelu, options=GeluOptions),
+    expression_operator("ELU", "select({0}, expm1({0}), {0} < 0.0f)"),
+    expression_operator("HARD_SWISH", "{0} * fmin(fmax({0} + 3.0f, 0.0f), 6.0f) * (1.0f / 6.0f)"),
+    expression_operator("LOGISTIC", "1.0f / (1.0f + exp(-{0}))"),
+    expression_operator("TANH", "tanh({0})", np.tanh),
+    expression_operator("ABS", "fabs({0})", np.abs),
+    expression_operator("NEG", "-{0}", np.negative),
+    expression_operator("SQUARE", "{0} * {0}", np.square),
+    expression_operator("SQRT", "sqrt({0})", np.sqrt),
+    expression_operator("RSQRT", "rsqrt({0})", lambda x: 1 / np.sqrt(x)),
+    expression_operator("EXP", "exp({0})", np.exp),
+    expression_operator("LOG", "log({0})", np.log),
+    expression_operator("SIN", "sin({0})", np.sin),
+    expression_operator("COS", "cos({0})", np.cos),
+    expression_operator("FLOOR", "floor({0})", np.floor),
+    expression_operator("CEIL", "ceil({0})", np.ceil),
+    expression_operator("ROUND", "rint({0})", np.rint),
     # Moves a tensor across the model's boundary. It never fuses.
-    dataclasses.replace(_operator("COPY", "{0}", types=(*ANY_TYPE, "float16")), internal=True),
+    dataclasses.replace(expression_operator("COPY", "{0}", types=ALL_TYPES), internal=True),
 )

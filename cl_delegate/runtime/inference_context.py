@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,14 @@ from cl_delegate.runtime import faults
 from cl_delegate.runtime.constant_pool import ConstantPool
 from cl_delegate.runtime.executable import Executable, Progress
 from cl_delegate.runtime.tensor import Tensor
-from cl_delegate.runtime.transfers import Download, Downloader, Region, Uploader
+from cl_delegate.runtime.transfers import (
+    Download,
+    Downloader,
+    MappedOutputs,
+    Region,
+    Uploader,
+    in_place,
+)
 
 Inputs = Sequence[NDArray[Any] | Tensor]
 
@@ -39,13 +47,18 @@ class Channel:
         self.had_tensors = False
         self.clear_fault()
 
-    def load(self, inputs: Inputs) -> list[pyopencl.Buffer]:
-        """The buffers that hold the inputs, once the queue gets there."""
+    def load(self, inputs: Inputs, may_borrow: bool = False) -> list[pyopencl.Buffer]:
+        """The buffers that hold the inputs, once the queue gets there.
+
+        With `may_borrow`, an array must stay as it is until the run has finished.
+        """
         buffers, self.had_tensors = [], False
         for item, uploader in zip(inputs, self.uploaders, strict=True):
             if isinstance(item, Tensor):
                 buffers.append(item._dense_buffer().handle)
                 self.had_tensors = True
+            elif may_borrow and (borrowed := in_place(self.queue, item)) is not None:
+                buffers.append(borrowed)
             else:
                 uploader.upload(item)
                 buffers.append(uploader.buffer)
@@ -69,39 +82,55 @@ class InferenceContext:
         self.plan = compiled.plan()
         self.executable = Executable(environment, compiled, constants, on_progress)
         self._results = [compiled.storage.descriptor(value) for value in compiled.graph.outputs]
+        self.tensor_shapes = [value.shape for value in compiled.graph.tensors]
         self.output_shapes = [descriptor.shape for descriptor in self._results]
         self._regions = [
             Region(compiled.memory.places[value].offset, d.size_in_bytes, d.shape, d.dtype)
             for value, d in zip(compiled.graph.outputs, self._results, strict=True)
         ]
         self._regions.append(Region(compiled.memory.fault_offset, 4, (), np.dtype(np.int32)))
+        self._maps_outputs = MappedOutputs.pays(environment.queue, compiled.memory.outputs.size)
         self.home = Channel(environment.queue, self.executable.ends, self._regions)
 
-    def run(self, inputs: Inputs) -> list[NDArray[Any]]:
-        home = self.home
+    @property
+    def output_regions(self) -> list[Region]:
+        return self._regions[:-1]
+
+    def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
+        home, queue, executable = self.home, self._environment.queue, self.executable
+        mapped, fault = None, home.fault
         try:
-            self.executable.bind([*home.load(inputs), home.downloader.buffer], home.fault)
-            self.executable.enqueue()
-            download = home.downloader.start()
-        except pyopencl.Error as error:
-            raise DeviceError(f"the run failed: {error}") from error
-        return self.finish(home, download)
+            ends = [*home.load(inputs, may_borrow=True), home.downloader.buffer]
+            if self._maps_outputs:
+                mapped = MappedOutputs(queue, ends[-1].size, fault.offset)
+                ends[-1], fault = mapped.buffer, cl.BufferResource(mapped.buffer, fault.offset)
+            executable.bind(ends, fault)
+            executable.enqueue()
+            return self.finish(home, mapped.map() if mapped else home.downloader.start(), out)
+        except BaseException as error:
+            with contextlib.suppress(DeviceError):
+                queue.finish()  # Kernels may be using the caller's memory.
+            if isinstance(error, pyopencl.Error):
+                raise DeviceError(f"the run failed: {error}") from error
+            raise
+        finally:
+            executable.bind(executable.ends, home.fault)  # Lets go of that memory.
 
     def run_resident(self, inputs: Inputs) -> list[Tensor]:
         """Returns without waiting. The results get memory of their own."""
-        environment = self._environment
-        outputs = cl.Buffer(environment.context, self.executable.ends[-1].size).handle
-        fault = faults.shared_word(environment) if self.executable.chains else self.home.fault
+        environment, executable = self._environment, self.executable
+        outputs = cl.Buffer(environment.context, executable.ends[-1].size).handle
+        fault = faults.shared_word(environment) if executable.chains else self.home.fault
         with driver_errors("run the model"):
-            self.executable.bind([*self.home.load(inputs), outputs], fault)
-            self.executable.enqueue()
+            executable.bind([*self.home.load(inputs), outputs], fault)
+            executable.enqueue()
             environment.queue.handle.flush()
+            executable.bind(executable.ends, fault)
         tensors = []
         for (offset, size, shape, _), descriptor in zip(self._regions, self._results, strict=False):
             view = cl.Buffer.borrow(environment.context, outputs, offset=offset, size_in_bytes=size)
-            tensors.append(
-                Tensor(environment, cl.Tensor(environment.context, descriptor, view), shape)
-            )
+            stored = cl.Tensor(environment.context, descriptor, view)
+            tensors.append(Tensor(environment, descriptor, shape, stored))
         return tensors
 
     def new_channel(self) -> Channel:
@@ -125,9 +154,11 @@ class InferenceContext:
             channel.queue.flush()
         return download
 
-    def finish(self, channel: Channel, download: Download) -> list[NDArray[Any]]:
+    def finish(
+        self, channel: Channel, download: Download, out: Sequence[NDArray[Any]] = ()
+    ) -> list[NDArray[Any]]:
         try:
-            *results, fault = channel.downloader.finish(download)
+            *results, fault = channel.downloader.finish(download, out)
         except pyopencl.Error as error:
             raise DeviceError(f"the run failed: {error}") from error
         if fault:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from cl_delegate.cl import Environment
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Quantization, Shape, Value
-from cl_delegate.runtime.tensor import Tensor
+from cl_delegate.runtime.tensor import Tensor, is_device_array, tensor
+from cl_delegate.runtime.transfers import Region
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,9 +39,11 @@ def info_of(value: Value, shape: Shape | None = None) -> TensorInfo:
 
 
 def checked_input(given: Any, expected: Value, environment: Environment) -> NDArray[Any] | Tensor:
+    if is_device_array(given):
+        given = tensor(given, device=environment)
     if not isinstance(given, Tensor):
         return checked_array(given, expected)
-    if given._environment is not environment:
+    if given._environment.queue is not environment.queue:
         raise InputError(f"input {expected.name!r} is a Tensor of another device or queue")
     _require_type_and_shape(given, expected)
     return given
@@ -80,3 +84,15 @@ def _require_allowed_shape(shape: Shape, expected: Value) -> None:
         else "Resize or reshape it."
     )
     raise InputError(f"input {expected.name!r} must have the shape {wanted}, not {shape}. {cure}")
+
+
+def check_destinations(out: Any, regions: Sequence[Region]) -> None:
+    """The arrays that `run(..., out=)` is to fill."""
+    if not isinstance(out, list | tuple) or len(out) != len(regions):
+        raise InputError(f"out must be a list of {len(regions)} arrays, one for each output")
+    for position, (array, (_, _, shape, dtype)) in enumerate(zip(out, regions, strict=True)):
+        fits = isinstance(array, np.ndarray) and (array.shape, array.dtype) == (shape, dtype)
+        if not fits or not array.flags.writeable:
+            raise InputError(
+                f"out[{position}] must be a writable {dtype} array of the shape {shape}"
+            )

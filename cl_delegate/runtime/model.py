@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import functools
-import os
-import threading
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
 from numpy.typing import NDArray
 
-from cl_delegate.cl import CLDevice, Environment
+from cl_delegate.cl import CLDevice
 from cl_delegate.compiler.plan import Plan
-from cl_delegate.errors import DeviceError, InputError, ModelError, one_of
-from cl_delegate.graph import Network, Shape
+from cl_delegate.errors import InputError, ModelError, one_of
+from cl_delegate.graph import Network, Shape, Signature
 from cl_delegate.options import Options, TensorStorageType, make_options
-from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import Channel, InferenceContext, Inputs, prepare
-from cl_delegate.runtime.inputs import TensorInfo, checked_input, info_of
+from cl_delegate.runtime.inference_context import Channel, InferenceContext, Inputs
+from cl_delegate.runtime.inputs import TensorInfo, check_destinations, checked_input, info_of
+from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.tensor import Tensor
 from cl_delegate.tflite.reader import ModelSource, read_network
-
-_MAX_PLANS = 8
 
 
 def load(
@@ -37,17 +33,22 @@ def load(
     return Model(read_network(path_or_bytes), chosen)
 
 
+def find_signature(network: Network, key: str | None) -> Signature:
+    signatures = network.signatures
+    if key is None and len(signatures) == 1:
+        key = next(iter(signatures))
+    if key is None or key not in signatures:
+        known = one_of(map(repr, signatures)) or "none"
+        raise InputError(f"there is no signature {key!r}; the model has: {known}")
+    return signatures[key]
+
+
 class Model:
     """A model that is ready to run; `load` makes one. Threads may share it."""
 
     def __init__(self, network: Network, options: Options) -> None:
         self._network: Network | None = network
-        self._options = options
-        self._environment = Environment.shared(options.device)
-        self._constants = ConstantPool(self._environment.context)
-        self._contexts: OrderedDict[tuple[object, ...], InferenceContext] = OrderedDict()
-        self._lock = threading.Lock()
-        self._process = os.getpid()
+        self._session = Session(options)
         main = network.graphs[0]
         context = self._context_for(0, [value.shape for value in main.inputs])
         self._plan = context.plan
@@ -69,20 +70,29 @@ class Model:
 
     @property
     def device(self) -> CLDevice:
-        return self._environment.device
+        return self._session.environment.device
 
     @overload
-    def run(self, *inputs: Any, keep_on_gpu: Literal[False] = False) -> list[NDArray[Any]]: ...
+    def run(
+        self,
+        *inputs: Any,
+        keep_on_gpu: Literal[False] = False,
+        out: Sequence[NDArray[Any]] | None = None,
+    ) -> list[NDArray[Any]]: ...
 
     @overload
     def run(self, *inputs: Any, keep_on_gpu: Literal[True]) -> list[Tensor]: ...
 
-    def run(self, *inputs: Any, keep_on_gpu: bool = False) -> list[Any]:
+    def run(
+        self, *inputs: Any, keep_on_gpu: bool = False, out: Sequence[NDArray[Any]] | None = None
+    ) -> list[Any]:
         """Takes arrays or Tensors, and returns new arrays, both in the model's order.
 
-        With `keep_on_gpu` it returns Tensors, without waiting for them.
+        With `keep_on_gpu` it returns Tensors, without waiting. With `out` it fills those arrays.
         """
-        return self._run(0, inputs, keep_on_gpu)
+        if keep_on_gpu and out is not None:
+            raise InputError("keep_on_gpu and out exclude each other")
+        return self._run(0, inputs, keep_on_gpu, out)
 
     def stream(self, items: Iterable[Any]) -> Iterator[list[NDArray[Any]]]:
         """Yields what `run` would for each item: an input, or a tuple of them.
@@ -94,7 +104,7 @@ class Model:
         try:
             for item in items:
                 inputs = self._checked(0, item if isinstance(item, tuple) else (item,))
-                with self._lock:
+                with self._session.lock:
                     wanted = self._context_for(0, [x.shape for x in inputs])
                     if wanted is not context:
                         context, channels = wanted, deque(maxlen=2)
@@ -114,18 +124,12 @@ class Model:
 
     def signature(self, key: str | None = None) -> Callable[..., dict[str, Any]]:
         """A function from inputs by name to outputs by name. A sole signature needs no key."""
-        signatures = self._open_network().signatures
-        if key is None and len(signatures) == 1:
-            key = next(iter(signatures))
-        if key is None or key not in signatures:
-            known = one_of(map(repr, signatures)) or "none"
-            raise InputError(f"there is no signature {key!r}; the model has: {known}")
-        entry = signatures[key]
+        entry = find_signature(self._open_network(), key)
 
         def run_signature(**inputs: Any) -> dict[str, Any]:
             if inputs.keys() != entry.inputs.keys():
                 wanted, given = one_of(map(repr, entry.inputs)), one_of(map(repr, inputs))
-                raise InputError(f"signature {key!r} takes {wanted}, not {given or 'nothing'}")
+                raise InputError(f"the signature takes {wanted}, not {given or 'nothing'}")
             ordered = [inputs[name] for name in sorted(inputs, key=entry.inputs.__getitem__)]
             results = self._run(entry.graph, ordered, keep_on_gpu=False)
             return {name: results[position] for name, position in entry.outputs.items()}
@@ -138,9 +142,9 @@ class Model:
 
     def close(self) -> None:
         """Frees the device memory. Results that were returned stay valid."""
-        with self._lock:
+        with self._session.lock:
             self._network = None
-            self._contexts.clear()
+            self._session.contexts.clear()
 
     def __enter__(self) -> Model:
         return self
@@ -153,37 +157,30 @@ class Model:
             raise InputError("this model has been closed; load it again")
         return self._network
 
-    def _run(self, graph: int, given: Sequence[Any], keep_on_gpu: bool) -> list[Any]:
+    def _run(
+        self, graph: int, given: Sequence[Any], keep_on_gpu: bool, out: Any = None
+    ) -> list[Any]:
         inputs = self._checked(graph, given)
-        with self._lock:
+        with self._session.lock:
             context = self._context_for(graph, [item.shape for item in inputs])
-            return context.run_resident(inputs) if keep_on_gpu else context.run(inputs)
+            if out is not None:
+                check_destinations(out, context.output_regions)
+            return context.run_resident(inputs) if keep_on_gpu else context.run(inputs, out or ())
 
     def _checked(self, graph: int, given: Sequence[Any]) -> Inputs:
-        if os.getpid() != self._process:
-            raise DeviceError("a model does not survive a fork; load it in a 'spawn' worker")
         expected = self._open_network().graphs[graph].inputs
         if len(given) != len(expected):
             names = one_of(repr(value.name) for value in expected)
             raise InputError(f"the model takes {len(expected)} inputs ({names}), not {len(given)}")
         return [
-            checked_input(item, value, self._environment)
+            checked_input(item, value, self._session.environment)
             for item, value in zip(given, expected, strict=True)
         ]
 
     def _context_for(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext:
-        key = (graph, *shapes)
-        if key not in self._contexts:
-            self._contexts[key] = self._prepare(graph, shapes)
-            if len(self._contexts) > _MAX_PLANS:
-                self._contexts.popitem(last=False)
-        self._contexts.move_to_end(key)
-        return self._contexts[key]
-
-    def _prepare(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext:
         source = self._open_network().graphs[graph]
         try:
-            return prepare(source, shapes, self._environment, self._options, self._constants)[1]
+            return self._session.context_for(source, shapes)
         except ModelError as error:
             if list(shapes) == [value.shape for value in source.inputs]:
                 raise

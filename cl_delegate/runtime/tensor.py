@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+import pyopencl
+from numpy.typing import DTypeLike, NDArray
 
 from cl_delegate import cl
 from cl_delegate.cl import _types
@@ -16,17 +19,38 @@ from cl_delegate.compiler.storage import describe
 from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType, parse_storage
 from cl_delegate.runtime import faults
+from cl_delegate.runtime.gpu_data import GpuData
+from cl_delegate.runtime.tensor_operators import TensorOperators
 
 _environments: weakref.WeakSet[cl.Environment] = weakref.WeakSet()
+_host_threshold = 128
 
 
-class Tensor:
-    """An array on the device, from `tensor` or from `Model.run(..., keep_on_gpu=True)`."""
+def set_host_threshold(elements: int) -> int:
+    """Sets the size up to which data stays, and is computed, on the host. Returns the old one."""
+    global _host_threshold
+    if isinstance(elements, bool) or not isinstance(elements, int) or elements < 0:
+        raise InputError(f"the threshold is a number of elements, not {elements!r}")
+    previous, _host_threshold = _host_threshold, elements
+    return previous
 
-    def __init__(self, environment: cl.Environment, stored: cl.Tensor, shape: tuple[int, ...]):
-        self._environment = environment
-        self._stored = stored
-        self._shape = shape
+
+def is_small(elements: int) -> bool:
+    return 0 < _host_threshold >= elements
+
+
+class Tensor(TensorOperators):
+    """An array on the device: from `tensor`, an eager operator, or `run(..., keep_on_gpu=True)`."""
+
+    def __init__(
+        self,
+        environment: cl.Environment,
+        descriptor: cl.TensorDescriptor,
+        shape: tuple[int, ...],
+        content: cl.Tensor | NDArray[Any],
+    ) -> None:
+        self._environment, self._descriptor, self._shape = environment, descriptor, shape
+        self._content: cl.Tensor | NDArray[Any] | None = content
         _environments.add(environment)
 
     @property
@@ -35,42 +59,89 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._stored.dtype
+        return self._descriptor.dtype
 
     @property
     def storage(self) -> TensorStorageType:
-        return self._stored.storage
+        return self._descriptor.storage
 
     def numpy(self) -> NDArray[Any]:
         """Waits for the data, and returns it as a new array."""
-        array = self._stored.read_data(self._environment.queue).reshape(self._shape)
+        if (array := self._on_host()) is not None:
+            return array.copy()
+        array = self._stored().read_data(self._environment.queue).reshape(self._shape)
         faults.check_shared_word(self._environment)
         return array
+
+    def data_to_gpu(self) -> GpuData:
+        """The content as a dense, row-major OpenCL buffer, for kernels of your own."""
+        return GpuData(self._dense_buffer(), self._environment.queue.handle)
+
+    def release(self) -> None:
+        """Gives up the memory now, and not when the last reference goes."""
+        self._content = None
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a Tensor cannot become an array without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, on {self._environment.device.name})"
 
+    def _on_host(self) -> NDArray[Any] | None:
+        return self._content if isinstance(self._content, np.ndarray) else None
+
+    def _stored(self) -> cl.Tensor:
+        content = self._content
+        if content is None:
+            raise InputError("this Tensor has been released")
+        if isinstance(content, cl.Tensor):
+            return content
+        stored = cl.Tensor(self._environment.context, self._descriptor)
+        stored.write_data(self._environment.queue, content.reshape(self._descriptor.shape))
+        self._content = stored
+        return stored
+
     def _dense_buffer(self) -> cl.Buffer:
         """The content in row-major order, converted on the device if it is sliced."""
-        stored, environment = self._stored, self._environment
-        if not stored.descriptor.is_dense:
-            stored = cl.Tensor(
-                environment.context, describe(self.shape, self.dtype, None, environment.context)
+        stored, context = self._stored(), self._environment.context
+        if not self._descriptor.is_dense:
+            sliced, stored = (
+                stored,
+                cl.Tensor(context, describe(self.shape, self.dtype, None, context)),
             )
-            _copy(environment, self._stored, stored)
+            _copy(self._environment, sliced, stored)
         assert stored._buffer is not None
         return stored._buffer
 
 
 def tensor(
-    array: ArrayLike, storage: TensorStorageType | str | None = None, *, device: Any = None
+    array: Any,
+    storage: TensorStorageType | str | None = None,
+    *,
+    device: Any = None,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Copies an array to the device. It is dense, unless `storage` is given and can hold it."""
+    """Copies an array to the device, dense or in `storage`.
+
+    A `pyopencl.array.Array`, or a `pyopencl.Buffer` with its `shape` and `dtype`, is used in place.
+    """
+    is_buffer = isinstance(array, pyopencl.MemoryObjectHolder)
+    if (shape is not None, dtype is not None) != (is_buffer, is_buffer):
+        raise InputError(
+            "a pyopencl.Buffer needs both shape and dtype, and nothing else takes them"
+        )
+    if is_buffer or is_device_array(array):
+        if storage is not None:
+            raise InputError("memory that is used in place stays dense; leave out storage")
+        if shape is not None and dtype is not None:
+            return _over_buffer(cl.Environment.shared(device), array, 0, tuple(shape), dtype)
+        return _over_array(array, device)
     try:
         data = _types.host_array(array, None, "a tensor")
     except ValueError as error:
@@ -78,9 +149,40 @@ def tensor(
     environment = cl.Environment.shared(device)
     wanted = None if storage is None else parse_storage(storage)
     descriptor = describe(data.shape, data.dtype, wanted, environment.context)
-    stored = cl.Tensor(environment.context, descriptor)
-    stored.write_data(environment.queue, data.reshape(descriptor.shape))
-    return Tensor(environment, stored, data.shape)
+    result = Tensor(
+        environment, descriptor, data.shape, data.copy() if is_small(data.size) else data
+    )
+    if not is_small(data.size):
+        result._stored()
+    return result
+
+
+def is_device_array(item: Any) -> bool:
+    """pyopencl.array is slow to import, and whoever has one of its arrays has done so."""
+    module = sys.modules.get("pyopencl.array")
+    return module is not None and isinstance(item, module.Array)
+
+
+def _over_array(array: Any, device: Any) -> Tensor:
+    environment = cl.Environment.shared(array.queue if device is None else device)
+    if not array.flags.c_contiguous:
+        raise InputError("a pyopencl array must be C-contiguous to be used in place")
+    if not array.size:
+        return tensor(np.empty(array.shape, array.dtype), device=environment)
+    if array.queue != environment.queue.handle:  # Its queue's work is not ordered with ours.
+        array.finish()
+        if array.queue is not None:
+            array.queue.finish()
+    return _over_buffer(environment, array.base_data, array.offset, array.shape, array.dtype)
+
+
+def _over_buffer(
+    environment: cl.Environment, handle: Any, offset: int, shape: tuple[int, ...], dtype: DTypeLike
+) -> Tensor:
+    descriptor = cl.TensorDescriptor(dtype, TensorStorageType.BUFFER, shape, cl.Layout.DENSE)
+    whole = cl.Buffer.borrow(environment.context, handle)
+    part = whole.sub_buffer(offset, descriptor.size_in_bytes)
+    return Tensor(environment, descriptor, shape, cl.Tensor(environment.context, descriptor, part))
 
 
 def synchronize() -> None:

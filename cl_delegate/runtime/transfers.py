@@ -26,6 +26,9 @@ _PARALLEL_FROM = 4 << 20
 # From this size, an output is handed over in pinned memory instead of being copied out of it.
 _LEND_FROM = 128 << 10
 _MAX_LENT_BLOCKS = 3
+# From this size, wrapping host memory in a buffer costs less than copying it.
+_MAP_FROM = 64 << 10
+_PAGE = 4096
 
 
 @functools.cache
@@ -43,6 +46,38 @@ def _staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
         queue.handle, buffer, access, 0, (size,), np.dtype(np.uint8)
     )
     return np.asarray(mapped)
+
+
+def in_place(queue: CLCommandQueue, array: NDArray[Any]) -> pyopencl.Buffer | None:
+    """The array's own memory as an input, where the device can read it and that saves time."""
+    context = queue.context
+    if not context.device.shares_host_memory or array.nbytes < _MAP_FROM or array.ctypes.data % 32:
+        return None
+    flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.USE_HOST_PTR
+    return pyopencl.Buffer(context.handle, flags, hostbuf=array)
+
+
+class MappedOutputs:
+    """New host memory that a device which shares it writes into directly."""
+
+    @staticmethod
+    def pays(queue: CLCommandQueue, size: int) -> bool:
+        return queue.context.device.shares_host_memory and size >= _MAP_FROM
+
+    def __init__(self, queue: CLCommandQueue, size: int, fault_offset: int) -> None:
+        memory = np.empty(size + _PAGE, np.uint8)
+        self._queue, self._block = queue, memory[-memory.ctypes.data % _PAGE :][:size]
+        self._block[fault_offset:] = 0
+        flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.USE_HOST_PTR
+        self.buffer = pyopencl.Buffer(queue.context.handle, flags, hostbuf=self._block)
+
+    def map(self) -> Download:
+        """Mapping is what makes the device's writes visible."""
+        queue, access = self._queue.handle, pyopencl.map_flags.READ
+        mapped, _ = pyopencl.enqueue_map_buffer(
+            queue, self.buffer, access, 0, self._block.shape, self._block.dtype
+        )
+        return Download(mapped.base.release(queue), self._block, True)
 
 
 class Uploader:
@@ -116,12 +151,17 @@ class Downloader:
         )
         return Download(event, block, may_keep)
 
-    def finish(self, download: Download) -> list[NDArray[Any]]:
+    def finish(self, download: Download, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
+        """`out` takes the first regions."""
         download.event.wait()
         arrays = []
-        for offset, size, shape, dtype in self._regions:
+        for position, (offset, size, shape, dtype) in enumerate(self._regions):
             view = np.ndarray(shape, dtype, download.block, offset)
-            arrays.append(view if download.may_keep and size >= _LEND_FROM else view.copy())
+            if position < len(out):
+                out[position][...] = view
+                arrays.append(out[position])
+            else:
+                arrays.append(view if download.may_keep and size >= _LEND_FROM else view.copy())
         return arrays
 
     def _free_block(self) -> tuple[Bytes, bool]:

@@ -13,12 +13,14 @@ from cl_delegate.errors import Error, InputError, one_of
 from cl_delegate.graph import Graph, Network, Node, Signature, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.checks import check_arity, infer_shapes
+from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
 from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
 from cl_delegate.tflite.writer import write_network
 
 # The schema's defaults for these are zeros, which no model can use.
 _USABLE_DEFAULTS: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "beta": 1.0}
+_OUTPUT_TYPE_FIELDS = ("out_type", "out_data_type", "output_type")
 
 
 class Symbol:
@@ -58,7 +60,9 @@ class ModelBuilder:
 
         Inputs that are no symbols become constants; Python numbers become float32 or int32.
         Options have the names of the schema's fields, and enumerations are given by name.
+        A registered operator takes its bytes as `custom_options`.
         """
+        name = CUSTOM_PREFIX + name if CUSTOM_PREFIX + name in REGISTRY else name
         operator = REGISTRY.get(name)
         if operator is None or operator.internal:
             raise InputError(f"{name} is not a supported operator; see docs/operators.md")
@@ -115,6 +119,8 @@ def _checked_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _options_of(op: str, given: dict[str, Any]) -> Any:
+    if op.startswith(CUSTOM_PREFIX) and given.keys() <= {"custom_options"}:
+        return bytes(given.get("custom_options", b""))
     stored = BUILTIN_ROWS[op].fields if op in BUILTIN_ROWS else CUSTOM_STRUCTS.get(op, ())
     fields = {field.name: field for field in stored if field.kind != "unused"}
     if unknown := given.keys() - fields.keys():
@@ -131,8 +137,11 @@ def _options_of(op: str, given: dict[str, Any]) -> Any:
 
 def _output_type(node: Node) -> np.dtype[Any]:
     operator = REGISTRY[node.op]
+    if node.op == "SELECT_V2":
+        return node.input(1).dtype
     if operator.converts:
-        return np.dtype(getattr(node.options, "out_type", operator.types[0]).lower())
+        named = (getattr(node.options, field, None) for field in _OUTPUT_TYPE_FIELDS)
+        return np.dtype(next(filter(None, named), operator.types[0]).lower())
     return next(
         value.dtype
         for position, value in enumerate(node.inputs)

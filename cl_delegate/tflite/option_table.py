@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cl_delegate.errors import InputError, UnsupportedError, one_of
@@ -42,13 +44,17 @@ class Row:
     fields: Sequence[Field]
 
 
+def _type_field(name: str) -> Field:
+    return Field(name, "b", members=TENSOR_TYPES)
+
+
 _PADDING = Field("padding", "b", members=("SAME", "VALID"))
 _STRIDES = (Field("stride_w"), Field("stride_h"))
 _FILTER = (Field("filter_width"), Field("filter_height"))
 _DILATIONS = (Field("dilation_w_factor", default=1), Field("dilation_h_factor", default=1))
 _ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH")
 _ACTIVATION = Field("fused_activation_function", "b", members=_ACTIVATIONS)
-_BIAS_TYPE = Field("quantized_bias_type", "b", members=TENSOR_TYPES)
+_BIAS_TYPE = _type_field("quantized_bias_type")
 _POWER_OF_TWO_SCALE = Field("pot_scale_int16", "?", True)
 _CORNERS = (Field("align_corners", "?", False), Field("half_pixel_centers", "?", False))
 _POOL = Row(5, (_PADDING, *_STRIDES, *_FILTER, _ACTIVATION))
@@ -85,10 +91,16 @@ BUILTIN_ROWS = {
     "SUB": Row(28, (_ACTIVATION, _POWER_OF_TWO_SCALE)),
     "DIV": Row(29, [_ACTIVATION]),
     "SQUEEZE": Row(30, [Field("squeeze_dims", "ints")]),
+    "CAST": Row(37, (_type_field("in_data_type"), _type_field("out_data_type"))),
+    "ARG_MAX": Row(40, [_type_field("output_type")]),
+    "ARG_MIN": Row(57, [_type_field("output_type")]),
+    "BATCH_MATMUL": Row(
+        101, [Field(name, "?", False) for name in ("adj_x", "adj_y", "asymmetric_quantize_inputs")]
+    ),
     "STRIDED_SLICE": Row(32, (*_MASKS, Field("offset", "?", False))),
     "SPLIT": Row(35, [Field("num_splits")]),
     "TRANSPOSE_CONV": Row(49, (_PADDING, *_STRIDES, _ACTIVATION, _BIAS_TYPE)),
-    "SHAPE": Row(55, [Field("out_type", "b", members=TENSOR_TYPES)]),
+    "SHAPE": Row(55, [_type_field("out_type")]),
     "PACK": Row(59, (Field("values_count"), Field("axis"))),
     "UNPACK": Row(64, (Field("num"), Field("axis"))),
     "RESIZE_NEAREST_NEIGHBOR": Row(74, _CORNERS),
@@ -108,3 +120,45 @@ CUSTOM_STRUCTS: dict[str, Sequence[Field]] = {
     "MaxPoolingWithArgmax2D": _C_POOL,
     "MaxUnpooling2D": _C_POOL,
 }
+
+
+# TfLiteType, by code. Zero means none, which stands where the schema has its default.
+C_TENSOR_TYPES = """
+    FLOAT32 FLOAT32 INT32 UINT8 INT64 STRING BOOL INT16 COMPLEX64 INT8 FLOAT16 FLOAT64 COMPLEX128
+    UINT64 RESOURCE VARIANT UINT32 UINT16 INT4 BFLOAT16 INT2 UINT4 FLOAT8_E4M3FN FLOAT8_E5M2
+""".split()  # noqa: SIM905
+_C_VECTOR_LENGTH = 8
+
+
+def custom_fields(op: str, stored: bytes) -> dict[str, Any]:
+    """Missing trailing fields are zero, as XNNPACK has it."""
+    fields = CUSTOM_STRUCTS[op]
+    numbers = struct.unpack_from(f"<{len(fields)}i", stored.ljust(4 * len(fields), b"\0"))
+    return {f.name: f.decode(n) for f, n in zip(fields, numbers, strict=True) if f.kind != "unused"}
+
+
+def c_struct_fields(op: str, read: Callable[[int], bytes]) -> dict[str, Any]:
+    """Decodes a live node's `builtin_data`, of which `read(size)` gives the start.
+
+    The struct has the row's fields, with enumerations as ints and in C's numbering. The type of a
+    quantized bias is left unread, since the structs of older runtimes end before it.
+    """
+    fields = [f for f in BUILTIN_ROWS[op].fields if f.kind != "unused" and f is not _BIAS_TYPE]
+    kinds = [
+        "i" if f.members else f"{_C_VECTOR_LENGTH + 1}i" if f.kind == "ints" else f.kind
+        for f in fields
+    ]
+    layout = struct.Struct("@" + "".join(kinds))
+    numbers = iter(layout.unpack(read(layout.size)))
+    decoded: dict[str, Any] = {}
+    for field in fields:
+        if field.kind == "ints":
+            *entries, count = itertools.islice(numbers, _C_VECTOR_LENGTH + 1)
+            decoded[field.name] = tuple(entries[:count])
+        elif field.members is TENSOR_TYPES:
+            decoded[field.name] = dataclasses.replace(field, members=C_TENSOR_TYPES).decode(
+                next(numbers)
+            )
+        else:
+            decoded[field.name] = (_C_PADDING if field is _PADDING else field).decode(next(numbers))
+    return decoded

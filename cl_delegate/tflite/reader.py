@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,13 +12,13 @@ import numpy as np
 from cl_delegate.errors import InputError, ModelError, UnsupportedError, printable
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
 from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
-from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
-from cl_delegate.tflite.sparse import densify
+from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS, custom_fields
+from cl_delegate.tflite.sparse import densify, read_sparsity
 from cl_delegate.tflite.table import Table, file_range
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
-CUSTOM_PREFIX = "CUSTOM:"
 _MAX_RANK = 6
 _Item = TypeVar("_Item")
 
@@ -55,7 +55,7 @@ def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
     return items[index]
 
 
-def _name_of(names: Sequence[str], code: int, what: str) -> str:
+def name_of(names: Sequence[str], code: int, what: str) -> str:
     return names[code] if 0 <= code < len(names) else f"{what}_{code}"
 
 
@@ -84,12 +84,8 @@ class _Reader:
     def _operator_name(entry: Table) -> str:
         slots = schema.OperatorCode
         code = max(entry.scalar(slots.NARROW_CODE, "b"), entry.scalar(slots.CODE, "i"))
-        name = _name_of(schema.BUILTIN_OPERATORS, code, "BUILTIN")
-        if name != "CUSTOM":
-            return name
-        custom = entry.string(slots.CUSTOM_CODE)
-        # The prefix keeps a custom operator from passing for a builtin of the same name.
-        return custom if custom in CUSTOM_STRUCTS else CUSTOM_PREFIX + custom
+        name = name_of(schema.BUILTIN_OPERATORS, code, "BUILTIN")
+        return custom_name(entry.string(slots.CUSTOM_CODE)) if name == "CUSTOM" else name
 
     @staticmethod
     def _signature(entry: Table, subgraphs: list[Table]) -> Signature:
@@ -119,11 +115,12 @@ class _Reader:
             [self._node(operator, index, values) for index, operator in enumerate(operators)],
             [_pick(values, i, "tensor") for i in subgraph.integers(schema.SubGraph.INPUTS)],
             [_pick(values, i, "tensor") for i in subgraph.integers(schema.SubGraph.OUTPUTS)],
+            values,
         )
 
     def _value(self, tensor: Table) -> Value:
         slots = schema.Tensor
-        type_name = _name_of(schema.TENSOR_TYPES, tensor.scalar(slots.TYPE, "b"), "TYPE")
+        type_name = name_of(schema.TENSOR_TYPES, tensor.scalar(slots.TYPE, "b"), "TYPE")
         readable = type_name in schema.READABLE_TYPES
         value = Value(
             tensor.string(slots.NAME),
@@ -164,7 +161,11 @@ class _Reader:
         if stored.size != expected or stored.size % value.dtype.itemsize:
             raise ModelError(f"{stored.size} bytes are not a {value.dtype} tensor of {value.shape}")
         data = np.require(stored.view(value.dtype), requirements="A")
-        value.data = densify(sparsity, data, value.shape) if sparsity else data.reshape(value.shape)
+        if sparsity is None:
+            value.data = data.reshape(value.shape)
+        else:
+            value.sparsity = read_sparsity(sparsity)
+            value.data = densify(value.sparsity, data, value.shape)
 
     def _buffer(self, index: int) -> np.typing.NDArray[np.uint8]:
         if index == 0:  # The schema keeps buffer 0 empty, for tensors without data.
@@ -192,22 +193,33 @@ class _Reader:
             [_pick(values, i, "tensor") for i in operator.integers(slots.OUTPUTS)],
             index=index,
         )
-        if node.op in REGISTRY and (option_type := REGISTRY[node.op].options):
-            read = self._custom_fields if node.op in CUSTOM_STRUCTS else _builtin_fields
-            try:
-                node.options = option_type(**read(node.op, operator))
-            except UnsupportedError as error:
-                node.refusal = str(error)
+        if is_custom(node.op):
+            places = slots.CUSTOM_OPTIONS, slots.LARGE_CUSTOM_OFFSET, slots.LARGE_CUSTOM_SIZE
+            set_custom_options(node, self._bytes(operator, *places).tobytes())
+        else:
+            set_options(node, lambda: _builtin_fields(node.op, operator))
         return node
 
-    def _custom_fields(self, op: str, operator: Table) -> dict[str, Any]:
-        slots, fields = schema.Operator, CUSTOM_STRUCTS[op]
-        stored = self._bytes(
-            operator, slots.CUSTOM_OPTIONS, slots.LARGE_CUSTOM_OFFSET, slots.LARGE_CUSTOM_SIZE
-        )
-        struct = stored.tobytes()[: 4 * len(fields)].ljust(4 * len(fields), b"\0")
-        numbers = zip(fields, np.frombuffer(struct, "<i4").tolist(), strict=True)
-        return {f.name: f.decode(number) for f, number in numbers if f.kind != "unused"}
+
+def custom_name(name: str) -> str:
+    return name if name in CUSTOM_STRUCTS else CUSTOM_PREFIX + name
+
+
+def is_custom(op: str) -> bool:
+    return op in CUSTOM_STRUCTS or op.startswith(CUSTOM_PREFIX)
+
+
+def set_custom_options(node: Node, stored: bytes) -> None:
+    node.options = stored
+    set_options(node, lambda: custom_fields(node.op, stored))
+
+
+def set_options(node: Node, read_fields: Callable[[], dict[str, Any]]) -> None:
+    if node.op in REGISTRY and (option_type := REGISTRY[node.op].options):
+        try:
+            node.options = option_type(**read_fields())
+        except UnsupportedError as error:
+            node.refusal = str(error)
 
 
 def _builtin_fields(op: str, operator: Table) -> dict[str, Any]:
@@ -230,11 +242,19 @@ def _builtin_fields(op: str, operator: Table) -> dict[str, Any]:
 
 def _quantization(parameters: Table, value: Value) -> Quantization | None:
     scales = parameters.vector(schema.Quantization.SCALE, "f").tolist()
-    zero_points = parameters.vector(schema.Quantization.ZERO_POINT, "q").tolist() or [0]
+    zero_points = parameters.vector(schema.Quantization.ZERO_POINT, "q").tolist()
+    return checked_quantization(
+        scales, zero_points, parameters.scalar(schema.Quantization.AXIS, "i"), value
+    )
+
+
+def checked_quantization(
+    scales: list[float], zero_points: list[int], axis: int, value: Value
+) -> Quantization | None:
     if not scales:
         return None
     # Converters have written the filter's axis on its one-dimensional bias.
-    axis = parameters.scalar(schema.Quantization.AXIS, "i") if len(value.shape) > 1 else 0
+    axis, zero_points = axis if len(value.shape) > 1 else 0, zero_points or [0]
     fits_axis = 0 <= axis < len(value.shape) and value.shape[axis] == len(scales)
     if len(zero_points) not in (1, len(scales)) or not (len(scales) == 1 or fits_axis):
         raise ModelError(f"its {len(scales)} scales do not fit its shape {value.shape}")

@@ -14,14 +14,31 @@ _INDEX_KINDS = {1: "i", 2: "H", 3: "B"}
 _MAX_ELEMENTS = 1 << 28
 
 
-def densify(sparsity: Table, values: NDArray[Any], shape: Shape) -> NDArray[Any]:
+def read_sparsity(table: Table) -> dict[str, Any]:
+    """In the form of LiteRT's `sparsity_parameters`."""
+    slots, levels = schema.Dimension, list[dict[str, Any]]()
+    for level in table.tables(schema.Sparsity.DIMENSIONS):
+        if level.scalar(slots.FORMAT, "b") == 0:
+            levels.append({"format": 0, "dense_size": level.scalar(slots.DENSE_SIZE, "i")})
+        else:
+            segments = _indices(level, slots.SEGMENTS_TYPE, slots.SEGMENTS)
+            indices = _indices(level, slots.INDICES_TYPE, slots.INDICES)
+            levels.append({"format": 1, "array_segments": segments, "array_indices": indices})
+    block_map = table.vector(schema.Sparsity.BLOCK_MAP, "i")
+    return {
+        "traversal_order": table.vector(schema.Sparsity.TRAVERSAL_ORDER, "i"),
+        **({"block_map": block_map} if block_map.size else {}),
+        "dim_metadata": levels,
+    }
+
+
+def densify(sparsity: dict[str, Any], values: NDArray[Any], shape: Shape) -> NDArray[Any]:
     """Walks the levels of the format, each dense or compressed, keeping a position per entry.
 
     The levels are the tensor's axes in traversal order, then one for each axis that has blocks.
     """
-    order = sparsity.integers(schema.Sparsity.TRAVERSAL_ORDER)
-    block_map = sparsity.integers(schema.Sparsity.BLOCK_MAP)
-    levels = sparsity.tables(schema.Sparsity.DIMENSIONS)
+    order, levels = sparsity["traversal_order"].tolist(), sparsity["dim_metadata"]
+    block_map = [int(axis) for axis in sparsity.get("block_map", ())]
     rank = len(shape)
     _check(len(levels) == rank + len(block_map) and sorted(order) == list(range(len(levels))))
     _check(len(set(block_map)) == len(block_map) and all(0 <= axis < rank for axis in block_map))
@@ -29,7 +46,7 @@ def densify(sparsity: Table, values: NDArray[Any], shape: Shape) -> NDArray[Any]
     steps = [int(np.prod(shape[axis + 1 :])) for axis in range(rank)]
     extents = list(shape)
     for number, axis in enumerate(block_map):
-        block = levels[order.index(rank + number)].scalar(schema.Dimension.DENSE_SIZE, "i")
+        block = levels[order.index(rank + number)].get("dense_size", 0)
         _check(block > 0 and shape[axis] % block == 0)
         steps.append(steps[axis])
         extents.append(block)
@@ -37,12 +54,11 @@ def densify(sparsity: Table, values: NDArray[Any], shape: Shape) -> NDArray[Any]
 
     positions = np.zeros(1, np.int64)
     for level, axis in zip(levels, order, strict=True):
-        if level.scalar(schema.Dimension.FORMAT, "b") == 0:
+        if level["format"] == 0:
             _check(len(positions) * extents[axis] <= _MAX_ELEMENTS)
             positions = (positions[:, None] + np.arange(extents[axis]) * steps[axis]).ravel()
             continue
-        segments = _indices(level, schema.Dimension.SEGMENTS_TYPE, schema.Dimension.SEGMENTS)
-        indices = _indices(level, schema.Dimension.INDICES_TYPE, schema.Dimension.INDICES)
+        segments, indices = (level[f"array_{k}"].astype(np.int64) for k in ("segments", "indices"))
         counts = np.diff(segments)
         _check(len(segments) == len(positions) + 1 and (counts >= 0).all())
         _check(counts.sum() == len(indices) and ((indices >= 0) & (indices < extents[axis])).all())
@@ -53,11 +69,11 @@ def densify(sparsity: Table, values: NDArray[Any], shape: Shape) -> NDArray[Any]
     return dense
 
 
-def _indices(level: Table, type_slot: int, slot: int) -> NDArray[np.int64]:
+def _indices(level: Table, type_slot: int, slot: int) -> NDArray[np.int32]:
     vector, kind = level.table(slot), _INDEX_KINDS.get(level.scalar(type_slot, "B"))
     _check(vector is not None and kind is not None)
     assert vector is not None and kind is not None
-    return vector.vector(0, kind).astype(np.int64)
+    return vector.vector(0, kind).astype(np.int32)
 
 
 def _check(condition: object) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
+from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
 from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
-from cl_delegate.tflite.reader import CUSTOM_PREFIX
 
 # Slot -> (format character of `struct`, or "offset"; value).
 _Fields = Mapping[int, tuple[str, Any]]
@@ -107,6 +107,8 @@ class _Writer:
         if node.op in CUSTOM_STRUCTS:
             struct = [f.encode(getattr(node.options, f.name, 0)) for f in CUSTOM_STRUCTS[node.op]]
             fields[slots.CUSTOM_OPTIONS] = self._vector(np.array(struct, "<i4").view(np.uint8))
+        elif isinstance(node.options, bytes):
+            fields[slots.CUSTOM_OPTIONS] = self._vector(np.frombuffer(node.options, np.uint8))
         elif node.options is not None:
             fields[slots.OPTIONS_TYPE] = ("B", BUILTIN_ROWS[node.op].union_type)
             fields[slots.OPTIONS] = ("offset", self._options(node))

@@ -63,7 +63,7 @@ class Tuner:
         self._graph, self._environment, self._options = graph, environment, options
         self._on_progress = on_progress
         self._inputs = [sample_array(v.shape, v.dtype, seed) for seed, v in enumerate(graph.inputs)]
-        self._known = TuningResults.read(TuningResults.path_for(environment.device))
+        self._known = TuningResults.read(TuningResults.path_for(environment))
         self._candidates = self._rejected = 0
         self._start = time.monotonic()
 

@@ -174,7 +174,7 @@ def test_a_forced_variant_is_used_where_it_can_be_or_refused():
     assert [operation.variant == "pointwise" for operation in plan.operations] == [False, True]
     with pytest.raises(cld.UnsupportedError, match="'depthwise' can run no convolution"):
         cld.load(subject.model, conv_variant="depthwise")
-    with pytest.raises(cld.UnsupportedError, match="'mma'"):
+    with pytest.raises(cld.Error, match="'mma'"):
         cld.load(subject.model, conv_variant="mma", vendor_kernels=False)
     with pytest.raises(cld.InputError, match="naive, matmul"):
         cld.load(subject.model, conv_variant="fastest")

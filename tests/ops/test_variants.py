@@ -13,10 +13,12 @@ from cl_delegate.ops import REGISTRY, convolution, elementwise
 from tests.ops.test_pooling import pool_with_indices, tiling_window, without_ties
 from tests.support import PRECISIONS, STORAGES, case, check, compile_case, weights
 
+# A registered operator is tested in test_custom.py.
 VARIANTS = {
     variant.name: variant
     for operator in REGISTRY.values()
     for variant in (*operator.variants, *elementwise.VARIANTS)
+    if variant.name != "custom"
 }
 
 
@@ -47,6 +49,8 @@ def sample(name, channels):
         "remap": lambda op, x: op("TRANSPOSE", x, [2, 0, 1, 3]),
         "pool": lambda op, x: op("AVERAGE_POOL_2D", x, filter_width=3, filter_height=2),
         "reduce": lambda op, x: op("MEAN", x, [1, 2]),
+        "batch_matmul": lambda op, x: op("BATCH_MATMUL", x, x, adj_x=True),
+        "arg_extreme": lambda op, x: op("ARG_MAX", x, [1]),
         "softmax": lambda op, x: op("SOFTMAX", x),
         "bilinear": lambda op, x: op("RESIZE_BILINEAR", x, [13, 7], half_pixel_centers=True),
         "nearest": lambda op, x: op("RESIZE_NEAREST_NEIGHBOR", x, [13, 7]),
@@ -89,7 +93,7 @@ def test_variant(request, environment, name, storage, precision):
     assert operation.variant == name
     if storage is not None:
         assert (operation.storage.name, operation.dense) == (storage, False)
-        assert operation.dtype == ("float32" if precision == "f32" else "float16")
+        assert operation.dtype in ("int32", "float32" if precision == "f32" else "float16")
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -113,7 +117,9 @@ def test_every_kernel_file_is_used(environment, monkeypatch):
         for step in compile_case(sample(name, 8), chaining=False, **forcing(name)).steps
     }
     for module in Path(cld.__file__).parent.glob("*/*.py"):
-        used.update(re.findall(r"""_file\(["'](\w+\.cl)""", module.read_text()))
+        used.update(
+            re.findall(r"""(?:_file\(|file=(?="custom))["'](\w+\.cl)""", module.read_text())
+        )
     used.update(name for file in list(used) for name in re.findall(r'#include "(.+)"', texts[file]))
     assert used == set(texts)
 

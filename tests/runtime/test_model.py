@@ -109,9 +109,11 @@ def test_any_batch_with_bounded_plans_and_shared_weights():
         x, y = noise((batch, 5)), noise((batch, 6))
         assert_close(model.run(x, y), expected(x, y))
     held = [
-        buffer for context in model._contexts.values() for buffer in context.executable.constants
+        buffer
+        for context in model._session.contexts.values()
+        for buffer in context.executable.constants
     ]
-    assert len(model._contexts) == 8 and len(set(held)) <= len(held) // 2
+    assert len(model._session.contexts) == 8 and len(set(held)) <= len(held) // 2
     with pytest.raises(cld.InputError, match="do not broadcast"):
         model.run(X, Y[:2])
 

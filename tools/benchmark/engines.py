@@ -25,6 +25,7 @@ class Runner:
     run: Callable[[Any], Any]
     stage: Callable[[Any], Any] = _unchanged
     fetch: Callable[[Any], Any] = _unchanged
+    before_run: Callable[[Any], Any] = _unchanged
 
 
 def project(workload: Workload, half: bool, resident: bool, **options: Any) -> Runner:
@@ -55,6 +56,24 @@ def streamed(workload: Workload, half: bool, resident: bool) -> Runner:
         return next(results)
 
     return Runner(run, fetch=lambda _: next(results))
+
+
+def delegated(workload: Workload, half: bool, resident: bool) -> Runner:
+    """`invoke` through the delegate. `set_tensor` and `get_tensor`, LiteRT's own, are not timed."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    import cl_delegate as cld
+
+    delegate = cld.GpuDelegate(precision="f32_f16" if half else "f32", require_whole_graph=True)
+    interpreter = Interpreter(str(workload.path), experimental_delegates=[delegate])
+    interpreter.allocate_tensors()
+    source = interpreter.get_input_details()[0]["index"]
+    results = [detail["index"] for detail in interpreter.get_output_details()]
+    return Runner(
+        lambda x: interpreter.invoke(),
+        fetch=lambda _: [interpreter.get_tensor(index) for index in results],
+        before_run=lambda x: interpreter.set_tensor(source, x),
+    )
 
 
 def portable(workload: Workload, half: bool, resident: bool) -> Runner:
@@ -150,12 +169,13 @@ def pytorch(workload: Workload, half: bool, resident: bool) -> Runner:
 ENGINES: dict[str, Callable[[Workload, bool, bool], Runner]] = {
     "cl-delegate": project,
     "stream": streamed,
+    "delegate": delegated,
     "portable": portable,
     "litert-gpu": litert_gpu,
     "xnnpack": xnnpack,
     "pytorch": pytorch,
 }
-OURS = ("cl-delegate", "stream", "portable")
+OURS = ("cl-delegate", "stream", "delegate", "portable")
 
 
 def applies(engine: str, workload: Workload, half: bool, resident: bool) -> bool:
@@ -163,7 +183,7 @@ def applies(engine: str, workload: Workload, half: bool, resident: bool) -> bool
         return engine == "cl-delegate" and not half
     if engine == "pytorch" or resident:
         return workload.network is not None and engine in ("pytorch", "cl-delegate")
-    return not half or engine not in ("xnnpack", "portable")
+    return not half or engine not in ("xnnpack", "portable", "delegate")
 
 
 def device_name() -> str:

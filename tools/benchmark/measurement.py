@@ -3,6 +3,7 @@
 import dataclasses
 import statistics
 import time
+from typing import Any
 
 from tools import accuracy
 from tools.benchmark.engines import ENGINES
@@ -40,17 +41,19 @@ def measure(job: Job, seconds: float) -> Result:
     except Exception as error:  # A peer may be missing, or find no GPU.
         return Result(*identity, faults=(f"{type(error).__name__}: {error}",))
 
-    times: list[float] = []
-    faults: list[str] = []
-    for phase_seconds in (seconds / 4, seconds):  # The first warms up.
-        times, deadline = [], time.perf_counter() + phase_seconds
-        while len(times) < _MIN_CALLS or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            runner.run(inputs[len(times) % 2])
-            times.append(time.perf_counter() - start)
-    for x, (_, expected) in zip(inputs, cases, strict=True):
+    def timed(x: Any) -> Any:
+        runner.before_run(x)
         start = time.perf_counter()
         results = runner.run(x)
         times.append(time.perf_counter() - start)
-        faults += accuracy.faults(job.workload.name, job.half, runner.fetch(results), expected)
+        return results
+
+    times: list[float] = []
+    for phase_seconds in (seconds / 4, seconds):  # The first warms up.
+        times, deadline = [], time.perf_counter() + phase_seconds
+        while len(times) < _MIN_CALLS or time.perf_counter() < deadline:
+            timed(inputs[len(times) % 2])
+    faults: list[str] = []
+    for x, (_, expected) in zip(inputs, cases, strict=True):
+        faults += accuracy.faults(job.workload.name, job.half, runner.fetch(timed(x)), expected)
     return Result(*identity, 1e3 * statistics.median(times), tuple(faults))

@@ -1,0 +1,1 @@
+"""The delegate for LiteRT's interpreter, and an interpreter that needs no LiteRT."""

@@ -1,0 +1,118 @@
+"""The C callbacks. They are made once and never freed; they find Python objects by number."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from cl_delegate.delegate import abi
+from cl_delegate.delegate.abi import ffi
+
+
+class Kernel(Protocol):
+    """Runs one partition."""
+
+    def prepare(self, context: Any) -> None: ...
+
+    def invoke(self, context: Any) -> None: ...
+
+
+# From a partition's nodes, inputs and outputs.
+KernelFactory = Callable[[Sequence[int], Sequence[int], Sequence[int]], Kernel]
+# Chooses the nodes of a subgraph.
+Claimer = Callable[[Any], tuple[Sequence[int], KernelFactory | None]]
+
+_numbers = itertools.count(1)
+_claimers: dict[int, weakref.WeakMethod[Claimer]] = {}
+_factories: dict[int, KernelFactory] = {}  # By context, while its nodes are being replaced.
+_kernels: dict[int, Kernel | BaseException] = {}
+
+
+def native_delegate(claimer: Claimer) -> int:
+    """The address of a TfLiteDelegate. It does not keep `claimer`, a method, alive."""
+    number = next(_numbers)
+    _claimers[number] = weakref.WeakMethod(claimer, lambda _, known=_claimers: known.pop(number))  # type: ignore[misc]
+    fields = {"data": ffi.cast("void*", number), "Prepare": _claim}
+    fields["flags"] = abi.ALLOW_DYNAMIC_TENSORS_AND_PROPAGATE_SHAPES
+    return abi.address_of(abi.immortal(ffi.new("Delegate*", fields)))
+
+
+def _report(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    """An exception cannot cross C, so its text becomes that of LiteRT's RuntimeError."""
+    if traceback is not None:
+        context = traceback.tb_frame.f_locals["context"]
+        message = f"cl-delegate: {kind.__name__}: {error}".encode(errors="replace")
+        context.ReportError(context, b"%s", ffi.new("char[]", message))
+
+
+def _callback(signature: str, **on_error: Any) -> Callable[[Callable[..., Any]], Any]:
+    return lambda function: abi.immortal(ffi.callback(signature, function, **on_error))
+
+
+@_callback("int(Context*, Delegate*)", error=abi.ERROR, onerror=_report)
+def _claim(context: Any, delegate: Any) -> int:
+    claimer = _claimers[abi.address_of(delegate.data)]()
+    assert claimer is not None
+    nodes, factory = claimer(context)
+    if not nodes or factory is None:
+        return abi.OK
+    _factories[abi.address_of(context)] = factory
+    try:
+        return int(
+            context.ReplaceNodeSubsets(context, _registration[0], abi.int_array(nodes), delegate)
+        )
+    finally:
+        del _factories[abi.address_of(context)]
+
+
+@_callback("void*(Context*, const char*, size_t)", onerror=_report)
+def _init(context: Any, parameters: Any, length: int) -> Any:
+    number, partition = next(_numbers), ffi.cast("Partition*", parameters)
+    try:
+        lists = map(abi.integers, (partition.nodes, partition.inputs, partition.outputs))
+        _kernels[number] = _factories[abi.address_of(context)](*lists)
+    except BaseException as error:  # LiteRT ignores a failure here, so `prepare` reports it.
+        _kernels[number] = error
+    return ffi.cast("void*", number)
+
+
+@_callback("void(Context*, void*)", onerror=lambda *failure: None)
+def _free(context: Any, user_data: Any) -> None:
+    _kernels.pop(abi.address_of(user_data), None)
+
+
+def _kernel_of(node: Any) -> Kernel:
+    kernel = _kernels[abi.address_of(node.user_data)]
+    if isinstance(kernel, BaseException):
+        raise kernel
+    return kernel
+
+
+@_callback("int(Context*, Node*)", error=abi.ERROR, onerror=_report)
+def _prepare(context: Any, node: Any) -> int:
+    _kernel_of(node).prepare(context)
+    return abi.OK
+
+
+@_callback("int(Context*, Node*)", error=abi.ERROR, onerror=_report)
+def _invoke(context: Any, node: Any) -> int:
+    _kernel_of(node).invoke(context)
+    return abi.OK
+
+
+_registration = abi.immortal(
+    ffi.new(
+        "Registration*",
+        {
+            "init": _init,
+            "free": _free,
+            "prepare": _prepare,
+            "invoke": _invoke,
+            "builtin_code": abi.DELEGATE_CODE,
+            "custom_name": abi.immortal(ffi.new("char[]", b"cl-delegate")),
+            "version": 1,
+        },
+    )
+)

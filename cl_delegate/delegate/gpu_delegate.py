@@ -1,0 +1,157 @@
+"""The object that LiteRT's interpreter takes as a delegate."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from cl_delegate.cl import CLDevice, Environment
+from cl_delegate.delegate import abi, bridge
+from cl_delegate.delegate.claims import Claims
+from cl_delegate.delegate.importing import import_subgraph
+from cl_delegate.delegate.partition import PartitionKernel
+from cl_delegate.delegate.report import DelegatedNode, DelegateReport
+from cl_delegate.delegate.self_check import RUNTIMES, require_known_abi
+from cl_delegate.errors import DeviceError, InputError, UnsupportedError, one_of, printable
+from cl_delegate.graph import Graph, Node
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.definition import CUSTOM_PREFIX
+from cl_delegate.options import TensorStorageType, make_options
+from cl_delegate.tflite.schema import BUILTIN_OPERATORS
+
+_NO_GPU = "there is no OpenCL GPU"
+_warned_of_cpu = False
+
+
+class GpuDelegate:
+    """Pass it in `experimental_delegates`. It claims the nodes that it can run.
+
+    The keywords that are not listed here are the `Options` of `load`. `exclude_nodes` counts in the
+    main subgraph, and a partition's size leaves out nodes that only make constants.
+    """
+
+    def __init__(
+        self,
+        device: Any = None,
+        precision: str = "f32",
+        storage: TensorStorageType | str | None = None,
+        *,
+        exclude_operators: Collection[str] = (),
+        exclude_nodes: Collection[int] = (),
+        min_partition_size: int = 1,
+        max_delegated_partitions: int | None = None,
+        require_whole_graph: bool = False,
+        **options: Any,
+    ) -> None:
+        self._options = make_options(device=device, precision=precision, storage=storage, **options)
+        self._excluded_operators = _checked_operators(exclude_operators)
+        self._excluded_nodes = {_at_least(0, index, "a node's index") for index in exclude_nodes}
+        self._min_size = _at_least(1, min_partition_size, "min_partition_size")
+        self._max_partitions = max_delegated_partitions
+        if max_delegated_partitions is not None:
+            _at_least(1, max_delegated_partitions, "max_delegated_partitions")
+        self._whole = require_whole_graph
+        self._environment = self._open(device)
+        self.report = DelegateReport()
+        self._subgraphs = 0
+        self._pointer = bridge.native_delegate(self._claim)
+
+    def _get_native_delegate_pointer(self) -> int:
+        """LiteRT calls this once for each interpreter, just before it offers the subgraphs."""
+        caller = sys._getframe(1).f_globals.get("__name__")
+        loaded = [name for name in RUNTIMES if name in sys.modules]
+        for runtime in [caller] if caller in loaded else loaded:
+            require_known_abi(runtime)
+        self.report, self._subgraphs = DelegateReport(), 0
+        return self._pointer
+
+    def _open(self, device: Any) -> Environment | None:
+        global _warned_of_cpu
+        wants_gpu = isinstance(device, str) and device.strip().lower() == "gpu"
+        if wants_gpu and not any(found.is_gpu for found in CLDevice.all()):
+            if self._whole:
+                raise DeviceError(f"require_whole_graph=True, and {_NO_GPU}")
+            warnings.warn(f"cl-delegate claims nothing: {_NO_GPU}.", RuntimeWarning, stacklevel=3)
+            return None
+        environment = Environment.shared(device)
+        if environment.device.is_cpu and not _warned_of_cpu:
+            _warned_of_cpu = True
+            name = environment.device.name
+            message = f"cl-delegate runs on the CPU ({name}), where XNNPACK is likely faster."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return environment
+
+    def _claim(self, context: Any) -> tuple[Sequence[int], bridge.KernelFactory | None]:
+        subgraph, self._subgraphs = self._subgraphs, self._subgraphs + 1
+        graph = import_subgraph(context)
+        if self._environment is None:
+            self._record(subgraph, graph, dict.fromkeys(graph.nodes, _NO_GPU))
+            return [], None
+        excluded = self._excluded_nodes if subgraph == 0 else set()
+        if absent := excluded - {node.index for node in graph.nodes}:
+            raise InputError(f"exclude_nodes names {one_of(sorted(absent))}, which the model lacks")
+
+        def exclusion(node: Node) -> str | None:
+            named = node.op.removeprefix(CUSTOM_PREFIX) in self._excluded_operators
+            return "it is excluded" if named or node.index in excluded else None
+
+        claims = Claims(graph, self._environment.device, exclusion)
+        self.report.partitions += self._limit_partitions(context, claims)
+        self._record(subgraph, graph, claims.reasons)
+        if self._whole and claims.reasons:
+            raise UnsupportedError(*(f"{n.label}: {why}" for n, why in claims.reasons.items()))
+        options = dataclasses.replace(self._options, device=self._environment)
+
+        def make_kernel(
+            nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]
+        ) -> PartitionKernel:
+            whole = subgraph == 0 and len(nodes) == len(graph.nodes)
+            return PartitionKernel(*claims.partition(nodes, outputs), options, whole)
+
+        return [node.index for node in claims.nodes], make_kernel
+
+    def _limit_partitions(self, context: Any, claims: Claims) -> int:
+        """Returns how many are left. Declining one can change the others."""
+        by_index = {node.index: node for node in claims.graph.nodes}
+        while True:
+            found = abi.preview_partitions(context, [node.index for node in claims.nodes])
+            nodes = ([by_index[index] for index in partition] for partition in found)
+            working = ([node for node in part if not claims.is_constant(node)] for part in nodes)
+            ranked = sorted(filter(None, working), key=len, reverse=True)
+            reasons: dict[Node, str] = {}
+            for rank, part in enumerate(ranked):
+                if len(part) < self._min_size:
+                    reasons |= dict.fromkeys(part, "its partition is below min_partition_size")
+                elif self._max_partitions is not None and rank >= self._max_partitions:
+                    reasons |= dict.fromkeys(
+                        part, "its partition is beyond max_delegated_partitions"
+                    )
+            if not reasons:
+                return len(ranked)
+            claims.decline(reasons)
+
+    def _record(self, subgraph: int, graph: Graph, reasons: dict[Node, str]) -> None:
+        for node in graph.nodes:
+            operator, reason = printable(node.op.removeprefix(CUSTOM_PREFIX)), reasons.get(node)
+            entry = DelegatedNode(
+                subgraph=subgraph, index=node.index, operator=operator, reason=reason
+            )
+            (self.report.claimed if reason is None else self.report.declined).append(entry)
+
+
+def _checked_operators(names: Collection[str]) -> set[str]:
+    known = {*BUILTIN_OPERATORS, *(name.removeprefix(CUSTOM_PREFIX) for name in REGISTRY)}
+    if isinstance(names, str) or not set(names) <= known:
+        raise InputError(
+            f"exclude_operators takes a list of operator names, such as ['ADD'], not {names!r}"
+        )
+    return set(names)
+
+
+def _at_least(least: int, number: Any, name: str) -> int:
+    if isinstance(number, bool) or not hasattr(number, "__index__") or number < least:
+        raise InputError(f"{name} must be an integer of at least {least}, not {number!r}")
+    return int(number)

@@ -1,0 +1,107 @@
+"""Copies a live subgraph of LiteRT's into a Graph, which holds no pointer into LiteRT."""
+
+from typing import Any
+
+import numpy as np
+
+from cl_delegate.cl.tensor_descriptor import MAX_RANK
+from cl_delegate.delegate import abi
+from cl_delegate.delegate.abi import ffi
+from cl_delegate.errors import ModelError
+from cl_delegate.graph import Graph, Node, Quantization, Value
+from cl_delegate.ops import REGISTRY
+from cl_delegate.tflite import reader, schema
+from cl_delegate.tflite.option_table import C_TENSOR_TYPES, c_struct_fields
+from cl_delegate.tflite.sparse import densify
+
+
+def import_subgraph(context: Any) -> Graph:
+    """A context does not say which tensors are its inputs and outputs, so those stay empty."""
+    tensors = [_value(context.tensors[index]) for index in range(context.tensors_size)]
+    nodes = [_node(context, index, tensors) for index in abi.execution_plan(context)]
+    return Graph(nodes, [], [], tensors)
+
+
+def _node(context: Any, index: int, tensors: list[Value]) -> Node:
+    live, registration = abi.node_and_registration(context, index)
+    op = reader.name_of(schema.BUILTIN_OPERATORS, registration.builtin_code, "BUILTIN")
+    node = Node(
+        reader.custom_name(abi.text(registration.custom_name)) if op == "CUSTOM" else op,
+        [None if i < 0 else tensors[i] for i in abi.integers(live.inputs)],
+        [tensors[i] for i in abi.integers(live.outputs) if i >= 0],
+        index=index,
+    )
+    if op == "CUSTOM":
+        reader.set_custom_options(node, _copy(live.custom_data, live.custom_data_size))
+    elif op in REGISTRY:
+        data = live.builtin_data
+        reader.set_options(
+            node, lambda: c_struct_fields(op, lambda n: _copy(data, n)) if data else {}
+        )
+    return node
+
+
+def _copy(pointer: Any, size: int) -> bytes:
+    return bytes(ffi.buffer(pointer, size)) if pointer else b""
+
+
+def _value(tensor: Any) -> Value:
+    type_name = reader.name_of(C_TENSOR_TYPES, tensor.type, "TYPE") if tensor.type else "NONE"
+    readable = type_name in schema.READABLE_TYPES
+    dtype = np.dtype(type_name.lower() if readable else object)
+    value = Value(abi.text(tensor.name), abi.integers(tensor.dims), dtype)
+    if not readable:
+        value.refusal = f"has the type {type_name}"
+    elif len(value.shape) > MAX_RANK:
+        value.refusal = f"has rank {len(value.shape)}, above {MAX_RANK}"
+    elif tensor.is_variable:
+        value.refusal = "is a variable"
+    elif tensor.quantization_type > abi.AFFINE:
+        value.refusal = "has blockwise or custom quantization"
+    else:
+        try:
+            _fill(value, tensor)
+        except (ModelError, ValueError) as error:
+            value.refusal = f"is damaged: {error}"
+    return value
+
+
+def _fill(value: Value, tensor: Any) -> None:
+    if tensor.quantization_type == abi.AFFINE and tensor.quantization and value.dtype.kind in "iu":
+        value.quantization = _quantization(tensor.quantization, value)
+    # What a node makes of a constant has no data yet; only the model's own constants do.
+    if tensor.allocation_type != abi.MODEL_CONSTANT or not tensor.data:
+        return
+    stored = np.frombuffer(_copy(tensor.data, tensor.bytes), value.dtype)
+    if tensor.sparsity:
+        value.data = densify(_sparsity(tensor.sparsity), stored, value.shape)
+    else:
+        value.data = stored.reshape(value.shape)
+
+
+def _quantization(affine: Any, value: Value) -> Quantization | None:
+    scales = (
+        ffi.unpack(ffi.cast("float*", affine.scale) + 1, affine.scale.size) if affine.scale else []
+    )
+    zero_points = list(abi.integers(affine.zero_point))
+    return reader.checked_quantization(scales, zero_points, affine.quantized_dimension, value)
+
+
+def _sparsity(sparsity: Any) -> dict[str, Any]:
+    def array(pointer: Any) -> np.typing.NDArray[np.int32]:
+        return np.array(abi.integers(pointer), np.int32)
+
+    levels = [
+        {
+            "format": level.format,
+            "dense_size": level.dense_size,
+            "array_segments": array(level.segments),
+            "array_indices": array(level.indices),
+        }
+        for level in (sparsity.levels[i] for i in range(sparsity.count))
+    ]
+    return {
+        "traversal_order": array(sparsity.traversal_order),
+        "block_map": array(sparsity.block_map),
+        "dim_metadata": levels,
+    }

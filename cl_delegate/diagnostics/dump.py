@@ -1,0 +1,154 @@
+"""Collects a graph's kernels exactly as they are built, and writes them to a folder."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cl_delegate import cl
+from cl_delegate.cl.arguments import Parameter
+from cl_delegate.compiler.lowering import Step
+from cl_delegate.compiler.pipeline import CompiledGraph
+from cl_delegate.errors import DeviceError, InputError
+from cl_delegate.graph import Graph
+from cl_delegate.options import Options
+from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.inference_context import prepare
+
+INDEX = "index.json"
+_OWN_FILE = re.compile(r"\d{3,}_[a-z0-9_]+\.(cl|ptx|bin)|index\.json")
+
+
+@dataclasses.dataclass
+class DumpedKernel:
+    """`program` is None if the build failed; `entry` then has the `error`."""
+
+    source: str
+    entry: dict[str, Any]
+    program: cl.CLProgram | None = None
+
+
+class _RecordingCache(cl.ProgramCache):
+    """Builds from source each time, which gives a log, and remembers the latest attempt."""
+
+    latest: tuple[str, Sequence[str]] | None = None
+
+    def get_program(self, source: str, options: Sequence[str] = ()) -> cl.CLProgram:
+        self.latest = source, options
+        program = super().get_program(source, options)
+        self.latest = None
+        return program
+
+
+def collect(graph: Graph, environment: cl.Environment, options: Options) -> list[DumpedKernel]:
+    """A kernel for each launch; or only the first one that fails to build."""
+    recording, cache = copy.copy(environment), _RecordingCache(environment.context)
+    recording.program_cache = cache
+    shapes = [value.shape for value in graph.inputs]
+    try:
+        compiled, context = prepare(
+            graph, shapes, recording, options, ConstantPool(environment.context)
+        )
+    except DeviceError as error:
+        if cache.latest is None:
+            raise
+        entry = {"build_options": list(cache.latest[1]), "error": str(error), "operations": []}
+        return [DumpedKernel(cache.latest[0], entry)]
+    return [
+        DumpedKernel(
+            launch.source,
+            {
+                "kernel": launch.kernel.name,
+                "groups": launch.groups,
+                "group_size": launch.group_size,
+                "build_options": list(launch.build_options),
+                "build_log": launch.kernel.program.build_log,
+                "error": None,
+                "operations": [_operation(step, compiled) for step in plan.steps],
+            },
+            launch.kernel.program,
+        )
+        for plan, launch in zip(compiled.launches, context.executable.launches, strict=True)
+    ]
+
+
+def _operation(step: Step, compiled: CompiledGraph) -> dict[str, Any]:
+    tensors = {}
+    for name, value in (step.reads | step.writes).items():
+        stored = compiled.storage.descriptor(value)
+        tensors[name] = {
+            "name": value.name,
+            "shape": value.shape,
+            "dtype": stored.dtype.name,
+            "storage": stored.storage.name,
+            "layout": stored.layout.name,
+        }
+    operation = step.operation
+    baked = compiled.bake_sizes or step.target.chained
+    return {
+        "nodes": [
+            {"index": n.index, "operator": n.op, "output": n.output.name} for n in step.group.nodes
+        ],
+        "variant": step.variant,
+        "tunables": {name: int(value) for name, value in operation.defines.items()},
+        "tiles": operation.tiles,
+        "tensors": tensors,
+        "arguments": [_argument(p, baked) for p in operation.arguments._parameters(operation.code)],
+    }
+
+
+def _argument(parameter: Parameter, baked: bool) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": parameter.name, "type": parameter.c_type}
+    if parameter.is_buffer:
+        return entry | {"offset": parameter.value.offset}
+    return entry | ({"value": parameter.literal, "baked": baked} if parameter.is_scalar else {})
+
+
+def require_own_folder(folder: Path) -> None:
+    """Missing, empty, or holding an earlier dump and nothing else."""
+    try:
+        names = [path.name for path in folder.iterdir()] if folder.exists() else []
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as a folder: {error.strerror}") from None
+    if names and (
+        names == [INDEX] or INDEX not in names or not all(map(_OWN_FILE.fullmatch, names))
+    ):
+        raise InputError(f"{folder} holds other files; name an empty folder or a new one")
+
+
+def write(
+    kernels: Sequence[DumpedKernel], folder: Path, device: cl.CLDevice, binary: bool
+) -> dict[str, Any]:
+    """Returns the index. File names come from the registry, and model text goes only into JSON."""
+    require_own_folder(folder)
+    files: dict[str, bytes] = {}
+    for number, kernel in enumerate(kernels):
+        variants = [operation["variant"] for operation in kernel.entry["operations"]]
+        stem = f"{number:03}_{'chain' if len(variants) > 1 else next(iter(variants), 'failed')}"
+        files[f"{stem}.cl"] = kernel.source.encode()
+        kernel.entry["file"] = f"{stem}.cl"
+        if binary and kernel.program is not None:
+            content = kernel.program.binary
+            is_ptx = b"\n.target sm_" in content[:1024]
+            kernel.entry["binary"] = f"{stem}.{'ptx' if is_ptx else 'bin'}"
+            files[kernel.entry["binary"]] = content.rstrip(b"\0") if is_ptx else content
+    index = {
+        "device": device.name,
+        "driver": device.driver_version,
+        "kernels": [k.entry for k in kernels],
+    }
+    files[INDEX] = json.dumps(index, indent=1).encode()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in list(folder.iterdir()):
+            path.unlink()
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    return index

@@ -1,0 +1,88 @@
+"""BATCH_MATMUL."""
+
+import dataclasses
+
+import numpy as np
+
+from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.convolution import FullyConnectedOptions
+from cl_delegate.ops.definition import (
+    KernelCall,
+    Operator,
+    Target,
+    only_variant,
+    require,
+    row_major_steps,
+    tiles_of_slices,
+)
+from cl_delegate.ops.elementwise import broadcast
+
+_BATCH_AXES = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchMatMulOptions:
+    adj_x: bool = False
+    adj_y: bool = False
+    asymmetric_quantize_inputs: bool = False  # Inputs stay in float, so they are never quantized.
+
+
+def _sizes(node: Node) -> tuple[int, int, int]:
+    """The rows, the depth and the columns."""
+    left, right = node.input(0).shape, node.input(1).shape
+    require(min(len(left), len(right)) >= 2, f"{left} and {right} are not both matrices")
+    rows, depth = left[:-3:-1] if node.options.adj_x else left[-2:]
+    same_depth, columns = right[:-3:-1] if node.options.adj_y else right[-2:]
+    require(depth == same_depth, f"the matrices of {left} and {right} cannot be multiplied")
+    return rows, depth, columns
+
+
+def _infer(node: Node) -> list[Shape]:
+    rows, _, columns = _sizes(node)
+    return [(*broadcast(node.input(0).shape[:-2], node.input(1).shape[:-2]), rows, columns)]
+
+
+def _as_fully_connected(node: Node) -> list[Node] | None:
+    right = node.input(1).data
+    if right is None or right.ndim != 2 or not right.size or node.options.adj_x:
+        return None
+    weights = Value.constant(right if node.options.adj_y else np.ascontiguousarray(right.T))
+    options = FullyConnectedOptions(keep_num_dims=True)
+    return [node.derive("FULLY_CONNECTED", [node.input(0), weights], node.output, options)]
+
+
+def _multiply(node: Node, target: Target) -> KernelCall:
+    def batch_axes(value: Value) -> Shape:
+        return ((1,) * _BATCH_AXES + value.shape[:-2])[-_BATCH_AXES:]
+
+    rows, depth, _ = _sizes(node)
+    ints = {"rows": rows, "depth": depth}
+    ints["left_row_step"], ints["left_depth_step"] = (1, rows) if node.options.adj_x else (depth, 1)
+    ints |= {f"size{i}": size for i, size in enumerate(reversed(batch_axes(node.output)))}
+    reads = {"left": node.input(0), "right": node.input(1)}
+    for name, value in reads.items():
+        axes = zip(batch_axes(value), row_major_steps(batch_axes(value)), strict=True)
+        steps = [step * (size > 1) for size, step in axes]
+        ints |= {f"{name}_step{i}": step for i, step in enumerate(reversed(steps))}
+    return KernelCall(
+        file="batch_matmul.cl",
+        tiles=tiles_of_slices(node.output, target),
+        reads=reads,
+        writes={"dst": node.output},
+        ints=ints,
+        defines={"RIGHT_TRANSPOSED": node.options.adj_y},
+    )
+
+
+OPERATORS = (
+    Operator(
+        name="BATCH_MATMUL",
+        infer=_infer,
+        inputs=2,
+        options=BatchMatMulOptions,
+        weights_input=1,
+        decompose=_as_fully_connected,
+        variants=only_variant("batch_matmul", _multiply),
+        limits="with one constant matrix on the right, it runs as FULLY_CONNECTED",
+    ),
+)

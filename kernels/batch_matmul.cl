@@ -1,0 +1,31 @@
+// Products of matrices that are computed at run time, with broadcast batches and either operand
+// transposed. A work item makes one slice of one row.
+
+// The matrix of an operand that belongs to `batch`: up to four batch axes, 0 the innermost.
+#define MATRIX(batch, step0, step1, step2, step3)                                     \
+  (MOD(batch, args.size0) * (step0) + MOD(DIV(batch, args.size0), args.size1) * (step1) + \
+   MOD(DIV(batch, args.size0 * args.size1), args.size2) * (step2) +                    \
+   DIV(batch, args.size0 * args.size1 * args.size2) * (step3))
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+  const int item = tile * GROUP_SIZE + LANE;
+  const int row = DIV(item, args.dst.Slices()), s = MOD(item, args.dst.Slices());
+  if (row < args.dst.Rows()) {
+    const int batch = DIV(row, args.rows), columns = args.dst.Channels();
+    const int left = MATRIX(batch, args.left_step0, args.left_step1, args.left_step2, args.left_step3);
+    const int right = MATRIX(batch, args.right_step0, args.right_step1, args.right_step2, args.right_step3);
+    const int first = left * args.rows * args.depth + MOD(row, args.rows) * args.left_row_step;
+    float4 sum = (float4)(0.0f);
+    for (int k = 0; k < args.depth; ++k) {
+#if RIGHT_TRANSPOSED
+      const int4 at = (right * columns + min((int4)(4 * s) + (int4)(0, 1, 2, 3), columns - 1)) * args.depth + k;
+      const float4 factors = (float4)(args.right.ReadFlat(at.x), args.right.ReadFlat(at.y),
+                                      args.right.ReadFlat(at.z), args.right.ReadFlat(at.w));
+#else
+      const float4 factors = args.right.ReadRow(right * args.depth + k, s);
+#endif
+      sum += args.left.ReadFlat(first + k * args.left_depth_step) * factors;
+    }
+    args.dst.WriteRow(sum, row, s);
+  }
+}

@@ -1,0 +1,93 @@
+import json
+
+import pytest
+
+import cl_delegate as cld
+from cl_delegate.ops import REGISTRY
+from cl_delegate.tflite.reader import read_network
+from cl_delegate.tflite.writer import write_network
+from tests.cli.test_run import document, invoke
+from tests.compiler.test_chaining import SUBJECT
+from tests.support import case
+
+HOSTILE = "../../escape */ #error \x1b[2J\n[red]"
+
+
+@pytest.fixture(autouse=True)
+def _model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    network = read_network(SUBJECT.model)
+    for value in network.graphs[0].tensors:
+        value.name = HOSTILE
+    (tmp_path / "model").write_bytes(write_network(network))
+
+
+@pytest.mark.parametrize(
+    "flags", [["--no-chaining", "--storage", "TEXTURE_2D", "--precision", "f16"], ["--chaining"]]
+)
+def test_files_are_what_a_load_builds(tmp_path, flags):
+    index = document("dump-kernels", "model", "-o", "dump", "--binary", "--check", *flags)
+    assert index == json.loads((tmp_path / "dump/index.json").read_text())
+    options = (
+        {"chaining": True}
+        if len(flags) == 1
+        else {"chaining": False, "storage": "TEXTURE_2D", "precision": "f16"}
+    )
+    (context,) = cld.load("model", **options)._session.contexts.values()
+    for entry, launch in zip(index["kernels"], context.executable.launches, strict=True):
+        source = (tmp_path / "dump" / entry["file"]).read_text()
+        assert source == launch.source and "escape" not in source
+        assert (entry["groups"], entry["group_size"]) == (launch.groups, launch.group_size)
+        assert (tmp_path / "dump" / entry["binary"]).stat().st_size
+        assert entry["binary"].endswith(".ptx") == launch.kernel.program.context.device.supports_ptx
+    fused = next(o for k in index["kernels"] for o in k["operations"] if len(o["nodes"]) == 2)
+    assert [node["operator"] for node in fused["nodes"]] == ["CONV_2D", "RELU"]
+    assert (fused["tensors"]["dst"]["name"], fused["tensors"]["dst"]["storage"]) == (
+        HOSTILE,
+        options.get("storage", "BUFFER"),
+    )
+    assert {"name": "args_dst_width", "type": "int", "value": "29"}.items() <= next(
+        a for a in fused["arguments"] if a["name"] == "args_dst_width"
+    ).items()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["dump", "model"]
+
+
+def test_names_reach_no_terminal_unescaped():
+    assert (
+        "\x1b"
+        not in invoke("dump-kernels", "model", "-o", "dump").output
+        + invoke("inspect", "model").output
+    )
+
+
+def test_the_whole_registry(environment):
+    index = document("dump-kernels", "--all", "-o", "dump", "--check")
+    dumped = {
+        operation["variant"] for kernel in index["kernels"] for operation in kernel["operations"]
+    }
+    variants = [variant for operator in REGISTRY.values() for variant in operator.variants]
+    assert dumped == {"elementwise"} | {
+        v.name for v in variants if environment.device.supports_ptx or not v.needs_ptx
+    }
+
+
+def test_an_earlier_dump_is_replaced_and_other_files_never(tmp_path):
+    document("dump-kernels", "--op", "DEPTHWISE_CONV_2D", "-o", "dump")
+    assert len(list(tmp_path.glob("dump/*.cl"))) == 2
+    document("dump-kernels", "--op", "TANH", "-o", "dump")
+    assert [path.name for path in tmp_path.glob("dump/*.cl")] == ["000_elementwise.cl"]
+    for arguments, cause in [
+        ("model -o .", "holds other files"),
+        ("--op NONE -o x", "no operator"),
+        ("model --all -o x", "give one of"),
+    ]:
+        result = invoke("dump-kernels", *arguments.split())
+        assert result.exit_code == 1 and cause in result.output
+
+
+def test_a_kernel_that_fails_to_build_is_written(tmp_path):
+    cld.register_operator("Typo", source="args.dst.WriteRow(valeu, row, s);")
+    (tmp_path / "typo").write_bytes(case(lambda op, x: op("Typo", x), (4,)).model)
+    result = invoke("dump-kernels", "typo", "-o", "dump", "--check")
+    assert result.exit_code == 1 and "valeu" in result.output
+    assert "valeu" in (tmp_path / "dump/000_failed.cl").read_text()

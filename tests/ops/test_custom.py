@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+import cl_delegate as cld
+from tests.support import STORAGES, case, check, operators_of
+
+MIRROR = """
+  const float4 mirrored = args.src0.Read(args.src0.Width() - 1 - x, y + args.skip, s, b);
+  args.dst.Write(mirrored * args.src1.ReadRow(0, s), x, y, s, b);"""
+
+
+def register():
+    cld.register_operator(
+        "Mirror",
+        source=MIRROR,
+        inputs=2,
+        shape_rule=lambda shapes, options: (
+            shapes[0][0],
+            shapes[0][1] - options[0],
+            *shapes[0][2:],
+        ),
+        scalars=lambda shapes, options: {"skip": options[0]},
+    )
+
+
+def mirrored():
+    return case(
+        lambda op, x, gains: op("RELU", op("Mirror", x, gains, custom_options=b"\2")),
+        (2, 7, 9, 6),
+        (6,),
+        expected=lambda x, gains: [np.maximum(x[:, 2:, ::-1] * gains, 0)],
+    )
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_it_runs_in_every_storage_and_fuses(storage):
+    register()
+    plan = check(mirrored(), storage=storage, precision="f32_f16" if storage == "BUFFER" else "f32")
+    assert "CUSTOM:Mirror+RELU" in operators_of(plan)
+
+
+def test_mistakes():
+    register()
+    for name, source, cause in [
+        ("Mirror", MIRROR, "taken"),
+        ("ADD", MIRROR, "taken"),
+        ("Idle", "", "must store"),
+    ]:
+        with pytest.raises(cld.InputError, match=cause):
+            cld.register_operator(name, source=source)
+    with pytest.raises(cld.InputError, match=r"shape rule failed.*IndexError"):
+        case(lambda op, x: op("Mirror", x, x), (1, 1, 1, 1))
+    cld.register_operator("Typo", source="args.dst.WriteRow(valeu, row, s);")
+    with pytest.raises(cld.DeviceError, match=r"line \d+: .*valeu"):
+        cld.load(case(lambda op, x: op("Typo", x), (4,)).model)
