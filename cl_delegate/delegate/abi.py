@@ -8,8 +8,9 @@ from typing import Any
 import cffi
 
 OK, ERROR = 0, 1
-# Shapes may depend on data, and a resize prepares the kernels again without claiming anew.
-ALLOW_DYNAMIC_TENSORS_AND_PROPAGATE_SHAPES = 3
+# With this flag, a resize prepares the kernels again without claiming anew. The one that asks for
+# propagated shapes stays off: LiteRT would prepare claimed custom operators, which it lacks.
+ALLOW_DYNAMIC_TENSORS = 1
 MODEL_CONSTANT, ARENA = 1, 2
 AFFINE = 1
 DELEGATE_CODE = 51

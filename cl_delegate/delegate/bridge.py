@@ -35,7 +35,7 @@ def native_delegate(claimer: Claimer) -> int:
     number = next(_numbers)
     _claimers[number] = weakref.WeakMethod(claimer, lambda _, known=_claimers: known.pop(number))  # type: ignore[misc]
     fields = {"data": ffi.cast("void*", number), "Prepare": _claim}
-    fields["flags"] = abi.ALLOW_DYNAMIC_TENSORS_AND_PROPAGATE_SHAPES
+    fields["flags"] = abi.ALLOW_DYNAMIC_TENSORS
     return abi.address_of(abi.immortal(ffi.new("Delegate*", fields)))
 
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Sequence
 from cl_delegate.cl import CLDevice
 from cl_delegate.compiler.pipeline import missing_capability
 from cl_delegate.compiler.specialization import resolve, specialize
-from cl_delegate.errors import Error
+from cl_delegate.errors import Error, ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops import REGISTRY
 
 _POOL, _UNPOOL = "MaxPoolingWithArgmax2D", "MaxUnpooling2D"
 
@@ -24,17 +25,13 @@ class Claims:
         self._consumers, self._producers = graph.consumers(), graph.producers()
         # What follows from constants alone. Each partition gets these as constants of its own.
         self._folded: dict[Value, Value] = {}
-        runnable = {}
         for node in graph.nodes:
-            try:
-                self._try(node)
-                runnable[node] = True
-            except Error as error:
-                self.reasons[node] = str(error)
+            if reason := self._obstacle(node):
+                self.reasons[node] = reason
         obstacles = {
             node: reason
             for node in graph.nodes
-            if (reason := excluded(node) or (node in runnable and _lack(node, device)))
+            if (reason := excluded(node) or _lack(node, device))
         }
         # Shape arithmetic folds only within a partition, so only where there is a single one.
         if self.reasons and not obstacles and self._runs_whole():
@@ -74,16 +71,23 @@ class Claims:
         positions = {value: index for index, value in enumerate(tensors)}
         return graph, [positions[value] for value in inputs], results
 
-    def _try(self, original: Node) -> None:
-        """By the declared shapes. Raises if the node cannot run."""
+    def _obstacle(self, original: Node) -> str | None:
+        """Why the node cannot run, going by the declared shapes."""
         node = dataclasses.replace(
             original,
             inputs=[value and self._folded.get(value, value) for value in original.inputs],
             outputs=[dataclasses.replace(value, data=None) for value in original.outputs],
         )
-        has_data = all(value.data is not None for value in node.operands)
-        if resolve(node) and has_data:
-            self._folded[original.output] = node.output
+        try:
+            if resolve(node) and all(value.data is not None for value in node.operands):
+                self._folded[original.output] = node.output
+        except ModelError as error:
+            # Sizes that may change are declared as placeholders, which need not fit each other.
+            if not any(-1 in (value.shape_signature or ()) for value in node.operands):
+                return str(error)
+        except UnsupportedError as error:
+            return str(error)
+        return None
 
     def _runs_whole(self) -> bool:
         inputs = _free_values(self.graph.nodes)
@@ -105,7 +109,7 @@ class Claims:
 
 
 def _lack(node: Node, device: CLDevice) -> str | None:
-    lacking = missing_capability(node, device)
+    lacking = missing_capability(node, device) if node.op in REGISTRY else None
     return lacking and f"it needs {lacking}, which {device.name} lacks"
 
 

@@ -50,6 +50,7 @@ def _value(tensor: Any) -> Value:
     readable = type_name in schema.READABLE_TYPES
     dtype = np.dtype(type_name.lower() if readable else object)
     value = Value(abi.text(tensor.name), abi.integers(tensor.dims), dtype)
+    value.shape_signature = abi.integers(tensor.dims_signature) or None
     if not readable:
         value.refusal = f"has the type {type_name}"
     elif len(value.shape) > MAX_RANK:

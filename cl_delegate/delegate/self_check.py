@@ -20,13 +20,14 @@ from cl_delegate.errors import UnsupportedError
 from cl_delegate.tflite.builder import ModelBuilder
 from cl_delegate.tflite.reader import read_network
 
+_RECOMMENDED = "2.4.1"
 RUNTIMES = (
     "ai_edge_litert.interpreter",
     "tflite_runtime.interpreter",
     "tensorflow.lite.python.interpreter",
 )
 # LiteRT reads our two structs before anything can be checked, so others get a child process.
-TESTED_VERSIONS = {"ai_edge_litert": ("2.4.1", "1.2.0"), "tflite_runtime": ("2.14.0",)}
+TESTED_VERSIONS = {"ai_edge_litert": (_RECOMMENDED, "1.2.0"), "tflite_runtime": ("2.14.0",)}
 _THREADS = 3
 _DELEGATE_ONLY = (
     "GetExecutionPlan",
@@ -54,7 +55,7 @@ def _failure(runtime: str) -> str | None:
     except (RuntimeError, ValueError) as error:
         return (
             f"the C interface of {package} {version} is not the one that cl-delegate knows "
-            f"({error}). Use ai-edge-litert {TESTED_VERSIONS['ai_edge_litert'][0]}, or "
+            f"({error}). Use ai-edge-litert {_RECOMMENDED}, or "
             "cl_delegate.Interpreter, which needs no LiteRT."
         )
     return None

@@ -1,4 +1,4 @@
-"""Needs no reference kernels, so it also runs on ai-edge-litert 1.2 and tflite-runtime 2.14."""
+"""CL_DELEGATE_TEST_RUNTIME names another interpreter module, such as tflite_runtime's."""
 
 import dataclasses
 import gc
@@ -23,11 +23,17 @@ from tests.support import assert_close, case, noise, weights
 from tools import accuracy
 
 RUNTIME = os.environ.get("CL_DELEGATE_TEST_RUNTIME", "ai_edge_litert.interpreter")
-Interpreter = importlib.import_module(RUNTIME).Interpreter
+litert = importlib.import_module(RUNTIME)
 
 
 def interpreter_of(model, *delegates):
-    return Interpreter(model_content=model, experimental_delegates=list(delegates))
+    return litert.Interpreter(model_content=model, experimental_delegates=list(delegates))
+
+
+def reference_of(model):
+    """The XNNPACK of older runtimes gets half weights wrong when two nodes share them."""
+    resolver = litert.OpResolverType.BUILTIN_REF
+    return litert.Interpreter(model_content=model, experimental_op_resolver_type=resolver)
 
 
 def run(interpreter, inputs):
@@ -54,7 +60,7 @@ SUBJECT = case(three_parts, (1, 5, 6, 4))
 
 def check_delegated(subject=SUBJECT, **options):
     delegate = cld.GpuDelegate(**options)
-    expected = subject.expected or run(interpreter_of(subject.model), subject.inputs)
+    expected = subject.expected or run(reference_of(subject.model), subject.inputs)
     assert_close(run(interpreter_of(subject.model, delegate), subject.inputs), expected)
     return delegate.report
 
@@ -103,36 +109,32 @@ def test_wrong_options_and_unmet_demands():
 
 
 @pytest.mark.parametrize("op", BUILTIN_ROWS)
-def test_live_options_equal_the_files(op):
+@pytest.mark.parametrize("turn", [0, 1])
+def test_live_options_equal_the_files(op, turn):
     fields = [
         field
         for field in BUILTIN_ROWS[op].fields
         if field.kind != "unused" and "bias" not in field.name
     ]
-    for turn in (0, 1):
-        samples = {
-            "i": lambda i: i + 2,
-            "?": lambda i: (i + turn) % 2 == 0,
-            "f": lambda i: 0.25,
-            "ints": lambda i: (3, 1),
-        }
-        chosen = {
-            f.name: f.members[(1 + turn) % len(f.members)] if f.members else samples[f.kind](i)
-            for i, f in enumerate(fields)
-        }
-        options, value = REGISTRY[op].options(**chosen), Value("x", (), np.dtype("f4"))
-        model = write_network(
-            Network(
-                [
-                    Graph(
-                        [Node(op, [value], [dataclasses.replace(value)], options)], [value], [value]
-                    )
-                ]
-            )
+    samples = {
+        "i": lambda i: i + 2,
+        "?": lambda i: (i + turn) % 2 == 0,
+        "f": lambda i: 0.25,
+        "ints": lambda i: (3, 1),
+    }
+    chosen = {
+        f.name: f.members[(1 + turn) % len(f.members)] if f.members else samples[f.kind](i)
+        for i, f in enumerate(fields)
+    }
+    options, value = REGISTRY[op].options(**chosen), Value("x", (), np.dtype("f4"))
+    model = write_network(
+        Network(
+            [Graph([Node(op, [value], [dataclasses.replace(value)], options)], [value], [value])]
         )
-        watcher = Watcher()
-        interpreter_of(model, watcher)
-        assert watcher.graph.nodes[0].options == options
+    )
+    watcher = Watcher()
+    interpreter_of(model, watcher)
+    assert watcher.graph.nodes[0].options == options
 
 
 class Watcher:
@@ -150,7 +152,7 @@ class Watcher:
 @pytest.mark.parametrize("options", [{}, {"exclude_operators": ["TANH"]}])
 def test_resizes_signatures_and_two_interpreters(options):
     """The large size takes the path on which outputs are handed over."""
-    delegate, plain = cld.GpuDelegate(**options), interpreter_of(SUBJECT.model)
+    delegate, plain = cld.GpuDelegate(**options), reference_of(SUBJECT.model)
     first, second = (interpreter_of(SUBJECT.model, delegate) for _ in range(2))
     for seed, shape in enumerate([(2, 70, 70, 4), (2, 70, 70, 4), (1, 3, 3, 4), (3, 70, 70, 4)]):
         x, other = noise(shape, seed=seed), noise((1, 2, 9, 4), seed=seed)
@@ -189,6 +191,7 @@ def test_pooling_indices_never_cross_to_litert():
         return op("MaxUnpooling2D", *op("MaxPoolingWithArgmax2D", op("NEG", x), **window), **window)
 
     subject = case(describe, weights(1, 4, 4, 3))
+    subject.expected = run(interpreter_of(subject.model), subject.inputs)
     for index in (1, 2):
         assert [node.index for node in check_delegated(subject, exclude_nodes=[index]).claimed] == [
             0
@@ -289,7 +292,7 @@ def test_an_unknown_version_is_checked_in_a_child(unchecked, monkeypatch):
 def test_without_a_gpu(environment, monkeypatch):
     monkeypatch.setattr(cld.cl.CLDevice, "all", list)
     with pytest.warns(RuntimeWarning, match="claims nothing"):
-        assert not check_delegated(device="gpu").claimed
+        assert not check_delegated(case(lambda op, x: op("RELU", x), (3,)), device="gpu").claimed
     monkeypatch.setattr(environment.device, "is_cpu", True)
     monkeypatch.setattr(gpu_delegate, "_warned_of_cpu", False)
     with warnings.catch_warnings(record=True) as caught:
