@@ -58,7 +58,7 @@ def find_landmarks(
     height, width, _ = pixels.shape
     photo = cld.tensor(pixels).data_to_gpu()
     queue = photo.queue  # Commands on it run in order with the models' own.
-    program = pyopencl.Program(queue.context, KERNELS).build(["-w"])
+    program = pyopencl.Program(queue.context, KERNELS).build()
     crop, best_face = (pyopencl.Kernel(program, name) for name in ("crop", "best_face"))
 
     def cropped(square: pyopencl.array.Array, model: cld.Model, lowest: float) -> Any:

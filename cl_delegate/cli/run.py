@@ -104,7 +104,7 @@ def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
             with zipfile.ZipFile(draft, "w") as archive:
                 for name, array in arrays.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, array)
+                        np.save(member, array)
             draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -36,6 +36,7 @@ def summarize(name: str, array: NDArray[Any], names: dict[int, str] | None) -> d
     summary["not_finite"] = int(array.size - np.isfinite(array).sum())
     if names is None or not array.size:
         return summary
+    rows: NDArray[Any]
     if _is_scores(array.shape):
         rows, summary["measure"] = array.reshape(-1, array.shape[-1]), "score"
     else:

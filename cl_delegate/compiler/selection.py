@@ -15,8 +15,8 @@ from cl_delegate.options import Options
 
 # Local memory that the wrapper of a chain keeps for itself.
 _CHAIN_SCRATCH = 64
-# What a launch between two chains costs beyond its own time: the second chain's launch.
-_CHAIN_BREAK_CYCLES = 10_000
+# What breaking a chain adds to a launch's own time, and the shortest step that could repay it.
+_CHAIN_BREAK_CYCLES, _LONG_STEP_CYCLES = 3_000, 20_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -117,7 +117,7 @@ class Selector:
         if node not in self._known:
             choices = self._choices_for(node, self._targets[0])
             best = min(map(_cycles, choices), default=0.0)
-            if len(self._targets) > 1 and best > 2 * _CHAIN_BREAK_CYCLES:
+            if len(self._targets) > 1 and best > _LONG_STEP_CYCLES:
                 alone = self._choices_for(node, self._targets[1])
                 if min(map(_cycles, alone)) + _CHAIN_BREAK_CYCLES <= best:
                     choices = alone

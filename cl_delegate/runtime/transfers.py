@@ -156,7 +156,7 @@ class Downloader:
         download.event.wait()
         arrays = []
         for position, (offset, size, shape, dtype) in enumerate(self._regions):
-            view = np.ndarray(shape, dtype, download.block, offset)
+            view: NDArray[Any] = np.ndarray(shape, dtype, download.block, offset)
             if position < len(out):
                 out[position][...] = view
                 arrays.append(out[position])
