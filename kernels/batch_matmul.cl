@@ -18,7 +18,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     float4 sum = (float4)(0.0f);
     for (int k = 0; k < args.depth; ++k) {
 #if RIGHT_TRANSPOSED
-      const int4 at = (right * columns + min((int4)(4 * s) + (int4)(0, 1, 2, 3), columns - 1)) * args.depth + k;
+      const int4 at = (right * columns + slice_channels(s, columns)) * args.depth + k;
       const float4 factors = (float4)(args.right.ReadFlat(at.x), args.right.ReadFlat(at.y),
                                       args.right.ReadFlat(at.z), args.right.ReadFlat(at.w));
 #else

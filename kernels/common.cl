@@ -31,6 +31,11 @@ __constant sampler_t zero_border =
 DEFINE_LANES(float)
 DEFINE_LANES(int)
 
+// The channels of a slice. A padding lane repeats the last channel, so it is safe to read.
+INLINE int4 slice_channels(int s, int channels) {
+  return min((int4)(4 * s) + (int4)(0, 1, 2, 3), (int4)(channels - 1));
+}
+
 // Elements are stored as S and computed as T.
 #define DEFINE_ACCESS(S, T)                                                   \
   INLINE T load1_##S(const __global S* p, int i) {                            \

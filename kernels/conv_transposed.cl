@@ -5,7 +5,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #include "output_pixel.cl"
   if (b < args.dst.Batch()) {
     const int taps = args.kernel_height * args.kernel_width;
-    const int4 filters = min((int4)(4 * s) + (int4)(0, 1, 2, 3), args.dst.Channels() - 1) * taps;
+    const int4 filters = slice_channels(s, args.dst.Channels()) * taps;
     const int reach_x = x + args.pad_x, reach_y = y + args.pad_y;
     float4 sum = (float4)(0.0f);
     for (int ky = MOD(reach_y, args.stride_y); ky < args.kernel_height; ky += args.stride_y) {

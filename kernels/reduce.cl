@@ -20,8 +20,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #if WHOLE_ROWS
   const int start = KEPT(row);
 #else
-  const int4 outputs = row * args.dst.Channels() +
-                       min((int4)(4 * s) + (int4)(0, 1, 2, 3), args.dst.Channels() - 1);
+  const int4 outputs = row * args.dst.Channels() + slice_channels(s, args.dst.Channels());
   const int4 start = (int4)(KEPT(outputs.x), KEPT(outputs.y), KEPT(outputs.z), KEPT(outputs.w));
 #endif
   float4 result = (float4)(NEUTRAL(KIND));

@@ -85,7 +85,7 @@ def test_a_tensor_too_large_for_its_storage_falls_back(context):
 def test_a_small_device(environment, monkeypatch):
     """Several arenas, several blocks of weights, groups of eight, and no images."""
     shrunk = {
-        "max_allocation_size": 3500,
+        "max_allocation_size": 12000,
         "max_work_group_size": 8,
         "local_memory_size": 1024,
         "image2d_max_width": 0,
@@ -93,5 +93,5 @@ def test_a_small_device(environment, monkeypatch):
     monkeypatch.setattr(
         environment.device, "limits", dataclasses.replace(environment.device.limits, **shrunk)
     )
-    plan = check(case(tower, (1, 8, 8, 8)), storage="TEXTURE_2D")
+    plan = check(case(tower, (1, 16, 16, 8)), storage="TEXTURE_2D")
     assert {operation.storage.name for operation in plan.operations} == {"BUFFER"}
