@@ -20,8 +20,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * GROUP_SIZE + LANE;
   const int row = DIV(item, args.dst.Slices()), s = MOD(item, args.dst.Slices());
   if (row < args.dst.Rows()) {
-    args.dst.WriteRow((args.dst::type)(search(PASS_ARGS, row, 4 * s), search(PASS_ARGS, row, 4 * s + 1),
-                                       search(PASS_ARGS, row, 4 * s + 2), search(PASS_ARGS, row, 4 * s + 3)),
-                      row, s);
+    const args.dst::type found =
+        (args.dst::type)(search(PASS_ARGS, row, 4 * s), search(PASS_ARGS, row, 4 * s + 1),
+                         search(PASS_ARGS, row, 4 * s + 2), search(PASS_ARGS, row, 4 * s + 3));
+    args.dst.WriteRow(found, row, s);
   }
 }

@@ -12,8 +12,10 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int row = DIV(item, args.dst.Slices()), s = MOD(item, args.dst.Slices());
   if (row < args.dst.Rows()) {
     const int batch = DIV(row, args.rows), columns = args.dst.Channels();
-    const int left = MATRIX(batch, args.left_step0, args.left_step1, args.left_step2, args.left_step3);
-    const int right = MATRIX(batch, args.right_step0, args.right_step1, args.right_step2, args.right_step3);
+    const int left =
+        MATRIX(batch, args.left_step0, args.left_step1, args.left_step2, args.left_step3);
+    const int right =
+        MATRIX(batch, args.right_step0, args.right_step1, args.right_step2, args.right_step3);
     const int first = left * args.rows * args.depth + MOD(row, args.rows) * args.left_row_step;
     float4 sum = (float4)(0.0f);
     for (int k = 0; k < args.depth; ++k) {

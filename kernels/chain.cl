@@ -108,7 +108,8 @@ SIGNATURE {
   int stage = -1;
   do {
     if (LOCAL_ID == SIGNALLING_LANE && stage >= 0) signal(TICKETS_DONE(stage));
-    if (LOCAL_ID == 0) claim_ticket(counters, schedule, (__global int*)(fault_base + fault_offset), claim);
+    if (LOCAL_ID == 0)
+      claim_ticket(counters, schedule, (__global int*)(fault_base + fault_offset), claim);
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     stage = claim[0];
 #if TIMESTAMPS

@@ -44,7 +44,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       float4 inputs[ROWS];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r)
-        inputs[r] = read_input(PASS_ARGS, windows[r], (first_step + step) * DEPTH_LANES + depth_lane);
+        inputs[r] =
+            read_input(PASS_ARGS, windows[r], (first_step + step) * DEPTH_LANES + depth_lane);
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
         const float4 wx = args.weights.Read(weight + j * plane);

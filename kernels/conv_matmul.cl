@@ -68,8 +68,10 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     for (int k = 0; k < 4; ++k) {
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
-        const __local float4* w = staged_weights + 4 * k * TILE_SLICES + j * SLICE_LANES + slice_lane;
-        const float4 wx = w[0], wy = w[TILE_SLICES], wz = w[2 * TILE_SLICES], ww = w[3 * TILE_SLICES];
+        const __local float4* w =
+            staged_weights + 4 * k * TILE_SLICES + j * SLICE_LANES + slice_lane;
+        const float4 wx = w[0], wy = w[TILE_SLICES];
+        const float4 wz = w[2 * TILE_SLICES], ww = w[3 * TILE_SLICES];
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
           const float4 input = staged_inputs[k * INPUT_STRIDE + r * ROW_LANES + row_lane];

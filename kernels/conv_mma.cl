@@ -26,8 +26,9 @@ INLINE float4 multiply_step(ARGS, const float4 upper, const float4 lower, const 
                           pack_half2(lower.zw));
   return mma_half(PASS_ARGS, a, weights.xy, sum);
 #else
-  const float4 a0 = (float4)(upper.x, lower.x, upper.y, lower.y), high0 = leading_part(PASS_ARGS, a0);
-  const float4 a1 = (float4)(upper.z, lower.z, upper.w, lower.w), high1 = leading_part(PASS_ARGS, a1);
+  const float4 a0 = (float4)(upper.x, lower.x, upper.y, lower.y);
+  const float4 a1 = (float4)(upper.z, lower.z, upper.w, lower.w);
+  const float4 high0 = leading_part(PASS_ARGS, a0), high1 = leading_part(PASS_ARGS, a1);
   float4 product = (float4)(0.0f);
 #if HALF_WEIGHTS
   const float4 b = (float4)(unpack_half2(weights.x), unpack_half2(weights.y));
@@ -125,7 +126,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       for (int share = 1; share < DEPTH_WARPS; ++share) results[i] += shares[32 * share];
     }
     WRITE_RESULTS(OWN_RESULTS, results[i],
-                  i * DEPTH_WARPS + depth_warp < RESULTS ? first_row + 8 * DIV(OWN(i), BLOCKS) : INT_MAX,
+                  i * DEPTH_WARPS + depth_warp < RESULTS ? first_row + 8 * DIV(OWN(i), BLOCKS)
+                                                         : INT_MAX,
                   4 * (first_block + MOD(OWN(i), BLOCKS)) + t);
   }
 #else

@@ -30,9 +30,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * GROUP_SIZE + LANE;
   const int row = DIV(item, args.dst.Slices()), s = MOD(item, args.dst.Slices());
   if (row < args.dst.Rows()) {
-    const float4 sum = (float4)(convolve(PASS_ARGS, row, 4 * s), convolve(PASS_ARGS, row, 4 * s + 1),
-                                convolve(PASS_ARGS, row, 4 * s + 2),
-                                convolve(PASS_ARGS, row, 4 * s + 3));
+    const float4 sum =
+        (float4)(convolve(PASS_ARGS, row, 4 * s), convolve(PASS_ARGS, row, 4 * s + 1),
+                 convolve(PASS_ARGS, row, 4 * s + 2), convolve(PASS_ARGS, row, 4 * s + 3));
     args.dst.WriteRow(sum, row, s);
   }
 }

@@ -12,7 +12,8 @@
 #define KEPT(index) \
   SPREAD(index, args.kept0, args.kept_step0, args.kept1, args.kept_step1, args.kept_step2)
 #define REDUCED(index) \
-  SPREAD(index, args.reduced0, args.reduced_step0, args.reduced1, args.reduced_step1, args.reduced_step2)
+  SPREAD(index, args.reduced0, args.reduced_step0, args.reduced1, args.reduced_step1, \
+         args.reduced_step2)
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * TEAMS + TEAM, s = MOD(item, args.dst.Slices());

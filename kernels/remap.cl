@@ -1,9 +1,9 @@
 // Every move of data in which a source index is linear in the destination's coordinates: padding,
 // slicing, transposing, broadcasting, and the moves between depth and space.
 //
-// dst is seen as six axes, of which 0 is the innermost. Coordinate c of an axis is inside the source
-// if 0 <= c - begin < count, and then adds (c - begin) * step to the source index. With WHOLE_ROWS
-// the indices count rows of channels, and otherwise elements. A work item makes one slice.
+// dst is seen as six axes, of which 0 is the innermost. Coordinate c of an axis is inside the
+// source if 0 <= c - begin < count, and then adds (c - begin) * step to the source index. With
+// WHOLE_ROWS the indices count rows of channels, and else elements. A work item makes one slice.
 
 #define AXIS(size, begin, count, step)                 \
   coordinate = MOD(index, size) - (begin);             \

@@ -13,7 +13,8 @@
 #define NEUTRAL(kind) \
   ((kind) == SUM ? 0.0f : (kind) == PRODUCT ? 1.0f : (kind) == MAXIMUM ? -INFINITY : INFINITY)
 #define COMBINE(kind, a, b) \
-  ((kind) == SUM ? (a) + (b) : (kind) == PRODUCT ? (a) * (b) : (kind) == MAXIMUM ? fmax(a, b) : fmin(a, b))
+  ((kind) == SUM ? (a) + (b) : (kind) == PRODUCT ? (a) * (b) \
+   : (kind) == MAXIMUM ? fmax(a, b) : fmin(a, b))
 
 // Every member gets the result. Needs 2 * GROUP_SIZE vectors of scratch.
 INLINE float4 reduce_team(ARGS, const int kind, float4 value, __local float4* scratch) {

@@ -69,9 +69,9 @@ class TensorSelectors:
         if selector == "StoreRow":
             return self._store(named["value"], position, named["s"])
         return (
-            f"do {{ {self._scalar}4 written = {named['value']}; "
-            f"$LINK(written, {position.row}, {named['s']}); "
-            f"{self._store('written', position, named['s'])}; }} while (0)"
+            f"do {{ {self._scalar}4 args_written = {named['value']}; "
+            f"$LINK(args_written, {position.row}, {named['s']}); "
+            f"{self._store('args_written', position, named['s'])}; }} while (0)"
         )
 
     def _constant(self, selector: str) -> str | None:

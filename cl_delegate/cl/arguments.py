@@ -178,8 +178,12 @@ class Arguments:
         if name not in links:
             return ""
         value, row, s = arguments
-        body = self.expand(links[name]).replace("out_value", value)
-        lines = [f"const int out_row = {row}, out_slice = {s};", *body.splitlines()]
+        # The caller's variables may have the link's own names, so those take our prefix.
+        names = {"out_value": value, "out_row": "args_link_row", "out_slice": "args_link_slice"}
+        body = re.sub(
+            r"\bout_\w+", lambda word: names.get(word[0], word[0]), self.expand(links[name])
+        )
+        lines = [f"const int args_link_row = {row}, args_link_slice = {s};", *body.splitlines()]
         return "{" + "".join(f"\n        {line}" for line in lines) + "\n      }"
 
     def _new_name(self, name: str) -> str:

@@ -85,8 +85,8 @@ def launch_chained(
         specialized_file("chain.cl", defines)
         .replace("SIGNATURE", kernel_signature("chain", parameters))
         .replace("DECLARE_SCRATCH;", scratch_declaration(scratch_bytes))
-        .replace("DEFINITIONS", "\n".join(definitions))
         .replace("CASES", "\n      ".join(cases))
+        .replace("DEFINITIONS", "\n".join(definitions))  # Last, since it may hold a user's code.
     )
     header = preamble(group_size, ptx=ptx, coherent=not ptx)
     source = "\n".join([header, wrapper])

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import time
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -71,15 +71,22 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
             task = bar.add_task(description, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
         return
-    last_line = time.monotonic()
+    state, finished = [""], threading.Event()
 
-    def print_line(done: int, total: int) -> None:
-        nonlocal last_line
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            click.echo(f"{description}: {done} of {total}", err=True)
+    def note(done: int, total: int) -> None:
+        state[0] = f": {done} of {total}"
 
-    yield print_line
+    def print_lines() -> None:  # In a thread, since one build can be the whole wait.
+        while not finished.wait(_SECONDS_BETWEEN_LINES):
+            click.echo(description + state[0], err=True)
+
+    printer = threading.Thread(target=print_lines, daemon=True)
+    printer.start()
+    try:
+        yield note
+    finally:
+        finished.set()
+        printer.join()
 
 
 def require_writable(output: Path, sources: Sequence[Path]) -> None:

@@ -192,12 +192,17 @@ max_pool2d, average_pool2d = map(_pool, ("MAX_POOL_2D", "AVERAGE_POOL_2D"))
 def resize(
     x: Any, /, size: Sequence[int], *, method: str = "bilinear", align_corners: bool = False
 ) -> Tensor:
-    """To (height, width), with half-pixel centres unless `align_corners`."""
+    """To (height, width), with half-pixel centres unless `align_corners`. Also takes HWC."""
     op = {"bilinear": "RESIZE_BILINEAR", "nearest": "RESIZE_NEAREST_NEIGHBOR"}.get(method)
     if op is None:
         raise InputError(f"method is 'bilinear' or 'nearest', not {method!r}")
     options = _options(op, align_corners=align_corners, half_pixel_centers=not align_corners)
-    return call(op, [_one(x), _integers(size)], options)
+    x = _one(x)
+    if len(x.shape) == 3:
+        return resize(x[None], size, method=method, align_corners=align_corners)[0]
+    if method == "bilinear" and x.dtype.kind in "iu" and x.dtype.itemsize <= 2:
+        return cast(round(call(op, [cast(x, np.float32), _integers(size)], options)), x.dtype)
+    return call(op, [x, _integers(size)], options)
 
 
 def pad(x: Any, /, amounts: Sequence[Sequence[int]], value: Any = 0) -> Tensor:

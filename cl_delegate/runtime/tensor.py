@@ -89,6 +89,9 @@ class Tensor(TensorOperators):
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
+    def __len__(self) -> int:
+        return len(np.broadcast_to(0, self._shape))
+
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, on {self._environment.device.name})"
 
@@ -143,8 +146,8 @@ def tensor(
             return _over_buffer(cl.Environment.shared(device), array, 0, tuple(shape), dtype)
         return _over_array(array, device)
     try:
-        data = _types.host_array(array, None, "a tensor")
-    except ValueError as error:
+        data = _types.host_array(_in_32_bits(array), None, "a tensor")
+    except (ValueError, OverflowError) as error:
         raise InputError(f"that is not an array: {error}") from None
     environment = cl.Environment.shared(device)
     wanted = None if storage is None else parse_storage(storage)
@@ -155,6 +158,17 @@ def tensor(
     if not is_small(data.size):
         result._stored()
     return result
+
+
+def _in_32_bits(item: Any) -> Any:
+    """Python's numbers have no width of their own. An integer that does not fit keeps 64 bits."""
+    if not isinstance(item, int | float | list | tuple):
+        return item
+    array = np.asarray(item)
+    if array.dtype == np.float64:
+        return array.astype(np.float32)
+    fits = array.dtype == np.int64 and np.array_equal(array.astype(np.int32), array)
+    return array.astype(np.int32) if fits else array
 
 
 def is_device_array(item: Any) -> bool:

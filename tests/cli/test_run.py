@@ -2,7 +2,9 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
+import click
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -11,6 +13,7 @@ from PIL import Image
 import cl_delegate as cld
 from cl_delegate.cli import common
 from cl_delegate.cli.main import main
+from cl_delegate.runtime.executable import Executable
 from tests.support import case, noise
 
 COLOUR = (200, 100, 50)
@@ -176,8 +179,18 @@ def test_summary_and_options():
 
 
 def test_a_long_build_shows_progress(monkeypatch):
-    monkeypatch.setattr(common, "_SECONDS_BETWEEN_LINES", 0)
-    assert "Building kernels: 1 of 1" in invoke("run", "minus", "a.npy", "b.npy").output
+    """The build here lasts until a line has been printed during it."""
+    printed, echo, build = threading.Event(), click.echo, Executable._build
+
+    def echo_and_tell(text, **options):
+        echo(text, **options)
+        if "0 of 1" in text:
+            printed.set()
+
+    monkeypatch.setattr(common, "_SECONDS_BETWEEN_LINES", 0.01)
+    monkeypatch.setattr(click, "echo", echo_and_tell)
+    monkeypatch.setattr(Executable, "_build", lambda *parts: printed.wait(60) and build(*parts))
+    assert "Building kernels: 0 of 1" in invoke("run", "minus", "a.npy", "b.npy").output
 
 
 @pytest.mark.parametrize(
@@ -214,7 +227,7 @@ def test_errors_are_short_and_name_the_cause(tmp_path, arguments, cause):
     (tmp_path / "cut.png").write_bytes((tmp_path / "photo.png").read_bytes()[:60])
     result = invoke("run", *arguments.split())
     assert result.exit_code == 1 and cause in result.output
-    assert len(result.output.splitlines()) == 1
+    assert len([line for line in result.output.splitlines() if "Building" not in line]) == 1
 
 
 @pytest.mark.parametrize("arguments", ["devices", "run colour photo.png", "inspect colour"])

@@ -53,3 +53,16 @@ def test_mistakes():
     cld.register_operator("Typo", source="args.dst.WriteRow(valeu, row, s);")
     with pytest.raises(cld.DeviceError, match=r"line \d+: .*valeu"):
         cld.load(case(lambda op, x: op("Typo", x), (4,)).model)
+
+
+@pytest.mark.parametrize("chaining", [False, True])
+def test_its_variables_may_have_any_name(chaining):
+    source = """
+      const int out_row = row, out_slice = s, CASES = 2;
+      const float4 written = args.src0.ReadRow(row, s) * (float)CASES;
+      args.dst.WriteRow(written, out_row, out_slice);"""
+    cld.register_operator("Twice", source=source)
+    subject = case(
+        lambda op, x: op("Twice", op("ADD", op("Twice", x), x)), (5, 9), expected=lambda x: [6 * x]
+    )
+    check(subject, chaining=chaining)

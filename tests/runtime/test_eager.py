@@ -262,3 +262,19 @@ def test_a_missing_capability_names_itself_and_the_operator(environment, monkeyp
         cld.bitwise_and(noise((17,), "int64"), 1)
     with pytest.raises(cld.DeviceError, match=r"CONV_2D\) needs NVIDIA's matrix units"):
         cld.conv2d(X, weights(2, 1, 1, 5), variant="mma")
+
+
+def test_python_numbers_become_32_bits():
+    tensors = [cld.tensor(numbers) for numbers in ([1, 2], [1.5], [2**40], [True])]
+    assert [(t.dtype.name, len(t)) for t in tensors] == [
+        ("int32", 2),
+        ("float32", 1),
+        ("int64", 1),
+        ("bool", 1),
+    ]
+
+
+def test_resizing_a_video_frame():
+    frame = noise((6, 8, 3), "uint8")
+    means = frame.reshape(3, 2, 4, 2, 3).mean((1, 3))
+    assert_exact(on_device(cld.resize, frame, (3, 4)), np.rint(means).astype(np.uint8))
