@@ -31,7 +31,7 @@ def interpreter_of(model, *delegates):
 
 
 def reference_of(model):
-    """The XNNPACK of older runtimes gets half weights wrong when two nodes share them."""
+    """The XNNPACK of ai-edge-litert 1.2 gets half weights wrong when two nodes share them."""
     resolver = litert.OpResolverType.BUILTIN_REF
     return litert.Interpreter(model_content=model, experimental_op_resolver_type=resolver)
 
