@@ -22,6 +22,7 @@ _C_TYPES = {
     "int64": ("long", "long"),
     "uint64": ("ulong", "ulong"),
     "bool": ("uchar", "int"),
+    "complex64": ("ulong", "ulong"),  # As its bits, so that every kernel that moves data moves it.
 }
 ALL_TYPES = tuple(_C_TYPES)
 

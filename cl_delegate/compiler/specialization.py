@@ -8,8 +8,8 @@ import numpy as np
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.checks import infer_shapes
-from cl_delegate.ops.constants import dequantized
+from cl_delegate.ops.checks import can_evaluate, infer_shapes
+from cl_delegate.ops.constants import expand_weights
 from cl_delegate.ops.definition import refuse_if, require
 
 # Broadcasting could otherwise make a small file fold into a huge constant.
@@ -65,14 +65,13 @@ def resolve(node: Node) -> bool:
         raise UnsupportedError("this operator is not implemented")
     refuse_if(node.refusal, node.refusal or "")
     if operator.weights_input is not None:
-        _expand_weights(node, operator.weights_input)
+        expand_weights(node, operator.weights_input)
     shapes = infer_shapes(node)
     require(len(shapes) == len(node.outputs), f"it has {len(node.outputs)} outputs")
     for value, shape in zip(node.outputs, shapes, strict=True):
         value.shape = shape
-    known = not operator.reads_data or all(value.data is not None for value in node.operands)
     growth = node.output.size - sum(value.size for value in node.operands)
-    if operator.evaluate is None or not known or growth > _MAX_FOLDED_GROWTH:
+    if operator.evaluate is None or not can_evaluate(node) or growth > _MAX_FOLDED_GROWTH:
         return False
     result = np.asarray(operator.evaluate(node), node.output.dtype)
     activation = getattr(node.options, "fused_activation_function", "NONE")
@@ -84,13 +83,3 @@ def resolve(node: Node) -> bool:
         )
     node.output.data = result
     return True
-
-
-def _expand_weights(node: Node, position: int) -> None:
-    """Dynamic-range and half weights become float, where the result is float."""
-    weights = node.optional(position)
-    if weights is None or weights.data is None or not node.outputs:
-        return
-    compact = weights.quantization is not None or weights.dtype == np.float16
-    if compact and node.output.dtype == np.float32:
-        node.inputs[position] = Value.constant(dequantized(weights), weights.name)

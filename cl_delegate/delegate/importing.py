@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from cl_delegate.cl.tensor_descriptor import MAX_RANK
 from cl_delegate.delegate import abi
 from cl_delegate.delegate.abi import ffi
 from cl_delegate.errors import ModelError
 from cl_delegate.graph import Graph, Node, Quantization, Value
 from cl_delegate.ops import REGISTRY
-from cl_delegate.tflite import reader, schema
+from cl_delegate.tflite import decoding, schema
 from cl_delegate.tflite.option_table import C_TENSOR_TYPES, c_struct_fields
 from cl_delegate.tflite.sparse import densify
 
@@ -24,21 +23,26 @@ def import_subgraph(context: Any) -> Graph:
 
 def _node(context: Any, index: int, tensors: list[Value]) -> Node:
     live, registration = abi.node_and_registration(context, index)
-    op = reader.name_of(schema.BUILTIN_OPERATORS, registration.builtin_code, "BUILTIN")
+    op = decoding.name_of(schema.BUILTIN_OPERATORS, registration.builtin_code, "BUILTIN")
     node = Node(
-        reader.custom_name(abi.text(registration.custom_name)) if op == "CUSTOM" else op,
+        decoding.custom_name(abi.text(registration.custom_name)) if op == "CUSTOM" else op,
         [None if i < 0 else tensors[i] for i in abi.integers(live.inputs)],
         [tensors[i] for i in abi.integers(live.outputs) if i >= 0],
         index=index,
+        intermediates=[tensors[i] for i in abi.integers(live.intermediates) if i >= 0],
     )
     if op == "CUSTOM":
-        reader.set_custom_options(node, _copy(live.custom_data, live.custom_data_size))
+        decoding.set_custom_options(node, _copy(live.custom_data, live.custom_data_size))
     elif op in REGISTRY:
         data = live.builtin_data
-        reader.set_options(
-            node, lambda: c_struct_fields(op, lambda n: _copy(data, n)) if data else {}
+        decoding.set_options(
+            node, lambda: c_struct_fields(op, lambda n: _copy(data, n), _text_at) if data else {}
         )
     return node
+
+
+def _text_at(address: int) -> str:
+    return abi.text(ffi.cast("char*", address))
 
 
 def _copy(pointer: Any, size: int) -> bytes:
@@ -46,24 +50,21 @@ def _copy(pointer: Any, size: int) -> bytes:
 
 
 def _value(tensor: Any) -> Value:
-    type_name = reader.name_of(C_TENSOR_TYPES, tensor.type, "TYPE") if tensor.type else "NONE"
-    readable = type_name in schema.READABLE_TYPES
-    dtype = np.dtype(type_name.lower() if readable else object)
-    value = Value(abi.text(tensor.name), abi.integers(tensor.dims), dtype)
+    type_name = decoding.name_of(C_TENSOR_TYPES, tensor.type, "TYPE") if tensor.type else "NONE"
+    value = decoding.declared_value(
+        abi.text(tensor.name), abi.integers(tensor.dims), type_name, bool(tensor.is_variable)
+    )
     value.shape_signature = abi.integers(tensor.dims_signature) or None
-    if not readable:
-        value.refusal = f"has the type {type_name}"
-    elif len(value.shape) > MAX_RANK:
-        value.refusal = f"has rank {len(value.shape)}, above {MAX_RANK}"
-    elif tensor.is_variable:
-        value.refusal = "is a variable"
-    elif tensor.quantization_type > abi.AFFINE:
+    if value.refusal:
+        return value
+    if tensor.quantization_type > abi.AFFINE:
         value.refusal = "has blockwise or custom quantization"
     else:
         try:
             _fill(value, tensor)
         except (ModelError, ValueError) as error:
             value.refusal = f"is damaged: {error}"
+    decoding.refuse_computed_int4(value)
     return value
 
 
@@ -73,7 +74,8 @@ def _fill(value: Value, tensor: Any) -> None:
     # What a node makes of a constant has no data yet; only the model's own constants do.
     if tensor.allocation_type != abi.MODEL_CONSTANT or not tensor.data:
         return
-    stored = np.frombuffer(_copy(tensor.data, tensor.bytes), value.dtype)
+    content = np.frombuffer(_copy(tensor.data, tensor.bytes), np.uint8)
+    stored = decoding.elements_of(value, content, bool(tensor.sparsity))
     if tensor.sparsity:
         value.data = densify(_sparsity(tensor.sparsity), stored, value.shape)
     else:
@@ -85,7 +87,7 @@ def _quantization(affine: Any, value: Value) -> Quantization | None:
         ffi.unpack(ffi.cast("float*", affine.scale) + 1, affine.scale.size) if affine.scale else []
     )
     zero_points = list(abi.integers(affine.zero_point))
-    return reader.checked_quantization(scales, zero_points, affine.quantized_dimension, value)
+    return decoding.checked_quantization(scales, zero_points, affine.quantized_dimension, value)
 
 
 def _sparsity(sparsity: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from cl_delegate.diagnostics import quantized_samples, stateful_samples
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
@@ -68,6 +69,8 @@ def _sample_node(op: str, x: Value) -> Node:
 
 
 def sample_graph(op: str, variant: str | None = None) -> Graph:
+    if own := (quantized_samples.GRAPHS | stateful_samples.GRAPHS).get(op):
+        return own()
     operator = REGISTRY[op]
     x = Value("x", _IMAGE, np.dtype("float32" if operator.converts else operator.types[0]))
     nodes = [_sample_node("DEPTHWISE_CONV_2D", x)] if op == SEPARABLE else []

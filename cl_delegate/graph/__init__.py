@@ -37,6 +37,9 @@ class Value:
     sparsity: dict[str, Any] | None = None  # How the file stored it; `data` is always dense.
     refusal: str | None = None  # Why no operator can use it.
     keep_float: bool = False  # Stored in float32 at every precision.
+    is_int4: bool = False  # The file packs two to a byte; `data` is int8.
+    is_variable: bool = False  # Keeps its content from run to run. Recurrent operators change it.
+    is_handle: bool = False  # Names a resource variable.
 
     @classmethod
     def constant(cls, data: Any, name: str = "") -> Value:
@@ -74,6 +77,7 @@ class Node:
     options: Any = None
     index: int = -1  # The operator of the model that it comes from.
     refusal: str | None = None  # Why its options cannot be honoured.
+    intermediates: list[Value] = dataclasses.field(default_factory=list)  # Only for their scales.
 
     @property
     def output(self) -> Value:

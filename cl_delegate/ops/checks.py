@@ -33,6 +33,13 @@ def infer_shapes(node: Node) -> list[Shape]:
     return shapes
 
 
+def can_evaluate(node: Node) -> bool:
+    """Whether its operator's `evaluate` would give the node's result."""
+    operator = REGISTRY[node.op]
+    known = not operator.reads_data or all(value.data is not None for value in node.operands)
+    return operator.evaluate is not None and known and len(node.outputs) == 1
+
+
 def _check_types(node: Node) -> None:
     operator, dtype = REGISTRY[node.op], node.output.dtype
     unpacks = node.op in ("DEQUANTIZE", "DENSIFY")
@@ -40,7 +47,8 @@ def _check_types(node: Node) -> None:
         if value is None:
             continue
         if position in operator.static_inputs:
-            require(value.dtype.kind == "i", f"input {position} is {value.dtype}, not an integer")
+            is_number = value.dtype.kind == "i" or operator.static_floats
+            require(is_number, f"input {position} is {value.dtype}, not an integer")
             refuse_if(value.data is None, f"input {position} is computed at run time")
         elif operator.reads_data:
             refuse_if(value.quantization and not unpacks, f"it is quantized ({value.dtype})")
@@ -48,5 +56,5 @@ def _check_types(node: Node) -> None:
             refuse_if(mixed, f"it mixes {value.dtype} and {dtype}")
     for value in node.outputs:
         refuse_if(value.quantization and not unpacks, f"it is quantized ({value.dtype})")
-        require(value.dtype == dtype, "its outputs differ in type")
+        require(value.dtype == dtype or operator.result_types, "its outputs differ in type")
     refuse_if(dtype.name not in operator.types, f"it has no kernel for {dtype}")

@@ -37,6 +37,16 @@ def dequantized(value: Value) -> NDArray[np.float32]:
     return np.asarray((value.data - zero_points).astype(np.float32) * scales)
 
 
+def expand_weights(node: Node, position: int) -> None:
+    """Dynamic-range and half weights become float, where the result is float."""
+    weights = node.optional(position)
+    if weights is None or weights.data is None or not node.outputs:
+        return
+    compact = weights.quantization is not None or weights.dtype == np.float16
+    if compact and node.output.dtype == np.float32:
+        node.inputs[position] = Value.constant(dequantized(weights), weights.name)
+
+
 def _infer_dequantize(node: Node) -> list[Shape]:
     source = node.input(0)
     refuse_if(source.data is None and source.dtype != np.float16, "its input is not a constant")

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.errors import ModelError, UnsupportedError
@@ -89,13 +90,20 @@ class Operator:
     options: type | None = None
     types: Sequence[str] = FLOAT  # Of the output and, unless `converts`, the other inputs.
     converts: bool = False
-    static_inputs: Sequence[int] = ()  # Integers that must be known when planning.
+    # The usual type of each output, where their number or types are not plain from the above.
+    result_types: Callable[[Node], Sequence[np.dtype[Any]]] | None = None
+    # Integers that must be known when planning. If a run computes one, planning waits for it.
+    static_inputs: Sequence[int] = ()
+    static_floats: bool = False  # They may be floats too.
     weights_input: int | None = None  # May be a quantized constant, for float activations.
     evaluate: Callable[[Node], NDArray[Any]] | None = None
     reads_data: bool = True  # False if `evaluate` needs only shapes.
     expression: Callable[[Node], Expression] | None = None
     variants: Sequence[Variant] = ()
     decompose: Callable[[Node], list[Node] | None] | None = None
+    # Replaces the node before any shape is known, such as to compute a size that depends on data.
+    # `infer` then only checks the node, and gives the shapes that a file would declare.
+    expand: Callable[[Node], list[Node]] | None = None
     custom: bool = False
     internal: bool = False  # Made by the compiler or an eager call, never read from a model.
     limits: str = ""  # For the operator table of the docs.

@@ -108,6 +108,7 @@ OPERATORS = (
     dataclasses.replace(
         expression_operator("SELECT_V2", _select, np.where, inputs=3, types=ANY_TYPE),
         infer=_infer_select,
+        result_types=lambda node: [node.input(1).dtype],
         converts=True,
     ),
     Operator(

@@ -54,6 +54,7 @@ def _infer_pool(node: Node) -> list[Shape]:
     shape = (source.shape[0], vertical.steps, horizontal.steps, source.shape[3])
     if node.op != _WITH_INDICES:
         return [shape]
+    require(all(v.dtype == source.dtype for v in node.outputs), "its outputs differ in type")
     positions = vertical.kernel * horizontal.kernel
     refuse_if(positions > _LARGEST_EXACT_HALF, f"its window has {positions} positions")
     return [shape, shape]
@@ -126,6 +127,7 @@ OPERATORS = (
         name=_WITH_INDICES,
         infer=_infer_pool,
         options=PoolOptions,
+        result_types=lambda node: [node.input(0).dtype] * 2,
         variants=only_variant("pool", _pool),
         custom=True,
         limits="an index is `ky * filter_width + kx` of the first maximum, as a float",

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from cl_delegate.errors import Error, InputError, one_of
-from cl_delegate.graph import Graph, Network, Node, Signature, Value
+from cl_delegate.errors import Error, InputError, ModelError, one_of
+from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.checks import check_arity, infer_shapes
+from cl_delegate.ops.checks import can_evaluate, check_arity, infer_shapes
+from cl_delegate.ops.constants import expand_weights
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
+from cl_delegate.tflite.decoding import checked_quantization
+from cl_delegate.tflite.option_fields import VECTOR_KINDS
 from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
 from cl_delegate.tflite.writer import write_network
 
@@ -42,25 +45,46 @@ class ModelBuilder:
         self._known: dict[Value, Value] = {}
 
     def input(
-        self, shape: Sequence[int | None], dtype: DTypeLike = "float32", name: str | None = None
+        self,
+        shape: Sequence[int | None],
+        dtype: DTypeLike = "float32",
+        name: str | None = None,
+        *,
+        quantization: Quantization | None = None,
     ) -> Symbol:
         """Adds an input. A size of None may change from run to run, and is declared as 1."""
-        value = Value(
-            name or f"input{len(self._graph.inputs)}",
-            tuple(1 if size is None else size for size in shape),
-            _checked_type(np.dtype(dtype)),
-        )
-        if None in shape:
-            value.shape_signature = tuple(-1 if size is None else size for size in shape)
-        self._graph.inputs.append(value)
+        name = name or f"input{len(self._graph.inputs)}"
+        value = _set_shape(Value(name, (), _checked_type(np.dtype(dtype))), shape)
+        self._graph.inputs.append(_quantized(value, quantization))
         return Symbol(self, value)
 
-    def op(self, name: str, /, *inputs: Symbol | ArrayLike | None, **options: Any) -> Any:
+    def constant(
+        self, data: ArrayLike, quantization: Quantization | None = None, *, int4: bool = False
+    ) -> Symbol:
+        """A constant with scales. With `int4`, int8 data from -8 to 7 is stored two to a byte."""
+        value = _quantized(self._value_of(data), quantization)
+        assert value.data is not None
+        if int4 and (value.dtype != np.int8 or ((value.data < -8) | (value.data > 7)).any()):
+            raise InputError("int4 takes int8 data from -8 to 7")
+        value.is_int4 = int4
+        return Symbol(self, value)
+
+    def op(
+        self,
+        name: str,
+        /,
+        *inputs: Symbol | ArrayLike | None,
+        result_dtype: DTypeLike | None = None,
+        result_quantization: Quantization | None = None,
+        result_shape: Sequence[int | None] | None = None,
+        **options: Any,
+    ) -> Any:
         """Adds an operator, and returns its output, or a list if it has several.
 
         Inputs that are no symbols become constants; Python numbers become float32 or int32.
         Options have the names of the schema's fields, and enumerations are given by name.
-        A registered operator takes its bytes as `custom_options`.
+        A registered operator takes its bytes as `custom_options`. A result has the type and scale
+        of the input unless they are given. `result_shape` is needed where a run computes a size.
         """
         name = CUSTOM_PREFIX + name if CUSTOM_PREFIX + name in REGISTRY else name
         operator = REGISTRY.get(name)
@@ -70,21 +94,10 @@ class ModelBuilder:
         node = Node(name, values, [], _options_of(name, options), len(self._graph.nodes))
         try:
             check_arity(node)
-            count = options.get("num_splits", options.get("num", 1))
-            dtype = _output_type(node)
-            node.outputs = [Value("", (), dtype) for _ in range(count)]
-            planned = dataclasses.replace(
-                node, inputs=[v and self._known.get(v, v) for v in values]
-            )
-            shapes = infer_shapes(planned)
+            node.outputs = _results_of(node, result_dtype, result_quantization)
+            self._declare_shapes(node, result_shape)
         except Error as error:
             raise InputError(f"{name}: {error}") from None
-        prefix = f"{name.lower()}{node.index}"
-        node.outputs = [Value(f"{prefix}:{i}", shape, dtype) for i, shape in enumerate(shapes)]
-        planned.outputs = node.outputs
-        has_data = all(v.data is not None for v in planned.operands) or not operator.reads_data
-        if dtype.kind == "i" and has_data and operator.evaluate:
-            self._known[node.output] = Value.constant(operator.evaluate(planned).astype(dtype))
         self._graph.nodes.append(node)
         symbols = [Symbol(self, value) for value in node.outputs]
         return symbols if len(symbols) > 1 or name.startswith(("SPLIT", "UNPACK")) else symbols[0]
@@ -101,6 +114,23 @@ class ModelBuilder:
         graph = dataclasses.replace(self._graph, outputs=[self._value_of(s) for s in symbols])
         return write_network(Network([graph], signatures))
 
+    def _declare_shapes(self, node: Node, given: Sequence[int | None] | None) -> None:
+        if given is not None:
+            for value in node.outputs:
+                _set_shape(value, given)
+            return
+        operator = REGISTRY[node.op]
+        planned = dataclasses.replace(
+            node, inputs=[v and self._known.get(v, v) for v in node.inputs]
+        )
+        if operator.weights_input is not None:
+            expand_weights(planned, operator.weights_input)
+        for value, shape in zip(node.outputs, infer_shapes(planned), strict=True):
+            value.shape = shape
+        if operator.evaluate and can_evaluate(planned) and node.output.dtype.kind == "i":
+            data = np.asarray(operator.evaluate(planned), node.output.dtype)
+            self._known[node.output] = dataclasses.replace(node.output, data=data)
+
     def _value_of(self, item: Symbol | ArrayLike) -> Value:
         if isinstance(item, Symbol):
             if item._builder is not self:
@@ -110,6 +140,26 @@ class ModelBuilder:
         if not isinstance(item, np.ndarray | np.generic) and array.dtype.kind in "if":
             array = array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
         return Value.constant(array.astype(_checked_type(array.dtype), copy=False))
+
+
+def _set_shape(value: Value, shape: Sequence[int | None]) -> Value:
+    value.shape = tuple(1 if size is None else size for size in shape)
+    if None in shape:
+        value.shape_signature = tuple(-1 if size is None else size for size in shape)
+    return value
+
+
+def _quantized(value: Value, quantization: Quantization | None) -> Value:
+    if quantization is not None:
+        if value.dtype.kind not in "iu":
+            raise InputError(f"a quantized tensor holds integers, not {value.dtype}")
+        scales = np.array(quantization.scales, np.float32).tolist()  # As the file will have them.
+        zero_points = [int(number) for number in quantization.zero_points]
+        try:
+            value.quantization = checked_quantization(scales, zero_points, quantization.axis, value)
+        except ModelError as error:
+            raise InputError(f"a quantized tensor is wrong: {error}") from None
+    return value
 
 
 def _checked_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -130,20 +180,48 @@ def _options_of(op: str, given: dict[str, Any]) -> Any:
     for name, value in given.items():
         fields[name].encode(value)
     chosen = {name: value for name, value in _USABLE_DEFAULTS.items() if name in fields} | given
-    chosen = {name: tuple(v) if fields[name].kind == "ints" else v for name, v in chosen.items()}
+    chosen = {
+        name: tuple(v) if fields[name].kind in VECTOR_KINDS else v for name, v in chosen.items()
+    }
     option_type = REGISTRY[op].options
     return option_type(**chosen) if option_type else None
 
 
-def _output_type(node: Node) -> np.dtype[Any]:
+def _results_of(
+    node: Node, dtype: DTypeLike | None, quantization: Quantization | None
+) -> list[Value]:
+    """Without shapes. What is given concerns the results of the first one's usual type."""
+    operator, source = REGISTRY[node.op], _data_input(node)
+    if operator.result_types:
+        usual = list(operator.result_types(node))
+    else:
+        usual = [_usual_type(node, source)] * getattr(
+            node.options, "num_splits", getattr(node.options, "num", 1)
+        )
+    results = [Value(f"{node.op.lower()}{node.index}:{i}", (), t) for i, t in enumerate(usual)]
+    for value in results:
+        if value.dtype == usual[0]:
+            value.dtype = value.dtype if dtype is None else _checked_type(np.dtype(dtype))
+            inherits = source is not None and source.dtype == value.dtype and node.op != "CAST"
+            _quantized(
+                value, quantization or (source.quantization if source and inherits else None)
+            )
+    return results
+
+
+def _data_input(node: Node) -> Value | None:
+    """The input whose type a result usually has."""
     operator = REGISTRY[node.op]
-    if node.op == "SELECT_V2":
-        return node.input(1).dtype
-    if operator.converts:
-        named = (getattr(node.options, field, None) for field in _OUTPUT_TYPE_FIELDS)
-        return np.dtype(next(filter(None, named), operator.types[0]).lower())
-    return next(
-        value.dtype
-        for position, value in enumerate(node.inputs)
-        if value is not None and position not in (*operator.static_inputs, operator.weights_input)
-    )
+    others = (*operator.static_inputs, operator.weights_input)
+    found = [v for position, v in enumerate(node.inputs) if v and position not in others]
+    if operator.result_types:
+        found = [value for value in found if value.dtype == operator.result_types(node)[0]]
+    return next(iter(found), None)
+
+
+def _usual_type(node: Node, source: Value | None) -> np.dtype[Any]:
+    operator = REGISTRY[node.op]
+    if source is not None and not operator.converts:
+        return source.dtype
+    named = (getattr(node.options, field, None) for field in _OUTPUT_TYPE_FIELDS)
+    return np.dtype(next(filter(None, named), operator.types[0]).lower())

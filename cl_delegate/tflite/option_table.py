@@ -8,70 +8,32 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cl_delegate.errors import InputError, UnsupportedError, one_of
+from cl_delegate.tflite.option_fields import ACTIVATION, ACTIVATIONS, Field, Row, type_field
 from cl_delegate.tflite.schema import TENSOR_TYPES
-
-
-@dataclasses.dataclass(frozen=True)
-class Field:
-    """`kind` is a format character of `struct`, "ints" for a vector, or "unused"."""
-
-    name: str
-    kind: str = "i"
-    default: Any = 0
-    members: Sequence[str] = ()  # Of an enumeration, by code; "" for a code that is refused.
-
-    def decode(self, stored: Any) -> Any:
-        if not self.members:
-            return stored
-        if not 0 <= stored < len(self.members) or not self.members[stored]:
-            raise UnsupportedError(f"its {self.name} has the code {stored}")
-        return self.members[stored]
-
-    def encode(self, value: Any) -> Any:
-        if not self.members:
-            return value
-        if not value or value not in self.members:
-            raise InputError(f"{self.name} is one of {one_of(filter(None, self.members))}")
-        return self.members.index(value)
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    """A member of the schema's BuiltinOptions union, with its fields in slot order."""
-
-    union_type: int
-    fields: Sequence[Field]
-
-
-def _type_field(name: str) -> Field:
-    return Field(name, "b", members=TENSOR_TYPES)
-
+from cl_delegate.tflite.stateful_options import STATEFUL_ROWS
 
 _PADDING = Field("padding", "b", members=("SAME", "VALID"))
 _STRIDES = (Field("stride_w"), Field("stride_h"))
 _FILTER = (Field("filter_width"), Field("filter_height"))
 _DILATIONS = (Field("dilation_w_factor", default=1), Field("dilation_h_factor", default=1))
-_ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH")
-_ACTIVATION = Field("fused_activation_function", "b", members=_ACTIVATIONS)
-_BIAS_TYPE = _type_field("quantized_bias_type")
+_BIAS_TYPE = type_field("quantized_bias_type")
 _POWER_OF_TWO_SCALE = Field("pot_scale_int16", "?", True)
 _CORNERS = (Field("align_corners", "?", False), Field("half_pixel_centers", "?", False))
-_POOL = Row(5, (_PADDING, *_STRIDES, *_FILTER, _ACTIVATION))
+_POOL = Row(5, (_PADDING, *_STRIDES, *_FILTER, ACTIVATION))
 _REDUCER = Row(27, [Field("keep_dims", "?", False)])
 _MASKS = [Field(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
 
 BUILTIN_ROWS = {
-    "CONV_2D": Row(1, (_PADDING, *_STRIDES, _ACTIVATION, *_DILATIONS, _BIAS_TYPE)),
+    "CONV_2D": Row(1, (_PADDING, *_STRIDES, ACTIVATION, *_DILATIONS, _BIAS_TYPE)),
     "DEPTHWISE_CONV_2D": Row(
-        2, (_PADDING, *_STRIDES, Field("depth_multiplier"), _ACTIVATION, *_DILATIONS)
+        2, (_PADDING, *_STRIDES, Field("depth_multiplier"), ACTIVATION, *_DILATIONS)
     ),
     "AVERAGE_POOL_2D": _POOL,
     "MAX_POOL_2D": _POOL,
     "FULLY_CONNECTED": Row(
         8,
         (
-            _ACTIVATION,
+            ACTIVATION,
             Field("weights_format", "b", members=("DEFAULT", "SHUFFLED4x16INT8")),
             Field("keep_num_dims", "?", False),
             Field("asymmetric_quantize_inputs", "?", False),
@@ -79,28 +41,28 @@ BUILTIN_ROWS = {
         ),
     ),
     "SOFTMAX": Row(9, [Field("beta", "f")]),
-    "CONCATENATION": Row(10, (Field("axis"), _ACTIVATION)),
-    "ADD": Row(11, (_ACTIVATION, _POWER_OF_TWO_SCALE)),
+    "CONCATENATION": Row(10, (Field("axis"), ACTIVATION)),
+    "ADD": Row(11, (ACTIVATION, _POWER_OF_TWO_SCALE)),
     "RESIZE_BILINEAR": Row(
         15, (Field("new_height", "unused"), Field("new_width", "unused"), *_CORNERS)
     ),
     "RESHAPE": Row(17, [Field("new_shape", "ints")]),
     "SPACE_TO_DEPTH": Row(19, [Field("block_size")]),
-    "MUL": Row(21, [_ACTIVATION]),
+    "MUL": Row(21, [ACTIVATION]),
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), _REDUCER),
-    "SUB": Row(28, (_ACTIVATION, _POWER_OF_TWO_SCALE)),
-    "DIV": Row(29, [_ACTIVATION]),
+    "SUB": Row(28, (ACTIVATION, _POWER_OF_TWO_SCALE)),
+    "DIV": Row(29, [ACTIVATION]),
     "SQUEEZE": Row(30, [Field("squeeze_dims", "ints")]),
-    "CAST": Row(37, (_type_field("in_data_type"), _type_field("out_data_type"))),
-    "ARG_MAX": Row(40, [_type_field("output_type")]),
-    "ARG_MIN": Row(57, [_type_field("output_type")]),
+    "CAST": Row(37, (type_field("in_data_type"), type_field("out_data_type"))),
+    "ARG_MAX": Row(40, [type_field("output_type")]),
+    "ARG_MIN": Row(57, [type_field("output_type")]),
     "BATCH_MATMUL": Row(
         101, [Field(name, "?", False) for name in ("adj_x", "adj_y", "asymmetric_quantize_inputs")]
     ),
     "STRIDED_SLICE": Row(32, (*_MASKS, Field("offset", "?", False))),
     "SPLIT": Row(35, [Field("num_splits")]),
-    "TRANSPOSE_CONV": Row(49, (_PADDING, *_STRIDES, _ACTIVATION, _BIAS_TYPE)),
-    "SHAPE": Row(55, [_type_field("out_type")]),
+    "TRANSPOSE_CONV": Row(49, (_PADDING, *_STRIDES, ACTIVATION, _BIAS_TYPE)),
+    "SHAPE": Row(55, [type_field("out_type")]),
     "PACK": Row(59, (Field("values_count"), Field("axis"))),
     "UNPACK": Row(64, (Field("num"), Field("axis"))),
     "RESIZE_NEAREST_NEIGHBOR": Row(74, _CORNERS),
@@ -108,11 +70,14 @@ BUILTIN_ROWS = {
     "SPLIT_V": Row(79, [Field("num_splits")]),
     "DEPTH_TO_SPACE": Row(94, [Field("block_size")]),
     "GELU": Row(116, [Field("approximate", "?", False)]),
+    **STATEFUL_ROWS,
 }
+# LiteRT registers no earlier version of these.
+LEAST_VERSIONS = {"BROADCAST_TO": 2}
 
 # MediaPipe's operators store a C struct of 32-bit integers, with the C enumerations.
 _C_PADDING = Field("padding", members=("", "SAME", "VALID"))
-_C_ACTIVATION = Field("fused_activation_function", members=(*_ACTIVATIONS, "", "SIGMOID"))
+_C_ACTIVATION = Field("fused_activation_function", members=(*ACTIVATIONS, "", "SIGMOID"))
 _C_POOL = (_C_PADDING, *_STRIDES, *_FILTER, _C_ACTIVATION, *[Field("scratch", "unused")] * 4)
 
 CUSTOM_STRUCTS: dict[str, Sequence[Field]] = {
@@ -137,12 +102,18 @@ def custom_fields(op: str, stored: bytes) -> dict[str, Any]:
     return {f.name: f.decode(n) for f, n in zip(fields, numbers, strict=True) if f.kind != "unused"}
 
 
-def c_struct_fields(op: str, read: Callable[[int], bytes]) -> dict[str, Any]:
+def c_struct_fields(
+    op: str, read: Callable[[int], bytes], text_at: Callable[[int], str]
+) -> dict[str, Any]:
     """Decodes a live node's `builtin_data`, of which `read(size)` gives the start.
+
+    `text_at(address)` follows a pointer to a C string.
 
     The struct has the row's fields, with enumerations as ints and in C's numbering. The type of a
     quantized bias is left unread, since the structs of older runtimes end before it.
     """
+    if decode := BUILTIN_ROWS[op].from_c_struct:
+        return decode(read, text_at)
     fields = [f for f in BUILTIN_ROWS[op].fields if f.kind != "unused" and f is not _BIAS_TYPE]
     kinds = [
         "i" if f.members else f"{_C_VECTOR_LENGTH + 1}i" if f.kind == "ints" else f.kind

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from cl_delegate.errors import InputError, ModelError, UnsupportedError, printable
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
-from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.definition import CUSTOM_PREFIX
-from cl_delegate.tflite import schema
-from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS, custom_fields
+from cl_delegate.tflite import decoding, schema
+from cl_delegate.tflite.option_fields import VECTOR_KINDS, Field
+from cl_delegate.tflite.option_table import BUILTIN_ROWS
 from cl_delegate.tflite.sparse import densify, read_sparsity
 from cl_delegate.tflite.table import Table, file_range
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
-_MAX_RANK = 6
 _Item = TypeVar("_Item")
 
 
@@ -55,10 +52,6 @@ def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
     return items[index]
 
 
-def name_of(names: Sequence[str], code: int, what: str) -> str:
-    return names[code] if 0 <= code < len(names) else f"{what}_{code}"
-
-
 class _Reader:
     def __init__(self, content: bytes) -> None:
         self._content = content
@@ -84,8 +77,8 @@ class _Reader:
     def _operator_name(entry: Table) -> str:
         slots = schema.OperatorCode
         code = max(entry.scalar(slots.NARROW_CODE, "b"), entry.scalar(slots.CODE, "i"))
-        name = name_of(schema.BUILTIN_OPERATORS, code, "BUILTIN")
-        return custom_name(entry.string(slots.CUSTOM_CODE)) if name == "CUSTOM" else name
+        name = decoding.name_of(schema.BUILTIN_OPERATORS, code, "BUILTIN")
+        return decoding.custom_name(entry.string(slots.CUSTOM_CODE)) if name == "CUSTOM" else name
 
     @staticmethod
     def _signature(entry: Table, subgraphs: list[Table]) -> Signature:
@@ -120,22 +113,18 @@ class _Reader:
 
     def _value(self, tensor: Table) -> Value:
         slots = schema.Tensor
-        type_name = name_of(schema.TENSOR_TYPES, tensor.scalar(slots.TYPE, "b"), "TYPE")
-        readable = type_name in schema.READABLE_TYPES
-        value = Value(
+        type_name = decoding.name_of(schema.TENSOR_TYPES, tensor.scalar(slots.TYPE, "b"), "TYPE")
+        value = decoding.declared_value(
             tensor.string(slots.NAME),
             tensor.integers(slots.SHAPE),
-            np.dtype(type_name.lower() if readable else object),
-            shape_signature=tensor.integers(slots.SHAPE_SIGNATURE) or None,
+            type_name,
+            tensor.scalar(slots.IS_VARIABLE, "?", False),
         )
+        value.shape_signature = tensor.integers(slots.SHAPE_SIGNATURE) or None
         parameters = tensor.table(slots.QUANTIZATION)
-        if not readable:
-            value.refusal = f"has the type {type_name}"
-        elif len(value.shape) > _MAX_RANK:
-            value.refusal = f"has rank {len(value.shape)}, above {_MAX_RANK}"
-        elif tensor.scalar(slots.IS_VARIABLE, "?"):
-            value.refusal = "is a variable"
-        elif tensor.scalar(slots.EXTERNAL_BUFFER, "I"):
+        if value.refusal:
+            return value
+        if tensor.scalar(slots.EXTERNAL_BUFFER, "I"):
             value.refusal = "is stored in another file"
         elif parameters and parameters.scalar(schema.Quantization.DETAILS_TYPE, "B"):
             value.refusal = "has blockwise or custom quantization"
@@ -144,6 +133,7 @@ class _Reader:
                 self._fill(value, tensor, parameters)
             except ModelError as error:
                 raise ModelError(f"tensor {value.name!r}: {error}") from None
+        decoding.refuse_computed_int4(value)
         return value
 
     def _fill(self, value: Value, tensor: Table, parameters: Table | None) -> None:
@@ -157,10 +147,7 @@ class _Reader:
         sparsity = tensor.table(schema.Tensor.SPARSITY)
         if not stored.size and sparsity is None:
             return
-        expected = stored.size if sparsity else math.prod(value.shape) * value.dtype.itemsize
-        if stored.size != expected or stored.size % value.dtype.itemsize:
-            raise ModelError(f"{stored.size} bytes are not a {value.dtype} tensor of {value.shape}")
-        data = np.require(stored.view(value.dtype), requirements="A")
+        data = decoding.elements_of(value, stored, sparsity is not None)
         if sparsity is None:
             value.data = data.reshape(value.shape)
         else:
@@ -192,39 +179,23 @@ class _Reader:
             ],
             [_pick(values, i, "tensor") for i in operator.integers(slots.OUTPUTS)],
             index=index,
+            intermediates=[
+                _pick(values, i, "tensor") for i in operator.integers(slots.INTERMEDIATES)
+            ],
         )
-        if is_custom(node.op):
+        if decoding.is_custom(node.op):
             places = slots.CUSTOM_OPTIONS, slots.LARGE_CUSTOM_OFFSET, slots.LARGE_CUSTOM_SIZE
-            set_custom_options(node, self._bytes(operator, *places).tobytes())
+            decoding.set_custom_options(node, self._bytes(operator, *places).tobytes())
         else:
-            set_options(node, lambda: _builtin_fields(node.op, operator))
+            decoding.set_options(node, lambda: _builtin_fields(node.op, operator))
         return node
 
 
-def custom_name(name: str) -> str:
-    return name if name in CUSTOM_STRUCTS else CUSTOM_PREFIX + name
-
-
-def is_custom(op: str) -> bool:
-    return op in CUSTOM_STRUCTS or op.startswith(CUSTOM_PREFIX)
-
-
-def set_custom_options(node: Node, stored: bytes) -> None:
-    node.options = stored
-    set_options(node, lambda: custom_fields(node.op, stored))
-
-
-def set_options(node: Node, read_fields: Callable[[], dict[str, Any]]) -> None:
-    if node.op in REGISTRY and (option_type := REGISTRY[node.op].options):
-        try:
-            node.options = option_type(**read_fields())
-        except UnsupportedError as error:
-            node.refusal = str(error)
-
-
 def _builtin_fields(op: str, operator: Table) -> dict[str, Any]:
-    row, table = BUILTIN_ROWS[op], operator.table(schema.Operator.OPTIONS)
-    union_type = operator.scalar(schema.Operator.OPTIONS_TYPE, "B")
+    row, slots = BUILTIN_ROWS[op], schema.Operator
+    table = operator.table(slots.SECOND_OPTIONS if row.second_union else slots.OPTIONS)
+    type_slot = slots.SECOND_OPTIONS_TYPE if row.second_union else slots.OPTIONS_TYPE
+    union_type = operator.scalar(type_slot, "B")
     if table is None or union_type == 0:
         return {}
     if union_type != row.union_type:
@@ -232,31 +203,23 @@ def _builtin_fields(op: str, operator: Table) -> dict[str, Any]:
     if unknown := [slot for slot in table.slots_in_use if slot >= len(row.fields)]:
         raise UnsupportedError(f"its options have a field that is not known (slot {unknown[0]})")
     return {
-        field.name: table.integers(slot)
-        if field.kind == "ints"
-        else field.decode(table.scalar(slot, field.kind, field.default))
+        field.name: _field_value(table, slot, field)
         for slot, field in enumerate(row.fields)
         if field.kind != "unused"
     }
 
 
+def _field_value(table: Table, slot: int, field: Field) -> Any:
+    if field.kind in VECTOR_KINDS:
+        return tuple(table.vector(slot, VECTOR_KINDS[field.kind]).tolist())
+    if field.kind == "text":
+        return table.string(slot)
+    return field.decode(table.scalar(slot, field.kind, field.default))
+
+
 def _quantization(parameters: Table, value: Value) -> Quantization | None:
     scales = parameters.vector(schema.Quantization.SCALE, "f").tolist()
     zero_points = parameters.vector(schema.Quantization.ZERO_POINT, "q").tolist()
-    return checked_quantization(
+    return decoding.checked_quantization(
         scales, zero_points, parameters.scalar(schema.Quantization.AXIS, "i"), value
     )
-
-
-def checked_quantization(
-    scales: list[float], zero_points: list[int], axis: int, value: Value
-) -> Quantization | None:
-    if not scales:
-        return None
-    # Converters have written the filter's axis on its one-dimensional bias.
-    axis, zero_points = axis if len(value.shape) > 1 else 0, zero_points or [0]
-    fits_axis = 0 <= axis < len(value.shape) and value.shape[axis] == len(scales)
-    if len(zero_points) not in (1, len(scales)) or not (len(scales) == 1 or fits_axis):
-        raise ModelError(f"its {len(scales)} scales do not fit its shape {value.shape}")
-    repeats = len(scales) // len(zero_points)
-    return Quantization(tuple(scales), tuple(zero_points * repeats), axis)

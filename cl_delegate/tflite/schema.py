@@ -45,7 +45,7 @@ TENSOR_TYPES = """
 """.split()  # noqa: SIM905
 # Those that numpy has, under the same name in lower case, and that a device can hold.
 READABLE_TYPES = frozenset(
-    "FLOAT32 FLOAT16 INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 BOOL".split()  # noqa: SIM905
+    "FLOAT32 FLOAT16 INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 BOOL COMPLEX64".split()  # noqa: SIM905
 )
 # Codes from here up do not fit the old one-byte field, which then holds this.
 FIRST_WIDE_CODE = 127
@@ -114,8 +114,11 @@ class Operator(enum.IntEnum):
     OPTIONS_TYPE = 3
     OPTIONS = 4
     CUSTOM_OPTIONS = 5
+    INTERMEDIATES = 8
     LARGE_CUSTOM_OFFSET = 9
     LARGE_CUSTOM_SIZE = 10
+    SECOND_OPTIONS_TYPE = 11
+    SECOND_OPTIONS = 12
 
 
 class Buffer(enum.IntEnum):

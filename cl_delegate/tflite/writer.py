@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flatbuffers
 import numpy as np
+from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
-from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
+from cl_delegate.tflite.option_fields import VECTOR_KINDS
+from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS, LEAST_VERSIONS
+from cl_delegate.tflite.stateful_options import CUSTOM_MAPS
 
 # Slot -> (format character of `struct`, or "offset"; value).
 _Fields = Mapping[int, tuple[str, Any]]
@@ -22,6 +26,7 @@ _PREPEND = {
     "?": "Bool",
     "i": "Int32",
     "I": "Uint32",
+    "q": "Int64",
     "f": "Float32",
     "offset": "UOffsetTRelative",
 }
@@ -72,9 +77,11 @@ class _Writer:
         slots = schema.Tensor
         fields: dict[int, tuple[str, Any]] = {
             slots.SHAPE: self._ints(value.shape),
-            slots.TYPE: ("b", schema.TENSOR_TYPES.index(value.dtype.name.upper())),
+            slots.TYPE: ("b", schema.TENSOR_TYPES.index(_type_name(value))),
             slots.NAME: self._string(value.name),
         }
+        if value.is_variable:
+            fields[slots.IS_VARIABLE] = ("?", True)
         if value.shape_signature is not None:
             fields[slots.SHAPE_SIGNATURE] = self._ints(value.shape_signature)
         if value.quantization is not None:
@@ -82,6 +89,9 @@ class _Writer:
         if value.data is not None:
             fields[slots.BUFFER] = ("I", len(self._buffers))
             stored = np.ascontiguousarray(value.data).reshape(-1).view(np.uint8)
+            if value.is_int4:
+                nibbles = np.append(stored & 15, np.zeros(stored.size % 2, np.uint8))
+                stored = nibbles[::2] | nibbles[1::2] << 4
             self._builder.Prep(16, stored.size)  # Runtimes read weights in place, as vectors.
             self._buffers.append(self._table({schema.Buffer.DATA: self._vector(stored)}))
         return self._table(fields)
@@ -104,22 +114,36 @@ class _Writer:
             slots.INPUTS: self._ints([-1 if v is None else indices[v] for v in node.inputs]),
             slots.OUTPUTS: self._ints([indices[value] for value in node.outputs]),
         }
-        if node.op in CUSTOM_STRUCTS:
+        if node.intermediates:
+            fields[slots.INTERMEDIATES] = self._ints([indices[v] for v in node.intermediates])
+        if node.op in CUSTOM_MAPS:
+            entries = flexbuffers.Dumps(dataclasses.asdict(node.options))
+            fields[slots.CUSTOM_OPTIONS] = self._vector(np.frombuffer(entries, np.uint8))
+        elif node.op in CUSTOM_STRUCTS:
             struct = [f.encode(getattr(node.options, f.name, 0)) for f in CUSTOM_STRUCTS[node.op]]
             fields[slots.CUSTOM_OPTIONS] = self._vector(np.array(struct, "<i4").view(np.uint8))
         elif isinstance(node.options, bytes):
             fields[slots.CUSTOM_OPTIONS] = self._vector(np.frombuffer(node.options, np.uint8))
         elif node.options is not None:
-            fields[slots.OPTIONS_TYPE] = ("B", BUILTIN_ROWS[node.op].union_type)
-            fields[slots.OPTIONS] = ("offset", self._options(node))
+            row = BUILTIN_ROWS[node.op]
+            type_slot = slots.SECOND_OPTIONS_TYPE if row.second_union else slots.OPTIONS_TYPE
+            fields[type_slot] = ("B", row.union_type)
+            fields[slots.SECOND_OPTIONS if row.second_union else slots.OPTIONS] = (
+                "offset",
+                self._options(node),
+            )
         return self._table(fields)
 
     def _options(self, node: Node) -> int:
         fields = {}
         for slot, field in enumerate(BUILTIN_ROWS[node.op].fields):
-            if field.kind != "unused":
-                value = field.encode(getattr(node.options, field.name))
-                fields[slot] = self._ints(value) if field.kind == "ints" else (field.kind, value)
+            if field.kind == "unused":
+                continue
+            value = field.encode(getattr(node.options, field.name))
+            if field.kind in VECTOR_KINDS:
+                fields[slot] = self._vector(np.array(value, VECTOR_KINDS[field.kind]))
+            else:
+                fields[slot] = self._string(value) if field.kind == "text" else (field.kind, value)
         return self._table(fields)
 
     def _operator_code(self, op: str) -> int:
@@ -132,8 +156,8 @@ class _Writer:
         }
         if is_custom:
             fields[slots.CUSTOM_CODE] = self._string(op.removeprefix(CUSTOM_PREFIX))
-        elif op == "BROADCAST_TO":
-            fields[slots.VERSION] = ("i", 2)  # LiteRT registers no version 1 of it.
+        elif op in LEAST_VERSIONS:
+            fields[slots.VERSION] = ("i", LEAST_VERSIONS[op])
         return self._table(fields)
 
     def _signature(
@@ -179,8 +203,16 @@ class _Writer:
         return "offset", self._builder.CreateString(text)
 
 
+def _type_name(value: Value) -> str:
+    return "RESOURCE" if value.is_handle else "INT4" if value.is_int4 else value.dtype.name.upper()
+
+
 def _tensor_indices(graph: Graph) -> dict[Value, int]:
-    used = [value for node in graph.nodes for value in (*node.operands, *node.outputs)]
+    used = [
+        value
+        for node in graph.nodes
+        for value in (*node.operands, *node.outputs, *node.intermediates)
+    ]
     return {
         value: i for i, value in enumerate(dict.fromkeys([*graph.inputs, *used, *graph.outputs]))
     }

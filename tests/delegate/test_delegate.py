@@ -120,7 +120,10 @@ def test_live_options_equal_the_files(op, turn):
         "i": lambda i: i + 2,
         "?": lambda i: (i + turn) % 2 == 0,
         "f": lambda i: 0.25,
+        "q": lambda i: i + 2,
         "ints": lambda i: (3, 1),
+        "longs": lambda i: (3, 1),
+        "text": lambda i: f"text{i}",
     }
     chosen = {
         f.name: f.members[(1 + turn) % len(f.members)] if f.members else samples[f.kind](i)

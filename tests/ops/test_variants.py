@@ -1,5 +1,6 @@
 """Every variant of the registry is built, run and compared, in each storage and precision."""
 
+import importlib
 import re
 from importlib import resources
 from pathlib import Path
@@ -21,9 +22,21 @@ VARIANTS = {
     if variant.name != "custom"
 }
 
+# A test module of this folder may offer a case for each of its variants, given the channels.
+OFFERED = {
+    name: make
+    for path in sorted(Path(__file__).parent.glob("test_*.py"))
+    if path.name != "test_variants.py"
+    for name, make in getattr(
+        importlib.import_module(f"tests.ops.{path.stem}"), "VARIANT_SAMPLES", {}
+    ).items()
+}
+
 
 def sample(name, channels):
     """A model that needs the variant. Its tensors cross slices and tiles where they may."""
+    if name in OFFERED:
+        return OFFERED[name](channels)
     c, image = channels, (2, 9, 11, channels)
     filters = c if c <= 4 else 21
 
@@ -89,10 +102,11 @@ def test_variant(request, environment, name, storage, precision):
     if storage == "SINGLE_TEXTURE_2D":
         channels = 1 if precision == "f32" else 4
     plan = check(sample(name, channels), storage=storage, precision=precision, **forcing(name))
-    (operation,) = (o for o in plan.operations if o.operators != ("COPY",))
-    assert operation.variant == name
-    if storage is not None:
-        assert (operation.storage.name, operation.dense) == (storage, False)
+    operation = next(o for o in plan.operations if o.variant == name and o.operators != ("COPY",))
+    if storage is not None and operation.dtype in ("float32", "float16", "int32"):
+        too_wide = storage == "SINGLE_TEXTURE_2D" and operation.shape[-1:] > (4,)
+        assert operation.storage.name == ("IMAGE_BUFFER" if too_wide else storage)
+        assert not operation.dense
         assert operation.dtype in ("int32", "float32" if precision == "f32" else "float16")
 
 

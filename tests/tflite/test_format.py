@@ -17,6 +17,7 @@ from cl_delegate.ops import REGISTRY
 from cl_delegate.tflite import schema
 from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
 from cl_delegate.tflite.reader import read_network
+from cl_delegate.tflite.stateful_options import CUSTOM_MAPS
 from cl_delegate.tflite.writer import write_network
 from tests.support import Case, case, check, compile_case, noise, weights
 
@@ -58,7 +59,7 @@ def test_codes_equal_the_schemas():
 
 def test_every_option_type_has_a_row():
     with_options = {name for name, operator in REGISTRY.items() if operator.options}
-    assert with_options == BUILTIN_ROWS.keys() | CUSTOM_STRUCTS.keys()
+    assert with_options == BUILTIN_ROWS.keys() | CUSTOM_STRUCTS.keys() | set(CUSTOM_MAPS)
 
 
 @pytest.mark.parametrize("op", BUILTIN_ROWS)
@@ -68,7 +69,10 @@ def test_options_round_trip_and_mean_the_same_to_litert(op, data):
         "i": st.integers(-9, 9),
         "?": st.booleans(),
         "f": st.floats(-9, 9, width=32),
+        "q": st.integers(-9, 9),
         "ints": st.tuples(st.integers(0, 9)),
+        "longs": st.tuples(st.integers(0, 9)),
+        "text": st.sampled_from(["a", "name"]),
     }
     fields = [field for field in BUILTIN_ROWS[op].fields if field.kind != "unused"]
     chosen = {
@@ -78,9 +82,12 @@ def test_options_round_trip_and_mean_the_same_to_litert(op, data):
     options, value = REGISTRY[op].options(**chosen), Value("x", (), np.dtype("f4"))
     model = write_network(Network([Graph([Node(op, [], [value], options)], [], [value])]))
     assert read_network(model).graphs[0].nodes[0].options == options
-    theirs = generated.ModelT.InitFromPackedBuf(model, 0).subgraphs[0].operators[0].builtinOptions
+    operator = generated.ModelT.InitFromPackedBuf(model, 0).subgraphs[0].operators[0]
+    unused = {field.name for field in BUILTIN_ROWS[op].fields if field.kind == "unused"}
     found = {
-        re.sub("([A-Z])", r"_\1", k).lower(): v for k, v in vars(theirs).items() if v is not None
+        name: v.decode() if isinstance(v, bytes) else v
+        for k, v in vars(operator.builtinOptions or operator.builtinOptions2).items()
+        if v is not None and (name := re.sub("([A-Z])", r"_\1", k).lower()) not in unused
     }
     assert {k: np.ravel(v).tolist() for k, v in found.items()} == {
         f.name: np.ravel(f.encode(chosen[f.name])).tolist() for f in fields

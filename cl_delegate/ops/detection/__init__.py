@@ -1,0 +1,5 @@
+"""Operators that choose among boxes."""
+
+from cl_delegate.ops.definition import Operator
+
+OPERATORS: tuple[Operator, ...] = ()

@@ -1,0 +1,5 @@
+"""Variables, control flow and recurrent layers."""
+
+from cl_delegate.ops.definition import Operator
+
+OPERATORS: tuple[Operator, ...] = ()

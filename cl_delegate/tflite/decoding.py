@@ -1,0 +1,122 @@
+"""What a file and LiteRT's live graph have in common: types, packed data, scales and options."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+from numpy.typing import NDArray
+
+from cl_delegate.cl.tensor_descriptor import MAX_RANK
+from cl_delegate.errors import ModelError, UnsupportedError
+from cl_delegate.graph import Node, Quantization, Shape, Value
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.definition import CUSTOM_PREFIX
+from cl_delegate.tflite import schema
+from cl_delegate.tflite.option_table import CUSTOM_STRUCTS, custom_fields
+from cl_delegate.tflite.stateful_options import CUSTOM_MAPS
+
+
+def name_of(names: Sequence[str], code: int, what: str) -> str:
+    return names[code] if 0 <= code < len(names) else f"{what}_{code}"
+
+
+def declared_value(name: str, shape: Shape, type_name: str, is_variable: bool) -> Value:
+    is_int4 = type_name == "INT4"
+    readable = is_int4 or type_name in schema.READABLE_TYPES
+    dtype = np.dtype("int8" if is_int4 else type_name.lower() if readable else object)
+    value = Value(name, shape, dtype, is_int4=is_int4, is_variable=is_variable)
+    value.is_handle = type_name == "RESOURCE"
+    if not readable:
+        value.refusal = f"has the type {type_name}"
+    elif len(shape) > MAX_RANK:
+        value.refusal = f"has rank {len(shape)}, above {MAX_RANK}"
+    return value
+
+
+def refuse_computed_int4(value: Value) -> None:
+    if value.is_int4 and value.data is None:
+        value.refusal = value.refusal or "has the type INT4, and is no constant"
+
+
+def elements_of(value: Value, stored: NDArray[np.uint8], is_sparse: bool) -> NDArray[Any]:
+    """The stored numbers as a vector. Unless they are sparse, they must fill the shape."""
+    count, itemsize = math.prod(value.shape), value.dtype.itemsize
+    expected = stored.size if is_sparse else (count + 1) // 2 if value.is_int4 else count * itemsize
+    if stored.size != expected or stored.size % itemsize:
+        raise ModelError(f"{stored.size} bytes are not a {value.dtype} tensor of {value.shape}")
+    if value.is_variable:
+        raise ModelError("it is a variable, and has constant data")
+    if value.is_int4:
+        nibbles = (np.stack([stored << 4, stored], -1).view(np.int8) >> 4).reshape(-1)
+        return nibbles if is_sparse else nibbles[:count]
+    if value.dtype == np.bool_:  # Kernels rely on 0 and 1.
+        return np.asarray(stored != 0)
+    return np.require(stored.view(value.dtype), requirements="A")
+
+
+def checked_quantization(
+    scales: list[float], zero_points: list[int], axis: int, value: Value
+) -> Quantization | None:
+    if not scales:
+        return None
+    # Converters have written the filter's axis on its one-dimensional bias.
+    axis, zero_points = axis if len(value.shape) > 1 else 0, zero_points or [0]
+    fits_axis = 0 <= axis < len(value.shape) and value.shape[axis] == len(scales)
+    if len(zero_points) not in (1, len(scales)) or not (len(scales) == 1 or fits_axis):
+        raise ModelError(f"its {len(scales)} scales do not fit its shape {value.shape}")
+    repeats = len(scales) // len(zero_points)
+    return Quantization(tuple(scales), tuple(zero_points * repeats), axis)
+
+
+def custom_name(name: str) -> str:
+    """Ours keep their bare names, and users' get a prefix."""
+    return (
+        name
+        if name in REGISTRY and REGISTRY[name].custom and ":" not in name
+        else CUSTOM_PREFIX + name
+    )
+
+
+def is_custom(op: str) -> bool:
+    return op.startswith(CUSTOM_PREFIX) or (op in REGISTRY and REGISTRY[op].custom)
+
+
+def set_custom_options(node: Node, stored: bytes) -> None:
+    node.options = stored
+    if node.op in CUSTOM_STRUCTS:
+        set_options(node, lambda: custom_fields(node.op, stored))
+    elif node.op in CUSTOM_MAPS:
+        set_options(node, lambda: _map_fields(node.op, stored))
+
+
+def set_options(node: Node, read_fields: Callable[[], dict[str, Any]]) -> None:
+    if node.op in REGISTRY and (option_type := REGISTRY[node.op].options):
+        try:
+            node.options = option_type(**read_fields())
+        except UnsupportedError as error:
+            node.refusal = str(error)
+
+
+def _map_fields(op: str, stored: bytes) -> dict[str, Any]:
+    """Looks up only the known keys, and only as numbers, so no nesting is followed."""
+    option_type: Any = REGISTRY[op].options
+    fields = {}
+    try:
+        entries = flexbuffers.GetRoot(stored).AsMap
+        for field in dataclasses.fields(option_type):
+            try:
+                entry = entries[field.name]
+            except KeyError:
+                continue
+            if not (entry.IsNumeric or entry.IsBool):
+                raise TypeError(f"{field.name} is no number")
+            kind: Any = type(field.default)
+            fields[field.name] = kind(entry.Value)
+    except Exception as error:  # The library checks nothing, and fails in many ways.
+        raise ModelError(f"the options of a {op} node are damaged: {error!r}") from None
+    return fields
