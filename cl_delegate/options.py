@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from cl_delegate.errors import InputError, one_of
@@ -40,6 +41,7 @@ class Options:
 
     device: Any = None
     precision: str = "f32"
+    float32_nodes: Collection[int] = ()
     storage: TensorStorageType | str | None = None
     conv_variant: str | None = None
     fusion: bool = True
@@ -55,6 +57,7 @@ class Options:
             raise InputError(
                 f"unknown precision {self.precision!r}; use one of {one_of(PRECISIONS)}"
             )
+        object.__setattr__(self, "float32_nodes", _node_indices(self.float32_nodes))
         if self.storage is not None:
             object.__setattr__(self, "storage", parse_storage(self.storage))
         for name in ("fusion", "vendor_kernels", "use_tuning"):
@@ -67,6 +70,16 @@ class Options:
             raise InputError(f"cache_dir must be a path, not {self.cache_dir!r}")
         if self.on_progress is not None and not callable(self.on_progress):
             raise InputError(f"on_progress must be callable, not {self.on_progress!r}")
+
+
+def _node_indices(given: Any) -> tuple[int, ...]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    items: list[Any] = list(given) if is_list else [None]
+    if not all(isinstance(i, numbers.Integral) and not isinstance(i, bool) for i in items):
+        raise InputError(f"float32_nodes takes a list of node indices, not {given!r}")
+    if min(items, default=0) < 0:
+        raise InputError(f"float32_nodes counts from 0, and names {min(items)}")
+    return tuple(sorted(set(map(int, items))))
 
 
 def make_options(**keywords: Any) -> Options:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -26,9 +27,31 @@ PATH = click.Path(path_type=Path, readable=False)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
+device_option = click.option(
+    "--device", help='An index from `devices`, part of a name, "gpu" or "cpu".'
+)
+
+
+def _parse_nodes(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:
+    indices: set[int] = set()
+    for part in text.split(",") if text else ():
+        match = re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", part)
+        span = match and range(int(match[1]), int(match[2] or match[1]) + 1)
+        if not span:
+            raise InputError(f"--float32-nodes takes indices such as 3,7,10-14, not {part!r}")
+        indices.update(span)
+    return sorted(indices)
+
+
 _MODEL_OPTIONS = (
-    click.option("--device", help='An index from `devices`, part of a name, "gpu" or "cpu".'),
+    device_option,
     click.option("--precision", type=click.Choice(PRECISIONS), default="f32", show_default=True),
+    click.option(
+        "--float32-nodes",
+        metavar="3,7,10-14",
+        callback=_parse_nodes,
+        help="Nodes that stay in float32 in half precision. `verify` finds them.",
+    ),
     click.option(
         "--storage",
         type=click.Choice(list(TensorStorageType.__members__), case_sensitive=False),

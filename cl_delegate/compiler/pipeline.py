@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from cl_delegate.cl import CLDevice, Environment
 from cl_delegate.cl.chain_probe import chaining_works
-from cl_delegate.compiler import fusion, rewrites, scheduling
+from cl_delegate.compiler import fusion, precision, rewrites, scheduling
 from cl_delegate.compiler.lowering import Step, lower
 from cl_delegate.compiler.memory_plan import MemoryPlan, plan_memory
 from cl_delegate.compiler.plan import Plan, PlannedOperation
-from cl_delegate.compiler.selection import Chooser, Selector, Tactics, targets_for
+from cl_delegate.compiler.selection import Chooser, Tactics, targets_for
 from cl_delegate.compiler.specialization import specialize
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.compiler.tuning_results import TuningResults
@@ -82,11 +82,14 @@ def compile_graph(
     forced_storage = None if stored_as is None else parse_storage(stored_as)
     chained = _should_chain(environment, options, tactics)
     targets = targets_for(device, options, tactics, chained, group_limit)
-    selector = Selector(targets, options.conv_variant, chooser or tuned.choose)
 
     rewrites.simplify(graph)
     _require_capabilities(graph, device, options)
     rewrites.isolate_boundary(graph, convert=forced_storage is not None)
+    unrounded = precision.keep_in_float(graph, options.float32_nodes) if targets[0].half else set()
+    selector = precision.MixedSelector(
+        targets, options.conv_variant, chooser or tuned.choose, unrounded
+    )
     storage = StorageMap(graph, environment.context, forced_storage, targets[0].half)
     groups = fusion.group_nodes(graph, storage.view_nodes, options.fusion)
     if options.fusion and tactics.separable:

@@ -40,10 +40,13 @@ class StorageMap:
         self._boundary = {*graph.inputs, *graph.outputs}
         self._parents: dict[Value, tuple[Value, int]] = {}
         self._descriptors: dict[Value, TensorDescriptor] = {}
+        self._float_roots: set[Value] = set()
         self.view_nodes: set[Node] = set()
         if storage is None:
             # Backwards, so that a producer can end up writing straight into an output.
             self.view_nodes = {node for node in reversed(graph.nodes) if self._make_views(node)}
+        # Views share one type. Parts that were aligned for half are aligned for float too.
+        self._float_roots = {self.root(view)[0] for view in self._parents if view.keep_float}
 
     def root(self, value: Value) -> tuple[Value, int]:
         """The tensor that owns the memory, and the offset into it in elements."""
@@ -68,7 +71,8 @@ class StorageMap:
 
     def _stored_type(self, value: Value) -> np.dtype[np.generic]:
         root = self.root(value)[0]
-        shrinks = self._half and not self._is_fixed(root) and not root.keep_float
+        stays = self._is_fixed(root) or root.keep_float or root in self._float_roots
+        shrinks = self._half and not stays
         return np.dtype(np.float16) if shrinks and value.dtype == np.float32 else value.dtype
 
     def _make_views(self, node: Node) -> bool:

@@ -1,0 +1,169 @@
+"""Estimates from the graph alone how large each tensor can be.
+
+Inputs, and the results of layers with trained weights, are taken to be ORDINARY: a strict bound
+would outgrow half after a few layers of any network. The estimate is of what the other operators
+and the constants make of those.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import numpy as np
+
+from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops import REGISTRY
+
+HALF_MAX = 65504.0
+ORDINARY = 256.0
+# A factor up to this counts as a trained weight: the scale of a batch norm, or a gate.
+_MODEST_FACTOR = 32.0
+# Trained layers bring a large input, such as pixels times 255, back to an ordinary scale.
+_DECAY_PER_LAYER = 4.0
+# Below these peaks, most of a tensor's elements would be subnormal in half.
+_TINY, _TINY_WEIGHTS = ORDINARY / 2**13, 2.0**-12
+
+_BOUNDS = {
+    **dict.fromkeys(("LOGISTIC", "TANH", "SOFTMAX", "L2_NORMALIZATION", "SIN", "COS"), 1.0),
+    **dict.fromkeys(("SIGN", "RELU_0_TO_1", "RELU_N1_TO_1"), 1.0),
+    "ATAN2": math.pi,
+    "RELU6": 6.0,
+    "LOG": ORDINARY,
+}
+_UNBOUNDED = {"EXP", "POW", "RSQRT", "REDUCE_PROD", "UNSORTED_SEGMENT_PROD", "RANGE", "BITCAST"}
+_SUMS = {"SUM", "CUMSUM", "SEGMENT_SUM", "UNSORTED_SEGMENT_SUM", "SCATTER_ND", "RFFT2D", "ADD_N"}
+_STATISTICS = {"SUM", "MEAN", "REDUCE_MAX"}
+SQUARES = {"SQUARE", "SQUARED_DIFFERENCE"}
+_LAYER_WORDS = ("CONV", "LSTM", "RNN", "SVDF")
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """`peak` is the largest magnitude. The flags follow a normalization through its steps."""
+
+    peak: float = ORDINARY
+    statistic: bool = False  # It comes from a reduction, as a variance does.
+    reciprocal: bool = False  # It is one over a statistic.
+    # It was divided by a statistic. What reaches the next layer is moderate, but the terms on the
+    # way there, such as x / deviation and mean / deviation, need not be.
+    normalized: bool = False
+
+    @property
+    def fits_half(self) -> bool:
+        return self.peak == 0 or _TINY <= self.peak <= ORDINARY
+
+
+def estimate_ranges(graph: Graph) -> dict[Value, Range]:
+    """Of every tensor that a node reads or writes."""
+    ranges: dict[Value, Range] = {}
+    for node in graph.nodes:
+        ranges |= {value: _given(value) for value in node.operands if value not in ranges}
+        ranges |= dict.fromkeys(node.outputs, _of_result(node, ranges))
+    return ranges
+
+
+def is_layer(node: Node) -> bool:
+    """Whether it sums products with weights."""
+    has_weights = REGISTRY[node.op].weights_input is not None and "GATHER" not in node.op
+    return has_weights or any(word in node.op.upper() for word in _LAYER_WORDS)
+
+
+def is_bounded(node: Node) -> bool:
+    return node.op in _BOUNDS
+
+
+def weights_fit_half(node: Node, ranges: dict[Value, Range]) -> bool:
+    peaks = [ranges[value].peak for value in _numbers(node) if value.data is not None]
+    return not peaks or (max(peaks) <= HALF_MAX and not 0 < peaks[0] < _TINY_WEIGHTS)
+
+
+def _given(value: Value) -> Range:
+    if value.dtype.kind != "f":
+        return Range(_peak_of_type(value))
+    if value.data is None:
+        return Range()
+    # fmax passes over NaNs, and no copy of the weights is made.
+    extremes = (pick.reduce(value.data, axis=None, initial=0) for pick in (np.fmax, np.fmin))
+    return Range(max(abs(float(extreme)) for extreme in extremes))
+
+
+def _peak_of_type(value: Value) -> float:
+    if value.dtype.kind not in "iu":
+        return 1.0 if value.dtype.kind == "b" else ORDINARY
+    steps = 2.0 ** (8 * value.dtype.itemsize)
+    return steps * max(map(abs, value.quantization.scales)) if value.quantization else steps
+
+
+def _numbers(node: Node) -> list[Value]:
+    """The operands that are no indices, sizes or conditions."""
+    return [value for value in node.operands if value.dtype.kind in "fc" or value.quantization]
+
+
+def _of_result(node: Node, ranges: dict[Value, Range]) -> Range:
+    if node.output.dtype.kind not in "fc":
+        return Range(_peak_of_type(node.output))
+    if is_bounded(node):
+        return Range(_BOUNDS[node.op])
+    if is_layer(node):
+        return Range(_peak_of_layer(node, ranges))
+    if node.op == "CAST":
+        return ranges[node.input(0)]
+    computed = [ranges[value] for value in _numbers(node) if value.data is None]
+    if node.op == "DIV" and ranges[node.input(1)].statistic:
+        if len(computed) == 1:
+            return Range(math.inf, reciprocal=True)
+        return Range(normalized=True)
+    if node.op == "MUL" and sorted(operand.reciprocal for operand in computed) == [False, True]:
+        return Range(normalized=True)
+    statistic = bool(computed) and all(operand.statistic for operand in computed)
+    if node.op == "RSQRT":
+        return Range(math.inf, reciprocal=statistic)
+    return Range(
+        _peak(node, [ranges[value].peak for value in _numbers(node)] or [ORDINARY]),
+        statistic=statistic or node.op in _STATISTICS,
+        reciprocal=len(computed) == 1 and computed[0].reciprocal and node.op not in _UNBOUNDED,
+        normalized=any(operand.normalized for operand in computed),
+    )
+
+
+def _peak(node: Node, peaks: list[float]) -> float:
+    largest = max(peaks)
+    if node.op in _UNBOUNDED:
+        return math.inf
+    if node.op in _SUMS:
+        return largest * _terms(node)
+    if node.op in SQUARES:
+        return largest * largest
+    if node.op == "SQRT":
+        return math.sqrt(largest)
+    if node.op == "MUL":
+        return _product(peaks[0], peaks[-1])
+    if node.op in ("DIV", "FLOOR_DIV"):
+        divisor = node.input(1).data
+        least = 0.0 if divisor is None else float(np.abs(divisor).min(initial=math.inf))
+        return _product(peaks[0], 1 / least) if least > 0 else math.inf
+    if node.op == "LOG_SOFTMAX" or REGISTRY[node.op].custom:
+        return max(largest, ORDINARY)
+    return largest  # It moves, picks or averages values, or adds two as a residual connection does.
+
+
+def _terms(node: Node) -> int:
+    """At most so many are added for one result."""
+    if node.op == "ADD_N":
+        return len(node.inputs)
+    elements = max(value.size for value in node.operands)
+    return max(1, elements // max(1, node.output.size) if node.op == "SUM" else elements)
+
+
+def _product(first: float, second: float) -> float:
+    smaller, larger = sorted((first, second))
+    product = smaller and smaller * larger
+    return product if smaller > _MODEST_FACTOR else min(product, max(larger, ORDINARY))
+
+
+def _peak_of_layer(node: Node, ranges: dict[Value, Range]) -> float:
+    computed = sorted(ranges[value].peak for value in _numbers(node) if value.data is None)
+    if not weights_fit_half(node, ranges) or sum(peak > _MODEST_FACTOR for peak in computed) > 1:
+        return math.inf
+    return max([ORDINARY, *(peak / _DECAY_PER_LAYER for peak in computed)])
