@@ -24,6 +24,10 @@ def total(op, x):
     return op("SUM", x, [1, 2], keep_dims=True)
 
 
+def convolve(op, x, gain=1):
+    return op("CONV_2D", x, gain * weights(8, 1, 1, 8), gain * weights(8))
+
+
 def layer_norm(op, x, epsilon=1e-12):
     """As the converter writes it."""
     mean = op("MEAN", x, [3], keep_dims=True)
@@ -59,14 +63,8 @@ OUT_OF_RANGE = {
         noise(SHAPE, np.int32),
     ),
     "scores": (lambda op, x: op("MUL", op("BATCH_MATMUL", x, x, adj_y=True), 1e-6), LARGE),
-    "layer after a sum": (
-        lambda op, x: op("MUL", op("CONV_2D", total(op, x), 9 * weights(8, 1, 1, 8), weights(8)), 1e-3),
-        LARGE,
-    ),
-    "tiny weights": (
-        lambda op, x: op("MUL", op("CONV_2D", x, 1e-8 * weights(8, 1, 1, 8), 0 * weights(8)), 1e8),
-        noise(SHAPE),
-    ),
+    "layer after a sum": (lambda op, x: op("MUL", convolve(op, total(op, x), 9), 1e-3), LARGE),
+    "tiny weights": (lambda op, x: op("MUL", convolve(op, x, 1e-8), 1e8), noise(SHAPE)),
     "views": (sum_beside_an_ordinary_part, LARGE),
     "mask": (masked_softmax, noise(SHAPE)),
     "epsilon": (lambda op, x: op("LOG", op("ADD", op("RELU", x), 1e-10)), noise(SHAPE)),
@@ -76,7 +74,7 @@ OUT_OF_RANGE = {
     "norm of equal values": (lambda op, x: op("TANH", layer_norm(op, x, 1e-6)), 0 * LARGE + 128),
     "cumulative sum": (lambda op, x: op("MUL", op("CUMSUM", x, 3), 0.125), 8 * LARGE),
     "sum of many": (lambda op, x: op("MUL", op("ADD_N", x, x, x, x), 0.25), 8 * LARGE),
-}  # fmt: skip
+}
 
 
 def in_half(subject, **options):
@@ -105,10 +103,6 @@ def test_in_other_storages(storage):
 def stored_types(subject, **options):
     plan = compile_case(subject, precision="f16", fusion=False, **options).plan()
     return [(operation.operators[0], operation.dtype) for operation in plan.operations[:-1]]
-
-
-def convolve(op, x):
-    return op("CONV_2D", x, weights(8, 1, 1, 8), weights(8))
 
 
 @pytest.mark.parametrize(
