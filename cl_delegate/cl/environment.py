@@ -15,19 +15,19 @@ import pyopencl
 
 from cl_delegate.cl._discovery import select_device
 from cl_delegate.cl._pocl import is_pocl_cpu
+from cl_delegate.cl._process import claim_driver
 from cl_delegate.cl.command_queue import CLCommandQueue, ProfilingCommandQueue
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.device import CLDevice
 from cl_delegate.cl.program_cache import ProgramCache, cache_directory
 from cl_delegate.cl.tensor_descriptor import TensorDescriptor
-from cl_delegate.errors import DeviceError, InputError
+from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType
 
 _log = logging.getLogger("cl_delegate")
 _lock = threading.Lock()
 _by_device: dict[pyopencl.Device, Environment] = {}
 _by_queue: weakref.WeakValueDictionary[int, Environment] = weakref.WeakValueDictionary()
-_opening_process: int | None = None
 
 
 class Environment:
@@ -40,7 +40,7 @@ class Environment:
     _cache_folder: Path | None = None
 
     def __init__(self, device: Any = None) -> None:
-        _refuse_forked_child()
+        claim_driver()
         if isinstance(device, pyopencl.CommandQueue):
             self.context = CLContext(CLDevice(device.device), device.context)
             self.queue = CLCommandQueue(self.context, device)
@@ -56,7 +56,7 @@ class Environment:
     @classmethod
     def shared(cls, device: Any = None) -> Environment:
         """The one environment that all models and tensors on that device, or queue, use."""
-        _refuse_forked_child()
+        claim_driver()
         if isinstance(device, Environment):
             return device
         with _lock:
@@ -77,8 +77,8 @@ class Environment:
             return self
         other = copy.copy(self)
         other._cache_folder = Path(folder)
-        try:
-            (other._cache_folder / "programs").mkdir(parents=True, exist_ok=True)
+        try:  # One that exists and is read-only still serves what it holds.
+            other._cache_folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot use {folder} as the cache_dir: {error.strerror}") from None
         other.program_cache = ProgramCache(self.context, other._cache_folder / "programs")
@@ -108,10 +108,3 @@ def _announce(device: CLDevice, by_default: bool) -> None:
         _log.warning("cl-delegate found no GPU, and runs on the CPU: %s", device.name)
     else:
         _log.info("cl-delegate runs on %s", device.name)
-
-
-def _refuse_forked_child() -> None:
-    global _opening_process
-    _opening_process = _opening_process or os.getpid()
-    if _opening_process != os.getpid():
-        raise DeviceError("OpenCL does not survive a fork; start workers with the 'spawn' method")

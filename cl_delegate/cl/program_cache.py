@@ -3,23 +3,27 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 
 import platformdirs
 
+from cl_delegate import files
+from cl_delegate.cl._process import claim_driver
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.kernel import CLKernel
 from cl_delegate.cl.program import CLProgram
 from cl_delegate.errors import DeviceError
 
-# A file is this header, the SHA-256 of the binary, and the binary.
-_HEADER = b"cl-delegate program 1\n"
+# A file is this header, the SHA-256 of its key and the binary, and the binary.
+_HEADER = b"cl-delegate program 2\n"
 _MAX_PROGRAMS_IN_MEMORY = 2048
 _MAX_BYTES_ON_DISK = 512 << 20
+# No write takes this long, so its process has died.
+_DRAFT_SECONDS = 3600
 
 
 def cache_directory() -> Path:
@@ -38,7 +42,7 @@ class ProgramCache:
         self.directory = None if directory is None else Path(directory)
         self._programs: OrderedDict[str, CLProgram] = OrderedDict()
         self._lock = threading.Lock()
-        self._trimmed = False
+        self._bytes_until_trim = 0
         device = context.device
         self._driver = (
             device.name,
@@ -52,6 +56,7 @@ class ProgramCache:
         return len(self._programs)
 
     def get_program(self, source: str, options: Sequence[str] = ()) -> CLProgram:
+        claim_driver()
         key = hashlib.sha256(repr((self._driver, list(options), source)).encode()).hexdigest()
         with self._lock:
             program = self._programs.get(key) or self._load(key, options)
@@ -71,10 +76,13 @@ class ProgramCache:
     def _load(self, key: str, options: Sequence[str]) -> CLProgram | None:
         if self.directory is None:
             return None
+        path = self.directory / f"{key}.bin"
         with contextlib.suppress(OSError, DeviceError):
-            content = (self.directory / f"{key}.bin").read_bytes()
+            content = path.read_bytes()
             binary = content[len(_HEADER) + hashlib.sha256().digest_size :]
-            if content == _seal(binary):  # A driver may crash on a damaged binary.
+            if content == _seal(key, binary):  # A driver may crash on a damaged binary.
+                with contextlib.suppress(OSError):
+                    os.utime(path)  # What is in use is trimmed last.
                 return CLProgram.from_binary(self.context, binary, options)
         return None
 
@@ -82,25 +90,36 @@ class ProgramCache:
         if self.directory is None:
             return
         with contextlib.suppress(OSError, DeviceError):
+            content = _seal(key, program.binary)
             self.directory.mkdir(parents=True, exist_ok=True)
-            if not self._trimmed:
-                self._trimmed = True
-                _trim(self.directory)
-            with tempfile.TemporaryDirectory(dir=self.directory) as scratch:
-                draft = Path(scratch) / "draft"
-                draft.write_bytes(_seal(program.binary))
-                draft.replace(self.directory / f"{key}.bin")
+            if len(content) > self._bytes_until_trim:
+                # Listing the folder is slow, so this makes room for many files.
+                room = max(len(content), _MAX_BYTES_ON_DISK // 16)
+                if room > _MAX_BYTES_ON_DISK:
+                    return
+                _trim(self.directory, _MAX_BYTES_ON_DISK - room)
+                self._bytes_until_trim = room
+            self._bytes_until_trim -= len(content)
+            with files.replacing(self.directory / f"{key}.bin") as file:
+                file.write(content)
 
 
-def _seal(binary: bytes) -> bytes:
-    return _HEADER + hashlib.sha256(binary).digest() + binary
+def _seal(key: str, binary: bytes) -> bytes:
+    return _HEADER + hashlib.sha256(key.encode() + binary).digest() + binary
 
 
-def _trim(directory: Path) -> None:
-    """Removes the oldest of this cache's own files beyond the bound."""
-    files = [(path.stat(), path) for path in directory.glob("[0-9a-f]" * 64 + ".bin")]
-    total = 0
-    for status, path in sorted(files, key=lambda entry: -entry[0].st_mtime):
-        total += status.st_size
-        if total > _MAX_BYTES_ON_DISK:
-            path.unlink(missing_ok=True)
+def _trim(directory: Path, size: int) -> None:
+    """Removes this cache's least recently used files beyond `size`, as others may be doing too."""
+    programs = []
+    for path in directory.glob("[0-9a-f]" * 64 + ".bin"):
+        with contextlib.suppress(OSError):
+            programs.append((path.stat(), path))
+    for status, path in sorted(programs, key=lambda entry: -entry[0].st_mtime):
+        size -= status.st_size
+        if size < 0:
+            with contextlib.suppress(OSError):
+                path.unlink()
+    for path in directory.glob(files.DRAFT_PATTERN):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < time.time() - _DRAFT_SECONDS:
+                path.unlink()

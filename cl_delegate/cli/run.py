@@ -1,7 +1,6 @@
 """`cl-delegate run`."""
 
 import math
-import tempfile
 import time
 import zipfile
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate import files
 from cl_delegate.cli import common
 from cl_delegate.cli.input_files import read_inputs
 from cl_delegate.cli.labels import read_labels
@@ -99,13 +99,10 @@ def _distinct(names: Sequence[str]) -> list[str]:
 def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
     """numpy.savez takes names as keywords, so it cannot store every one."""
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch) / "draft"
-            with zipfile.ZipFile(draft, "w") as archive:
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array)
-            draft.replace(path)
+        with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 

@@ -11,11 +11,11 @@ import hashlib
 import json
 import logging
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cl_delegate import files
 from cl_delegate.cl import Environment
 from cl_delegate.cl.program_cache import cache_directory
 from cl_delegate.compiler.selection import Choice, Tactics, cheapest
@@ -26,6 +26,8 @@ from cl_delegate.ops.definition import Target
 from cl_delegate.options import Options, TensorStorageType
 
 FORMAT = 1
+# Of each kind: enough for some hundred models, and quick to read at every load.
+_MAX_ENTRIES = 10_000
 _log = logging.getLogger("cl_delegate")
 _GEOMETRY = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
 
@@ -89,20 +91,23 @@ class TuningResults:
                 _tactics(entry)
         except (FileNotFoundError, NotADirectoryError):
             return cls()
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise InputError(f"cannot use the tuning results in {path}: {error!r}") from None
         return results
 
     def merge_into(self, path: Path) -> None:
         """Keeps what the file already holds, and refuses one that it cannot read."""
-        stored = self.read(path)
-        merged = {"kernels": stored.kernels | self.kernels, "models": stored.models | self.models}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                draft = Path(scratch) / "draft"
-                draft.write_text(json.dumps({"format": FORMAT, **merged}, indent=1))
-                draft.replace(path)
+            with files.taking_turns(path.parent):
+                stored = self.read(path)
+                document = {
+                    "format": FORMAT,
+                    "kernels": _newest(stored.kernels, self.kernels),
+                    "models": _newest(stored.models, self.models),
+                }
+                with files.replacing(path) as file:
+                    file.write(json.dumps(document, indent=1).encode())
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
 
@@ -123,6 +128,11 @@ class TuningResults:
         return cheapest(node, choices)
 
 
+def _newest(stored: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    entries = [*(item for item in stored.items() if item[0] not in new), *new.items()]
+    return dict(entries[-_MAX_ENTRIES:])
+
+
 def _identity(entry: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
     return entry["variant"], tuple(entry["tiling"])
 
@@ -132,6 +142,8 @@ def _tactics(entry: dict[str, Any]) -> Tactics:
     sizes = (tactics.group_size, tactics.chain_group_size)
     if not all(size is None or (isinstance(size, int) and size > 0) for size in sizes):
         raise ValueError(f"{sizes} are no group sizes")
+    if not isinstance(tactics.chaining, bool) or not isinstance(tactics.separable, bool):
+        raise ValueError("chaining and separable are true or false")
     if tactics.storage is not None and tactics.storage not in TensorStorageType.__members__:
         raise ValueError(f"{tactics.storage!r} is no storage")
     return tactics

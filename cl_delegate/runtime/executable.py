@@ -12,6 +12,7 @@ from cl_delegate.cl.operation import Launch, launch_alone
 from cl_delegate.compiler.lowering import Step
 from cl_delegate.compiler.pipeline import CompiledGraph
 from cl_delegate.compiler.scheduling import LaunchPlan
+from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Value
 from cl_delegate.runtime.constant_pool import ConstantPool
 
@@ -35,6 +36,13 @@ class Executable:
         self._environment, self._timestamps = environment, timestamps
         context, memory = environment.context, compiled.memory
         blocks = [*memory.inputs, memory.outputs, *memory.arena]
+        # Drivers allocate lazily, and one that shares the host's memory may never refuse.
+        needed = sum(block.size for block in blocks)
+        if needed > (available := context.device.limits.global_memory_size):
+            raise DeviceError(
+                f"the model's tensors need {needed:,} bytes, and {context.device.name} has "
+                f"{available:,} (global_memory_size)"
+            )
         self.memory = {b: cl.Buffer(context, b.size) for b in blocks if b.image is None}
         self._images = {b: cl.Tensor(context, b.image) for b in blocks if b.image is not None}
         self._weights: dict[Step, cl.Buffer] = {}

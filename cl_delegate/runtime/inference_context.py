@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,10 @@ from numpy.typing import NDArray
 
 from cl_delegate import cl
 from cl_delegate.cl._driver import driver_errors
+from cl_delegate.cl._process import claim_driver
 from cl_delegate.cl.operation import GroupTooLargeError
 from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
-from cl_delegate.errors import DeviceError
+from cl_delegate.errors import DeviceError, Error
 from cl_delegate.graph import Graph, Shape
 from cl_delegate.options import Options
 from cl_delegate.runtime import faults
@@ -97,6 +99,7 @@ class InferenceContext:
         return self._regions[:-1]
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
+        claim_driver()
         home, queue, executable = self.home, self._environment.queue, self.executable
         mapped, fault = None, home.fault
         try:
@@ -157,6 +160,7 @@ class InferenceContext:
     def finish(
         self, channel: Channel, download: Download, out: Sequence[NDArray[Any]] = ()
     ) -> list[NDArray[Any]]:
+        claim_driver()
         try:
             *results, fault = channel.downloader.finish(download, out)
         except pyopencl.Error as error:
@@ -178,6 +182,25 @@ def prepare(
     **choices: Any,
 ) -> tuple[CompiledGraph, InferenceContext]:
     """Compiles and builds; again if a built kernel allows a smaller group than was planned."""
+    claim_driver()
+    try:
+        return _prepare(source, shapes, environment, options, constants, choices)
+    except BaseException as error:
+        # Whoever handles this may load a smaller model, so it must not hold what was allocated.
+        _clear_frames(error)
+        if isinstance(error, MemoryError):
+            raise DeviceError(f"the host has too little memory for this model: {error}") from None
+        raise
+
+
+def _prepare(
+    source: Graph,
+    shapes: Sequence[Shape],
+    environment: cl.Environment,
+    options: Options,
+    constants: ConstantPool,
+    choices: dict[str, Any],
+) -> tuple[CompiledGraph, InferenceContext]:
     group_limit = 1024
     while True:
         compiled = compile_graph(
@@ -189,3 +212,10 @@ def prepare(
             group_limit = max(step.target.group_size for step in compiled.steps) // 2
             if not group_limit:
                 raise
+
+
+def _clear_frames(error: BaseException) -> None:
+    """The frames of a bug are left for the debugger."""
+    if isinstance(error, Error | MemoryError | KeyboardInterrupt):
+        for failure in filter(None, (error, error.__cause__)):
+            traceback.clear_frames(failure.__traceback__)

@@ -97,10 +97,8 @@ class Uploader:
         if self._queue.context.device.shares_host_memory:
             pyopencl.enqueue_copy(queue, self.buffer, array)
             return
-        if not self._pieces:
-            staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _PIECE_COST))
-            edges = [0, *(size * i // count // 256 * 256 for i in range(1, count)), size]
-            self._pieces = [(slice(a, b), staging[a:b]) for a, b in itertools.pairwise(edges)]
+        # After an interruption, threads may still be filling the pieces, so they are not kept.
+        pieces, self._pieces = self._pieces or self._new_pieces(size), []
         self.pending.clear()  # Dropping the event of a copy waits for it.
         content = array.reshape(-1).view(np.uint8)
 
@@ -109,12 +107,18 @@ class Uploader:
             return part
 
         each: Any = map if size < _PARALLEL_FROM else _copying_threads().map
-        for span, piece in each(fill, self._pieces):
+        for span, piece in each(fill, pieces):
             self.pending.append(
                 pyopencl.enqueue_copy(
                     queue, self.buffer, piece, dst_offset=span.start, is_blocking=False
                 )
             )
+        self._pieces = pieces
+
+    def _new_pieces(self, size: int) -> list[tuple[slice, Bytes]]:
+        staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _PIECE_COST))
+        edges = [0, *(size * i // count // 256 * 256 for i in range(1, count)), size]
+        return [(slice(a, b), staging[a:b]) for a, b in itertools.pairwise(edges)]
 
 
 class Region(NamedTuple):

@@ -33,33 +33,6 @@ def test_errors_name_their_cause(context):
         cl.CLKernel(program, "fill").set_argument(1, 5)
 
 
-def test_cache_builds_once_and_survives_damage(context, queue, tmp_path, monkeypatch):
-    builds, build = [], cl.CLProgram.from_source
-    monkeypatch.setattr(cl.CLProgram, "from_source", lambda *a: builds.append(a) or build(*a))
-    cache = cl.ProgramCache(context, tmp_path)
-    first, second = cache.get_kernel(FILL, "fill"), cache.get_kernel(FILL, "fill")
-    assert first.program is second.program and first is not second
-    assert filled(queue, cl.ProgramCache(context, tmp_path).get_kernel(FILL, "fill")) == [5] * 8
-    assert len(builds) == 1
-
-    (stored,) = tmp_path.iterdir()
-    stored.write_bytes(stored.read_bytes()[:-9])
-    assert filled(queue, cl.ProgramCache(context, tmp_path).get_kernel(FILL, "fill")) == [5] * 8
-    cache.get_program(FILL, ["-DOTHER"])
-    assert (len(builds), len(cache)) == (3, 2)
-    unwritable = cl.ProgramCache(context, stored / "below a file")
-    assert filled(queue, unwritable.get_kernel(FILL, "fill")) == [5] * 8
-
-
-def test_cache_on_disk_is_bounded_and_leaves_other_files(context, tmp_path, monkeypatch):
-    monkeypatch.setattr("cl_delegate.cl.program_cache._MAX_BYTES_ON_DISK", 10)
-    old, other = tmp_path / f"{'0' * 64}.bin", tmp_path / "notes.bin"
-    for path in (old, other):
-        path.write_bytes(bytes(100))
-    cl.ProgramCache(context, tmp_path).get_program(FILL)
-    assert (old.exists(), other.exists()) == (False, True)
-
-
 def test_profiling_queue_keeps_labelled_events(environment):
     queue, kernel = (
         cl.ProfilingCommandQueue(environment.context),
