@@ -1,7 +1,5 @@
 """Reads the files that are given as a model's inputs. They are told apart by content."""
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +23,7 @@ def read_inputs(
     for path in paths:
         if len(arrays) >= len(wanted):
             raise InputError(f"{path} is one input too many: {_needs(wanted)}")
-        if _first_bytes(path).startswith((_NPY, _NPZ)):
+        if holds_arrays(path):
             arrays += _read_arrays(path, wanted, len(arrays))
         else:
             arrays.append(photo_input(read_photo(path), wanted[len(arrays)], scaling, notes))
@@ -41,10 +39,12 @@ def _needs(wanted: Sequence[TensorInfo]) -> str:
     return f"the model takes {len(wanted)} ({one_of(repr(info.name) for info in wanted)})"
 
 
-def _first_bytes(path: Path) -> bytes:
+def holds_arrays(path: Path) -> bool:
     try:
+        if path.exists() and not path.is_file() and not path.is_dir():  # A pipe would block.
+            raise InputError(f"cannot read {path}: it is not a regular file")
         with path.open("rb") as file:
-            return file.read(len(_NPY))
+            return file.read(len(_NPY)).startswith((_NPY, _NPZ))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
@@ -55,8 +55,10 @@ def _read_arrays(path: Path, wanted: Sequence[TensorInfo], first: int) -> list[N
             content = np.load(file, allow_pickle=False)
             if isinstance(content, np.ndarray):
                 return [content]
-            return [content[key] for key in _keys(path, content.files, wanted, first)]
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+            return [np.asarray(content[key]) for key in _keys(path, content.files, wanted, first)]
+    except InputError:
+        raise
+    except Exception as error:  # numpy and zipfile raise many kinds on a damaged file.
         raise InputError(f"cannot read arrays from {path}: {error}") from None
 
 

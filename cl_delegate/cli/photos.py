@@ -1,6 +1,7 @@
 """Turns a photo into a model's input."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,16 @@ def read_photo(path: Path) -> Image.Image:
         raise InputError(
             f"{path} is neither a photo (JPEG, PNG, BMP, WebP) nor a .npy or .npz file"
         ) from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
         raise InputError(f"cannot decode the photo {path}: {error}") from None
+
+
+def require_photo_input(inputs: Sequence[TensorInfo], scaling: Scaling) -> None:
+    if len(inputs) != 1:
+        raise InputError(f"a photo is one input, and the model takes {len(inputs)}")
+    photo_input(Image.new("RGB", (1, 1)), inputs[0], scaling, [])
 
 
 def photo_input(
@@ -68,7 +77,8 @@ def photo_input(
     resized = image.convert("RGB" if colours == 3 else "L").resize(
         (width, height), Image.Resampling.BILINEAR
     )
-    pixels = np.zeros((height, width, channels), wanted.dtype)
+    zero = wanted.quantization.zero_points[0] if wanted.quantization else 0
+    pixels = np.full((height, width, channels), zero, wanted.dtype)
     levels = np.asarray(resized).reshape(height, width, colours)
     pixels[..., :colours] = _scaled(levels, wanted, scaling, notes)
     if channels > colours:
@@ -83,16 +93,23 @@ def _scaled(
     if wanted.dtype == np.uint8 and scaling is None:
         notes.append("Pixels are passed as they are, from 0 to 255.")
         return levels
-    if wanted.dtype.kind != "f":
+    if wanted.dtype == np.int8 and scaling is None:
+        notes.append("Pixels are passed less 128, from -128 to 127.")
+        return levels.astype(np.int16) - 128
+    quantization = wanted.quantization
+    if wanted.dtype.kind != "f" and (quantization is None or len(quantization.scales) > 1):
         raise InputError(
             f"input {wanted.name!r} is {wanted.dtype}, so a photo cannot be scaled for it; "
-            + ("leave out --mean and --std" if wanted.dtype == np.uint8 else "pass a .npy file")
+            + ("leave out --mean and --std" if wanted.dtype.itemsize == 1 else "pass a .npy file")
         )
     if scaling is None:
         scaling = DEFAULT_SCALING
         notes.append("Pixels are scaled to -1..1, as by --mean 127.5 --std 127.5.")
     if not {len(scaling.mean), len(scaling.std)} <= {1, levels.shape[2]}:
         raise InputError(f"--mean and --std take one number, or {levels.shape[2]} for this model")
-    return np.asarray(
-        (levels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
-    )
+    real = (levels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
+    if quantization is None:
+        return np.asarray(real)
+    limits = np.iinfo(wanted.dtype)
+    stored = np.rint(real / quantization.scales[0]) + quantization.zero_points[0]
+    return np.asarray(np.clip(stored, limits.min, limits.max))

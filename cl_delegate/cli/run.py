@@ -1,6 +1,7 @@
 """`cl-delegate run`."""
 
 import math
+import os
 import time
 import zipfile
 from collections.abc import Sequence
@@ -12,16 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate import files
-from cl_delegate.cli import common
-from cl_delegate.cli.input_files import read_inputs
-from cl_delegate.cli.labels import read_labels
-from cl_delegate.cli.photos import Scaling
-from cl_delegate.cli.summaries import names_by_output, summarize
+from cl_delegate.cli import common, folders
+from cl_delegate.cli.input_files import holds_arrays, read_inputs
+from cl_delegate.cli.labels import Labels, read_labels
+from cl_delegate.cli.photos import Scaling, require_photo_input
+from cl_delegate.cli.summaries import summarizer
 from cl_delegate.errors import InputError
+from cl_delegate.graph import Network
 from cl_delegate.options import Options
 from cl_delegate.runtime.inputs import checked_array, info_of
 from cl_delegate.runtime.model import Model
 from cl_delegate.tflite.reader import read_network
+
+_MAX_VALUES = 4096
 
 
 @click.command()
@@ -30,7 +34,18 @@ from cl_delegate.tflite.reader import read_network
 @click.option("--labels", type=common.PATH, metavar="FILE", help="Class names, one on each line.")
 @click.option("--mean", metavar="M", help="Subtracted from pixels of 0 to 255; or R,G,B.")
 @click.option("--std", metavar="S", help="Divides them after that; or R,G,B.")
-@click.option("--output", type=common.PATH, metavar="FILE.npz", help="Save every output, by name.")
+@click.option(
+    "--output",
+    type=common.PATH,
+    metavar="FILE",
+    help="Save every output, by name, as .npz; or as .jsonl, a line for each of many files.",
+)
+@click.option(
+    "--max-values",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"In .jsonl, larger outputs are only summarized.  [default: {_MAX_VALUES}]",
+)
 @common.model_options
 @common.tuning_option
 @common.json_option
@@ -41,33 +56,43 @@ def run(
     mean: str | None,
     std: str | None,
     output: Path | None,
+    max_values: int | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Runs MODEL on photos, .npy or .npz files, given in the order of its inputs."""
+    """Runs MODEL on photos, .npy or .npz files, given in the order of its inputs.
+
+    With --output FILE.jsonl, it runs once for each file, and an INPUT may be a folder.
+    """
     # All that can be checked without a build comes first.
-    network = read_network(model)
-    expected = network.graphs[0].inputs
-    notes: list[str] = []
-    arrays = read_inputs(inputs, [info_of(value) for value in expected], _scaling(mean, std), notes)
-    arrays = [checked_array(array, value) for array, value in zip(arrays, expected, strict=True)]
+    network, scaling = read_network(model), _scaling(mean, std)
     classes = None if labels is None else read_labels(labels)
+    sources = [model, *([labels] if labels else [])]
+    if output is not None and output.suffix.lower() == folders.SUFFIX:
+        paths = folders.list_files(inputs, [*sources, output, folders.partial_path(output)])
+        common.require_writable(output, [*sources, *inputs])
+        limit = _MAX_VALUES if max_values is None else max_values
+        _run_each(network, paths, scaling, classes, output, limit, as_json, options)
+        return
+    if max_values is not None or any(map(os.path.isdir, inputs)):
+        raise InputError("a folder, and --max-values, need --output FILE.jsonl")
+    notes: list[str] = []
+    arrays = _read(network, inputs, scaling, notes)
     if output is not None:
-        common.require_writable(output, [model, *inputs, *([labels] if labels else [])])
+        common.require_writable(output, [*sources, *inputs])
 
     with common.progress("Building kernels") as report:
         loaded = Model(network, Options(**options, on_progress=report))
-        shapes = [info.shape for info in loaded.outputs]
-        names = names_by_output(classes, shapes) if classes else [None] * len(shapes)
+        summarize = summarizer(loaded.outputs, classes)
         loaded.run(*arrays)  # Some drivers finish compiling at the first launch.
+    loaded.reset_state()
     start = time.perf_counter()
     results = loaded.run(*arrays)
     milliseconds = 1e3 * (time.perf_counter() - start)
 
-    keys = _distinct([info.name for info in loaded.outputs])
+    summaries = summarize(results)
     if output is not None:
-        _save(output, dict(zip(keys, results, strict=True)))
-    summaries = list(map(summarize, keys, results, names))
+        _save(output, {s["name"]: array for s, array in zip(summaries, results, strict=True)})
     if as_json:
         about = {"device": loaded.device.name, "precision": options["precision"], "notes": notes}
         common.print_json(about | {"milliseconds": milliseconds, "outputs": summaries})
@@ -75,6 +100,55 @@ def run(
     _print_summaries(summaries)
     timing = f"{milliseconds:.2f} ms on {loaded.device.name}, in {options['precision']}."
     click.echo("\n".join([*notes, timing]))
+
+
+def _run_each(
+    network: Network,
+    paths: Sequence[Path],
+    scaling: Scaling | None,
+    classes: Labels | None,
+    output: Path,
+    max_values: int,
+    as_json: bool,
+    options: dict[str, Any],
+) -> None:
+    if output.exists() and not output.is_file():
+        raise InputError(f"cannot write {output}: it is not a regular file")
+    if scaling is not None:  # What would fail for every photo fails now.
+        require_photo_input([info_of(value) for value in network.graphs[0].inputs], scaling)
+    with common.progress("Building kernels") as report:
+        loaded = Model(network, Options(**options, on_progress=report))
+    summarize, notes = summarizer(loaded.outputs, classes, max_values), dict[str, None]()
+
+    def read(path: Path) -> list[NDArray[Any]]:
+        own: list[str] = []
+        arrays = _read(network, [path], None if holds_arrays(path) else scaling, own)
+        notes.update(dict.fromkeys(own))
+        return arrays
+
+    def compute(arrays: list[NDArray[Any]]) -> list[dict[str, Any]]:
+        loaded.reset_state()  # A file's result does not depend on its neighbours.
+        return summarize(loaded.run(*arrays))
+
+    start = time.perf_counter()
+    totals = folders.write_results(paths, read, compute, output)
+    seconds, device = time.perf_counter() - start, loaded.device.name
+    if as_json:
+        about = {"device": device, "precision": options["precision"], "notes": list(notes)}
+        common.print_json(about | totals._asdict() | {"seconds": seconds})
+    else:
+        ran = f"Ran {totals.files - totals.failed} of {totals.files} files in {seconds:.1f} s"
+        click.echo("\n".join([*notes, f"{ran} on {device}. The results are in {output}."]))
+    if totals.failed:
+        raise InputError(f"{totals.failed} of {totals.files} files failed; their lines say why")
+
+
+def _read(
+    network: Network, paths: Sequence[Path], scaling: Scaling | None, notes: list[str]
+) -> list[NDArray[Any]]:
+    expected = network.graphs[0].inputs
+    arrays = read_inputs(paths, [info_of(value) for value in expected], scaling, notes)
+    return [checked_array(array, value) for array, value in zip(arrays, expected, strict=True)]
 
 
 def _scaling(mean: str | None, std: str | None) -> Scaling | None:
@@ -89,11 +163,6 @@ def _scaling(mean: str | None, std: str | None) -> Scaling | None:
     if not all(map(math.isfinite, scaling.mean + scaling.std)) or 0 in scaling.std:
         raise InputError("--mean and --std must be finite, and --std cannot be zero")
     return scaling
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    usable = len(set(names)) == len(names) and all(name and name.isprintable() for name in names)
-    return list(names) if usable else [f"out{position}" for position in range(len(names))]
 
 
 def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:

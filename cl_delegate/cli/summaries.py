@@ -1,7 +1,7 @@
 """Says in a few numbers what a model's outputs hold."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,57 @@ from numpy.typing import NDArray
 
 from cl_delegate.cli.labels import Labels
 from cl_delegate.errors import InputError, one_of
+from cl_delegate.graph import Quantization
+from cl_delegate.runtime.inputs import TensorInfo
 
 _TOP = 5
+_LONGEST_NAME = 4096
 
 
-def names_by_output(labels: Labels, shapes: Sequence[Sequence[int]]) -> list[dict[int, str] | None]:
+def summarizer(
+    outputs: Sequence[TensorInfo], labels: Labels | None, max_values: int = 0
+) -> Callable[[Sequence[NDArray[Any]]], list[dict[str, Any]]]:
+    """A function of a run's results. Those of up to `max_values` elements are listed in full."""
+    keys = _distinct([info.name for info in outputs])
+    shapes = [info.shape for info in outputs]
+    classes = _names_by_output(labels, shapes) if labels else [None] * len(outputs)
+
+    def summarize(results: Sequence[NDArray[Any]]) -> list[dict[str, Any]]:
+        summaries = []
+        for key, array, info, names in zip(keys, results, outputs, classes, strict=True):
+            real = _real_values(array, info.quantization)
+            summaries.append({"name": key, "shape": array.shape, "dtype": array.dtype.name})
+            summaries[-1] |= _statistics(real, names)
+            if max_values and array.size <= max_values:
+                summaries[-1]["values"] = np.where(np.isfinite(real), real, np.array(None)).tolist()
+        return summaries
+
+    return summarize
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """They become the paths of an archive's members, so none may lead out of a folder."""
+
+    def is_plain(name: str) -> bool:
+        parts = name.split("/")
+        is_relative = parts[0] and name[1:3] != ":/" and ".." not in parts and "\\" not in name
+        return bool(is_relative) and name.isprintable() and len(name) <= _LONGEST_NAME
+
+    usable = len(set(names)) == len(names) and all(map(is_plain, names))
+    return list(names) if usable else [f"out{position}" for position in range(len(names))]
+
+
+def _real_values(array: NDArray[Any], quantization: Quantization | None) -> NDArray[Any]:
+    if quantization is None:
+        return array
+    shape = [-1 if axis == quantization.axis else 1 for axis in range(array.ndim)]
+    scales, zeros = np.array(quantization.scales), np.array(quantization.zero_points)
+    return np.asarray(scales.reshape(shape) * (array - zeros.reshape(shape)))
+
+
+def _names_by_output(
+    labels: Labels, shapes: Sequence[Sequence[int]]
+) -> list[dict[int, str] | None]:
     """Labels fit the last axis of a classifier's scores, or of a segmentation's."""
     fitted = [
         labels.fitted(shape[-1]) if _is_scores(shape) or len(shape) == 4 else None
@@ -27,8 +73,8 @@ def names_by_output(labels: Labels, shapes: Sequence[Sequence[int]]) -> list[dic
     return fitted
 
 
-def summarize(name: str, array: NDArray[Any], names: dict[int, str] | None) -> dict[str, Any]:
-    summary: dict[str, Any] = {"name": name, "shape": array.shape, "dtype": array.dtype.name}
+def _statistics(array: NDArray[Any], names: dict[int, str] | None) -> dict[str, Any]:
+    summary: dict[str, Any] = {}
     with np.errstate(all="ignore"):
         for key, reduce in (("min", np.min), ("max", np.max)):
             summary[key] = _number(reduce(array)) if array.size else None
