@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cl_delegate.graph import Quantization
     from cl_delegate.ops.custom import register_operator
     from cl_delegate.options import Options, TensorStorageType
+    from cl_delegate.runtime.batch_predictor import BatchPredictor
     from cl_delegate.runtime.eager import (
         abs,
         add,
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from cl_delegate.tflite.builder import ModelBuilder
 
 __all__ = [
+    "BatchPredictor",
     "DelegateReport",
     "DelegatedNode",
     "DeviceError",
@@ -172,6 +174,7 @@ _HOMES = (
     "runtime.tensor",
     "runtime.gpu_data",
     "runtime.eager",
+    "runtime.batch_predictor",
     "ops.custom",
     "tflite.builder",
     "delegate.interpreter",

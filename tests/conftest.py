@@ -6,6 +6,7 @@ import pytest
 import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.ops import REGISTRY
+from tests.processes import require
 from tools import accuracy
 
 
@@ -64,7 +65,6 @@ def queue(environment):
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public models and regression cases, beside the checkout."""
-    if not (accuracy.SHARED / "models").is_dir():
-        missing = "../shared is absent (CL_DELEGATE_SHARED names another place)"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(missing)
+    missing = "../shared is absent (CL_DELEGATE_SHARED names another place)"
+    require((accuracy.SHARED / "models").is_dir(), missing)
     return accuracy.SHARED

@@ -1,4 +1,4 @@
-"""Runs code in a Python process of its own."""
+"""Runs code in a Python process of its own, and asks for what must be installed."""
 
 import contextlib
 import os
@@ -7,6 +7,8 @@ import sys
 import textwrap
 import threading
 from pathlib import Path
+
+import pytest
 
 # Only a hang takes this long.
 PATIENCE = 600
@@ -38,3 +40,9 @@ def run_python(code, **variables):
         output = process.stdout.read()
         assert process.wait() == 0, output
     return output
+
+
+def require(present, missing):
+    """Skips a test that lacks something, but CI must run them all."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(missing)

@@ -29,17 +29,28 @@ def test_the_demo_checks_itself_without_the_hub(tmp_path):
     assert "cannot be reached" in result.stdout and "The result is right" in result.stdout
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
-)
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
-    """Its own assertions are the test. `model.tflite` takes one 224 x 224 photo."""
-    monkeypatch.chdir(tmp_path)
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def write_model_of_the_docs():
+    """`model.tflite` takes one 224 x 224 photo."""
     builder = cld.ModelBuilder()
     photo = builder.input((1, 224, 224, 3), name="photo")
     Path("model.tflite").write_bytes(builder.build({"scores": builder.op("MEAN", photo, [1, 2])}))
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    exec(compile(code, page.name, "exec"), {})
+
+
+# test_batch_predictor.py runs the code for Ray, on a cluster that stays on this machine.
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if code_of(page) and "import ray" not in code_of(page)],
+    ids=lambda page: page.name,
+)
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+    """Its own assertions are the test."""
+    monkeypatch.chdir(tmp_path)
+    write_model_of_the_docs()
+    exec(compile(code_of(page), page.name, "exec"), {})
 
 
 def test_the_operator_table_is_current():

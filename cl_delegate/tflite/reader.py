@@ -20,8 +20,10 @@ ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 _Item = TypeVar("_Item")
 
 
-def read_network(source: ModelSource) -> Network:
-    content, origin = _content_of(source)
+def read_network(source: ModelSource, origin: str | None = None) -> Network:
+    """`origin` is what messages call it, if that is not its path."""
+    content, name = content_of(source)
+    origin = origin or name
     if content[4:8] != schema.IDENTIFIER:
         raise ModelError(
             f"{origin} is not a .tflite model: it lacks the TFL3 identifier. "
@@ -33,7 +35,7 @@ def read_network(source: ModelSource) -> Network:
         raise ModelError(f"{origin}: {error}") from None
 
 
-def _content_of(source: ModelSource) -> tuple[bytes, str]:
+def content_of(source: ModelSource) -> tuple[bytes, str]:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source), "the model data"
     if not isinstance(source, str | os.PathLike):
