@@ -64,11 +64,12 @@ def _latencies(model: Model, inputs: list[list[Any]], seconds: float) -> list[fl
 
 
 def _memory(model: Model) -> dict[str, int]:
-    (context,) = model._session.contexts.values()
+    contexts = [piece.context for piece in model._session.plans.pieces.values()]
+    weights = {buffer for context in contexts for buffer in context.executable.constants}
     memory = {
-        "device_arena": model.plan.arena_bytes,
-        "device_weights": sum(buffer.size_in_bytes for buffer in set(context.executable.constants)),
-        "device_inputs_and_outputs": sum(buffer.size for buffer in context.executable.ends),
+        "device_arena": sum(context.plan.arena_bytes for context in contexts),
+        "device_weights": sum(buffer.size_in_bytes for buffer in weights),
+        "device_inputs_and_outputs": sum(end.size for c in contexts for end in c.executable.ends),
     }
     if sys.platform != "win32":
         import resource

@@ -15,11 +15,12 @@ from cl_delegate.cli.common import (
     shape_text,
     tuning_option,
 )
+from cl_delegate.compiler.forecast import plain_parts
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.plan import Plan
-from cl_delegate.compiler.specialization import specialize
+from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.errors import DeviceError, UnsupportedError, printable
-from cl_delegate.graph import Graph, Value
+from cl_delegate.graph import Value
 from cl_delegate.options import Options
 from cl_delegate.tflite.reader import read_network
 
@@ -33,20 +34,28 @@ def inspect(model: str, as_json: bool, **options: Any) -> None:
     """Shows a model's inputs, outputs and operators, and its plan or what is unsupported."""
     network = read_network(model)
     graph = network.graphs[0]
+    chosen = Options(**options)
+    require_named_nodes(graph, chosen)
+    try:
+        parts, unsupported = plain_parts(graph), []
+    except UnsupportedError as error:
+        parts, unsupported = [], list(error.reasons)
     report: dict[str, Any] = {
         "inputs": [_tensor(value) for value in graph.inputs],
         "outputs": [_tensor(value) for value in graph.outputs],
         "signatures": list(network.signatures),
         "operators": dict(collections.Counter(node.op for node in graph.nodes).most_common()),
-        "unsupported": _unsupported(graph),
+        "unsupported": unsupported,
         "device": None,
     }
     plan, failure = None, None
     if not report["unsupported"]:
         try:
             environment = Environment.shared(options["device"])
-            shapes = [value.shape for value in graph.inputs]
-            plan = compile_graph(graph, shapes, environment, Options(**options)).plan()
+            plan = Plan._joined(
+                compile_graph(part, [v.shape for v in part.inputs], environment, chosen).plan()
+                for part in parts
+            )
             report["device"] = environment.device.name
         except DeviceError as error:
             failure = error  # The rest needs no device, so it is still shown.
@@ -67,14 +76,6 @@ def _tensor(value: Value) -> dict[str, Any]:
         "dtype": value.dtype.name,
         "quantization": dataclasses.asdict(quantization) if quantization else None,
     }
-
-
-def _unsupported(graph: Graph) -> list[str]:
-    try:
-        specialize(graph, [value.shape for value in graph.inputs])
-    except UnsupportedError as error:
-        return list(error.reasons)
-    return []
 
 
 def _plan_document(plan: Plan) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import click
 
 from cl_delegate.cl import Environment
 from cl_delegate.cli import common
+from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.diagnostics.peak_rates import PeakRates, measure_peak_rates
 from cl_delegate.diagnostics.profile import KernelProfile, profile_graph, trace_document
 from cl_delegate.errors import InputError
@@ -25,6 +26,7 @@ from cl_delegate.tflite.reader import read_network
 def profile(model: Path, trace: Path | None, as_json: bool, **options: Any) -> None:
     """Shows each kernel's time, FLOP/s and GB/s, beside the device's measured limits."""
     graph = read_network(model).graphs[0]
+    require_named_nodes(graph, Options(**options))
     if trace is not None:
         common.require_writable(trace, [model])
     environment = Environment.shared(options["device"])

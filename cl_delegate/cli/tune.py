@@ -1,5 +1,6 @@
 """`cl-delegate tune`."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,12 @@ import click
 
 from cl_delegate.cl import Environment
 from cl_delegate.cli import common
+from cl_delegate.compiler.forecast import plain_parts
+from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.compiler.tuning_results import TuningResults
 from cl_delegate.options import Options
 from cl_delegate.tflite.reader import read_network
-from cl_delegate.tuning.tuner import Tuner
+from cl_delegate.tuning.tuner import Tuner, TuningOutcome
 
 
 @click.command()
@@ -26,17 +29,24 @@ def tune(model: Path, seconds: int, as_json: bool, **options: Any) -> None:
     Later loads with the same options use them.
     """
     graph = read_network(model).graphs[0]
+    chosen = Options(**options)
+    require_named_nodes(graph, chosen)
     environment = Environment.shared(options["device"])
     path = TuningResults.path_for(environment)
     TuningResults().merge_into(path)  # A file that cannot be kept should fail before the work.
+    outcomes = []
+    parts = [part for part in plain_parts(graph) if part.nodes]
     with common.progress("Tuning, in seconds") as report:
-        tuner = Tuner(
-            graph,
-            environment,
-            Options(**options),
-            lambda used: report(min(int(used), seconds), seconds),
-        )
-        outcome = tuner.tune(seconds)
+        start = time.monotonic()
+
+        def show_progress(_: float) -> None:
+            report(min(int(time.monotonic() - start), seconds), seconds)
+
+        for done, part in enumerate(parts):
+            share = len(part.nodes) / sum(len(later.nodes) for later in parts[done:])
+            budget = share * (seconds - (time.monotonic() - start))
+            outcomes.append(Tuner(part, environment, chosen, show_progress).tune(budget))
+    outcome = TuningOutcome.total(outcomes)
     if outcome.results is not None:
         outcome.results.merge_into(path)
     if as_json:

@@ -1,6 +1,9 @@
 """What a user can read of a compiled model."""
 
+from __future__ import annotations
+
 import dataclasses
+from collections.abc import Iterable
 
 from cl_delegate.errors import printable
 from cl_delegate.options import TensorStorageType
@@ -28,6 +31,17 @@ class Plan:
     operations: tuple[PlannedOperation, ...]
     launches: int
     arena_bytes: int
+
+    @staticmethod
+    def _joined(parts: Iterable[Plan]) -> Plan:
+        operations: list[PlannedOperation] = []
+        launches = arena_bytes = 0
+        for part in parts:
+            operations += [
+                dataclasses.replace(o, launch=launches + o.launch) for o in part.operations
+            ]
+            launches, arena_bytes = launches + part.launches, arena_bytes + part.arena_bytes
+        return Plan(operations=tuple(operations), launches=launches, arena_bytes=arena_bytes)
 
     def __str__(self) -> str:
         rows = [("launch", "operators", "variant", "result", "type", "storage")]

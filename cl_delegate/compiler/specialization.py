@@ -1,19 +1,26 @@
 """Fixes a graph's shapes, folds its constants, and finds all that cannot run."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.checks import can_evaluate, infer_shapes
+from cl_delegate.ops.checks import can_evaluate, check_arity, infer_shapes
 from cl_delegate.ops.constants import expand_weights
 from cl_delegate.ops.definition import refuse_if, require
 
 # Broadcasting could otherwise make a small file fold into a huge constant.
 _MAX_FOLDED_GROWTH = 1 << 22
+
+
+class NeedsData(UnsupportedError):
+    """`rest` can be planned only once `ready` has run. Both use the values of the original."""
+
+    ready: Graph
+    rest: Graph
 
 
 def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
@@ -25,15 +32,21 @@ def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
         value: dataclasses.replace(value, shape=shape, data=None)
         for value, shape in zip(graph.inputs, input_shapes, strict=True)
     }
-    nodes = []
-    for original in graph.nodes:
+    originals, nodes = list(expanded(graph.nodes)), []
+    waiting: dict[Node, Node] = {}
+    late: set[Value] = set()
+    for original in originals:
         node = dataclasses.replace(original)
         try:
             node.inputs = [value and _copy_of(value, copies) for value in original.inputs]
             require(not any(v in copies for v in original.outputs), "it overwrites a tensor")
             node.outputs = [dataclasses.replace(value, data=None) for value in original.outputs]
             copies.update(zip(original.outputs, node.outputs, strict=True))
-            if not resolve(node):
+            if awaited_values(node) or not late.isdisjoint(original.operands):
+                waiting[original] = node
+                late.update(original.outputs)
+                refuse_if(reason := obstacle(node), reason or "")
+            elif not resolve(node):
                 nodes.append(node)
         except UnsupportedError as error:
             reasons.append(f"{node.label}: {error}")
@@ -45,8 +58,87 @@ def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
     if reasons:
         raise UnsupportedError(*reasons)
     outputs = [_copy_of(value, copies) for value in graph.outputs]
+    if waiting:
+        raise _split(dataclasses.replace(graph, nodes=originals), waiting, late)
     tensors = [copies.get(value, value) for value in graph.tensors]
     return Graph(nodes, [copies[value] for value in graph.inputs], outputs, tensors)
+
+
+def expanded(nodes: Iterable[Node]) -> Iterator[Node]:
+    """A node that is refused stays, so that the reason is listed with the others."""
+    for node in nodes:
+        expand = REGISTRY[node.op].expand if node.op in REGISTRY else None
+        if not expand or node.refusal or any(v.refusal for v in (*node.operands, *node.outputs)):
+            yield node
+            continue
+        try:
+            check_arity(node)
+            require(node.outputs, "it has no output")
+            parts = expand(node)
+        except UnsupportedError as error:
+            parts = [dataclasses.replace(node, refusal=str(error))]
+        except ModelError as error:
+            raise ModelError(f"{node.label}: {error}") from None
+        yield from expanded(dataclasses.replace(part, subgraph=node.subgraph) for part in parts)
+
+
+def awaited_values(node: Node) -> list[Value]:
+    """The inputs that planning needs, and that only a run can give."""
+    positions = REGISTRY[node.op].static_inputs if node.op in REGISTRY else ()
+    return [v for v in map(node.optional, positions) if v is not None and v.data is None]
+
+
+def obstacle(original: Node) -> str | None:
+    """Why a node cannot run, as far as that shows before its shapes are known."""
+    stand_ins = {
+        value: dataclasses.replace(
+            value, data=np.broadcast_to(np.ones((), value.dtype), value.shape)
+        )
+        for value in awaited_values(original)
+        if not value.refusal
+    }
+    node = dataclasses.replace(
+        original,
+        inputs=[value and stand_ins.get(value, value) for value in original.inputs],
+        outputs=[dataclasses.replace(value, data=None) for value in original.outputs],
+    )
+    try:
+        _infer(node)
+    except UnsupportedError as error:
+        return str(error)
+    except ModelError:
+        pass  # Placeholders need not fit each other.
+    return None
+
+
+def _split(graph: Graph, waiting: dict[Node, Node], late: set[Value]) -> NeedsData:
+    """`waiting` maps nodes to their copies, whose constant inputs they take over."""
+    rest = [
+        dataclasses.replace(
+            node,
+            inputs=[
+                folded if folded and folded.data is not None else value
+                for value, folded in zip(node.inputs, copy.inputs, strict=True)
+            ],
+        )
+        for node, copy in waiting.items()
+    ]
+    passed, given = free_values(rest), set(graph.inputs)
+    early = dict.fromkeys(v for v in (*passed, *graph.outputs) if v not in late and v not in given)
+    split = NeedsData(f"{rest[0].label}: a size or an index of it is computed at run time")
+    split.ready = Graph([n for n in graph.nodes if n not in waiting], graph.inputs, list(early))
+    split.rest = Graph(rest, passed, [value for value in graph.outputs if value in late])
+    return split
+
+
+def free_values(nodes: Sequence[Node]) -> list[Value]:
+    """What the nodes take from outside, other than constants."""
+    made: set[Value] = set()
+    free: dict[Value, None] = {}
+    for node in nodes:
+        free |= dict.fromkeys(v for v in node.operands if v not in made and v.data is None)
+        made.update(node.outputs)
+    return list(free)
 
 
 def _copy_of(value: Value, copies: dict[Value, Value]) -> Value:
@@ -55,11 +147,10 @@ def _copy_of(value: Value, copies: dict[Value, Value]) -> Value:
     if value.refusal or value.data is not None:
         return value
     require(value.size == 0, f"the tensor {value.name!r} is used before anything computes it")
-    return dataclasses.replace(value, data=np.zeros(value.shape, value.dtype))
+    return value.as_empty_constant()
 
 
-def resolve(node: Node) -> bool:
-    """Sets the output shapes. True if the node was computed here, on the host."""
+def _infer(node: Node) -> None:
     operator = REGISTRY.get(node.op)
     if operator is None:
         raise UnsupportedError("this operator is not implemented")
@@ -70,6 +161,12 @@ def resolve(node: Node) -> bool:
     require(len(shapes) == len(node.outputs), f"it has {len(node.outputs)} outputs")
     for value, shape in zip(node.outputs, shapes, strict=True):
         value.shape = shape
+
+
+def resolve(node: Node) -> bool:
+    """Sets the output shapes. True if the node was computed here, on the host."""
+    _infer(node)
+    operator = REGISTRY[node.op]
     growth = node.output.size - sum(value.size for value in node.operands)
     if operator.evaluate is None or not can_evaluate(node) or growth > _MAX_FOLDED_GROWTH:
         return False

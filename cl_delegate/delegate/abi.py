@@ -11,7 +11,7 @@ OK, ERROR = 0, 1
 # With this flag, a resize prepares the kernels again without claiming anew. The one that asks for
 # propagated shapes stays off: LiteRT would prepare claimed custom operators, which it lacks.
 ALLOW_DYNAMIC_TENSORS = 1
-MODEL_CONSTANT, ARENA = 1, 2
+MODEL_CONSTANT, ARENA, DYNAMIC = 1, 2, 4
 AFFINE = 1
 DELEGATE_CODE = 51
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.compiler.pipeline import missing_capability
-from cl_delegate.compiler.specialization import resolve, specialize
-from cl_delegate.errors import Error, ModelError, UnsupportedError
+from cl_delegate.compiler.specialization import (
+    awaited_values,
+    expanded,
+    free_values,
+    obstacle,
+    resolve,
+)
+from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.stateful import control, variables
 
 _POOL, _UNPOOL = "MaxPoolingWithArgmax2D", "MaxUnpooling2D"
 
@@ -25,25 +31,19 @@ class Claims:
         self._consumers, self._producers = graph.consumers(), graph.producers()
         # What follows from constants alone. Each partition gets these as constants of its own.
         self._folded: dict[Value, Value] = {}
-        for node in graph.nodes:
-            if reason := self._obstacle(node):
-                self.reasons[node] = reason
-        obstacles = {
-            node: reason
-            for node in graph.nodes
-            if (reason := excluded(node) or _lack(node, device))
+        self.variable_nodes = [node for node in graph.nodes if node.op in variables.NAMES]
+        obstacles = {node: self._obstacle(node) for node in graph.nodes}
+        reasons = {
+            node: excluded(node) or _lack(node, device) or obstacles[node] for node in graph.nodes
         }
-        # Shape arithmetic folds only within a partition, so only where there is a single one.
-        if self.reasons and not obstacles and self._runs_whole():
-            self.reasons = {}
-        self.decline(obstacles)
+        self.decline({node: reason for node, reason in reasons.items() if reason})
 
     @property
     def nodes(self) -> list[Node]:
         return [node for node in self.graph.nodes if node not in self.reasons]
 
     def is_constant(self, node: Node) -> bool:
-        return bool(node.outputs) and node.output in self._folded
+        return node.op == "VAR_HANDLE" or (bool(node.outputs) and node.output in self._folded)
 
     def decline(self, reasons: dict[Node, str]) -> None:
         """Also declines what must stay with those nodes."""
@@ -61,11 +61,15 @@ class Claims:
             for node in self.graph.nodes
             if node.index in wanted and not self.is_constant(node)
         ]
-        inputs = _free_values(nodes)
+        inputs = [value for value in free_values(nodes) if not value.is_handle]
+        nodes[:0] = [self._producers[value] for value in free_values(nodes) if value.is_handle]
         # Only other partitions consume a claimed constant, and they have their own copy.
         tensors = self.graph.tensors
         results = [
-            i for i in outputs if tensors[i] not in self._folded or not self._consumers[tensors[i]]
+            i
+            for i in outputs
+            if not tensors[i].is_handle
+            and (tensors[i] not in self._folded or not self._consumers[tensors[i]])
         ]
         graph = Graph(nodes, inputs, [self._folded.get(tensors[i], tensors[i]) for i in results])
         positions = {value: index for index, value in enumerate(tensors)}
@@ -73,12 +77,18 @@ class Claims:
 
     def _obstacle(self, original: Node) -> str | None:
         """Why the node cannot run, going by the declared shapes."""
+        if original.op in control.NAMES:
+            return "a delegate cannot call a subgraph, so LiteRT does; that one is offered too"
+        if original.op in variables.NAMES:
+            return self._variable_obstacle(original)
         node = dataclasses.replace(
             original,
             inputs=[value and self._folded.get(value, value) for value in original.inputs],
             outputs=[dataclasses.replace(value, data=None) for value in original.outputs],
         )
         try:
+            if (parts := list(expanded([node]))) != [node] or awaited_values(node):
+                return next(filter(None, map(obstacle, parts)), None)
             if resolve(node) and all(value.data is not None for value in node.operands):
                 self._folded[original.output] = node.output
         except ModelError as error:
@@ -89,16 +99,26 @@ class Claims:
             return str(error)
         return None
 
-    def _runs_whole(self) -> bool:
-        inputs = _free_values(self.graph.nodes)
-        with contextlib.suppress(Error):
-            specialize(Graph(self.graph.nodes, inputs, []), [value.shape for value in inputs])
-            return True
-        return False
+    def _variable_obstacle(self, node: Node) -> str | None:
+        try:
+            variables.check_access(node)
+        except ModelError as error:
+            return str(error)
+        for value in (*node.operands, *node.outputs):
+            if value.is_handle:
+                source, readers = self._producers.get(value), self._consumers[value]
+                is_local = source is not None and source.op == "VAR_HANDLE" and readers
+                if not is_local or any(reader.op not in variables.NAMES for reader in readers):
+                    return "its handle passes between subgraphs"
+            elif value.refusal:
+                return f"its tensor {value.name!r} {value.refusal}"
+        return node.refusal
 
     def _tied(self, node: Node) -> str | None:
         partners = []
-        if self.is_constant(node):  # LiteRT's kernels may need to see that it is one.
+        if node.op in variables.NAMES:
+            partners, why = self.variable_nodes, "variables live in one place, with"
+        elif self.is_constant(node):  # LiteRT's kernels may need to see that it is one.
             partners, why = self._consumers[node.output], "it makes a constant for"
         elif node.op == _POOL:  # XNNPACK's indices are in a format of its own.
             partners, why = self._consumers[node.outputs[1]], "its indices go to"
@@ -111,9 +131,3 @@ class Claims:
 def _lack(node: Node, device: CLDevice) -> str | None:
     lacking = missing_capability(node, device) if node.op in REGISTRY else None
     return lacking and f"it needs {lacking}, which {device.name} lacks"
-
-
-def _free_values(nodes: Sequence[Node]) -> list[Value]:
-    made = {value for node in nodes for value in node.outputs}
-    used = dict.fromkeys(value for node in nodes for value in node.operands)
-    return [value for value in used if value not in made and value.data is None]

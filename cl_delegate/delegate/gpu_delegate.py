@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import sys
 import warnings
-from collections.abc import Collection, Sequence
+import weakref
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from cl_delegate.cl import CLDevice, Environment
+from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.delegate import abi, bridge
 from cl_delegate.delegate.claims import Claims
 from cl_delegate.delegate.importing import import_subgraph
@@ -19,7 +21,9 @@ from cl_delegate.errors import DeviceError, InputError, UnsupportedError, one_of
 from cl_delegate.graph import Graph, Node
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import CUSTOM_PREFIX
+from cl_delegate.ops.stateful import control, variables
 from cl_delegate.options import TensorStorageType, make_options
+from cl_delegate.runtime.staged_run import State
 from cl_delegate.tflite.schema import BUILTIN_OPERATORS
 
 _NO_GPU = "there is no OpenCL GPU"
@@ -57,6 +61,9 @@ class GpuDelegate:
         self._environment = self._open(device)
         self.report = DelegateReport()
         self._subgraphs = 0
+        # Of the interpreter that is being made. Its kernels keep the state alive.
+        self._state: Callable[[], State | None] = lambda: None
+        self._holds_variables: bool | None = None
         self._pointer = bridge.native_delegate(self._claim)
 
     def _get_native_delegate_pointer(self) -> int:
@@ -66,6 +73,7 @@ class GpuDelegate:
         for runtime in [caller] if caller in loaded else loaded:
             require_known_abi(runtime)
         self.report, self._subgraphs = DelegateReport(), 0
+        self._state, self._holds_variables = lambda: None, None
         return self._pointer
 
     def _open(self, device: Any) -> Environment | None:
@@ -86,7 +94,9 @@ class GpuDelegate:
 
     def _claim(self, context: Any) -> tuple[Sequence[int], bridge.KernelFactory | None]:
         subgraph, self._subgraphs = self._subgraphs, self._subgraphs + 1
-        graph = import_subgraph(context)
+        graph = import_subgraph(context, subgraph)
+        if subgraph == 0:
+            require_named_nodes(graph, self._options)
         if self._environment is None:
             self._record(subgraph, graph, dict.fromkeys(graph.nodes, _NO_GPU))
             return [], None
@@ -96,22 +106,51 @@ class GpuDelegate:
 
         def exclusion(node: Node) -> str | None:
             named = node.op.removeprefix(CUSTOM_PREFIX) in self._excluded_operators
-            return "it is excluded" if named or node.index in excluded else None
+            if named or node.index in excluded:
+                return "it is excluded"
+            return self._variable_exclusion() if node.op in variables.NAMES else None
 
         claims = Claims(graph, self._environment.device, exclusion)
         self.report.partitions += self._limit_partitions(context, claims)
         self._record(subgraph, graph, claims.reasons)
-        if self._whole and claims.reasons:
-            raise UnsupportedError(*(f"{n.label}: {why}" for n, why in claims.reasons.items()))
+        self._settle_variables(claims)
+        left = [
+            f"{n.label}: {why}" for n, why in claims.reasons.items() if n.op not in control.NAMES
+        ]
+        if self._whole and left:
+            raise UnsupportedError(*left)
+        if (state := self._state()) is None:
+            self._state = weakref.ref(state := State())
         options = dataclasses.replace(self._options, device=self._environment)
 
         def make_kernel(
             nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]
         ) -> PartitionKernel:
             whole = subgraph == 0 and len(nodes) == len(graph.nodes)
-            return PartitionKernel(*claims.partition(nodes, outputs), options, whole)
+            return PartitionKernel(*claims.partition(nodes, outputs), options, whole, state)
 
         return [node.index for node in claims.nodes], make_kernel
+
+    def _variable_exclusion(self) -> str | None:
+        """Subgraphs are offered one by one, so whatever could decline a later one counts now."""
+        if self._excluded_operators & variables.NAMES:
+            return "variables live in one place, and an operator of theirs is excluded"
+        if self._min_size > 1 or self._max_partitions is not None:
+            return "variables live in one place, which a limit on partitions cannot promise"
+        if self._holds_variables is False:
+            return "variables live in one place, and LiteRT has those of another subgraph"
+        return None
+
+    def _settle_variables(self, claims: Claims) -> None:
+        if not claims.variable_nodes:
+            return
+        reason = claims.reasons.get(node := claims.variable_nodes[0])
+        if reason and self._holds_variables:
+            raise UnsupportedError(
+                f"{node.label}: {reason}, but the delegate has the variables of an earlier "
+                "subgraph. Pass exclude_operators=['VAR_HANDLE']."
+            )
+        self._holds_variables = reason is None
 
     def _limit_partitions(self, context: Any, claims: Claims) -> int:
         """Returns how many are left. Declining one can change the others."""

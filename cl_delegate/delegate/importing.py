@@ -14,10 +14,12 @@ from cl_delegate.tflite.option_table import C_TENSOR_TYPES, c_struct_fields
 from cl_delegate.tflite.sparse import densify
 
 
-def import_subgraph(context: Any) -> Graph:
+def import_subgraph(context: Any, number: int = 0) -> Graph:
     """A context does not say which tensors are its inputs and outputs, so those stay empty."""
     tensors = [_value(context.tensors[index]) for index in range(context.tensors_size)]
     nodes = [_node(context, index, tensors) for index in abi.execution_plan(context)]
+    for node in nodes:
+        node.subgraph = number
     return Graph(nodes, [], [], tensors)
 
 

@@ -11,11 +11,14 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.errors import Error, InputError, one_of
-from cl_delegate.graph import Graph, Shape, Signature
+from cl_delegate.graph import Graph, Shape, Signature, Value
 from cl_delegate.options import make_options
+from cl_delegate.runtime.inference_context import InferenceContext
 from cl_delegate.runtime.model import find_signature
 from cl_delegate.runtime.session import Session
+from cl_delegate.runtime.staged_run import initial_content
 from cl_delegate.tflite.reader import read_network
 
 
@@ -48,21 +51,38 @@ class _Subgraph:
 
     @_raising(RuntimeError)
     def allocate(self) -> None:
-        if self._arrays is None:
-            with self._session.lock:
-                shapes = [self._shapes[index] for index in self.inputs]
-                self._shapes = list(self._session.context_for(self.graph, shapes).tensor_shapes)
-            self._arrays = {
-                index: np.zeros(self._shapes[index], self.graph.tensors[index].dtype)
-                for index in (*self.inputs, *self.outputs)
-            }
+        if self._arrays is not None:
+            return
+        with self._session.lock:
+            context = self._session.context_for(self.graph, [self._shapes[i] for i in self.inputs])
+            if isinstance(context, InferenceContext):
+                self._shapes = list(context.tensor_shapes)
+            for index, shape in zip(self.outputs, context.output_shapes, strict=True):
+                self._shapes[index] = self._shapes[index] if shape is None else shape
+        self._arrays = {
+            index: np.zeros(self._shapes[index], self.graph.tensors[index].dtype)
+            for index in (*self.inputs, *self.outputs)
+        }
+        self.reset_variables()
+
+    def reset_variables(self) -> None:
+        with self._session.lock:
+            for index, value in enumerate(self.graph.tensors):
+                if value.is_variable:
+                    self._session.state.pop(value, None)
+                    if self._arrays is not None and index in self._arrays:
+                        self._arrays[index] = initial_content(value)
 
     @_raising(RuntimeError)
     def invoke(self) -> None:
         if (arrays := self._arrays) is None:
             raise InputError("the model is not ready: call allocate_tensors() first")
         results = self._session.run(self.graph, [arrays[index] for index in self.inputs])
-        arrays.update(zip(self.outputs, results, strict=True))
+        for index, result in zip(self.outputs, results, strict=True):
+            arrays[index], self._shapes[index] = result, result.shape
+        for index, value in zip(self.inputs, self.graph.inputs, strict=True):
+            if value.is_variable:
+                arrays[index] = self._variable(value)
 
     @_raising(ValueError)
     def resize(self, index: int, size: Sequence[int], strict: bool) -> None:
@@ -87,6 +107,8 @@ class _Subgraph:
             return value.data
         if self._arrays is None:
             raise InputError(f"tensor {index} is unallocated: call allocate_tensors() first")
+        if value.is_variable and index not in self._arrays:
+            return self._variable(value)
         if index not in self._arrays:
             raise InputError(f"tensor {index} is an intermediate, which exists only on the device")
         return self._arrays[index]
@@ -95,13 +117,21 @@ class _Subgraph:
     def set(self, index: int, given: Any) -> None:
         array, data = self.array(index), np.asarray(given)
         name = f"tensor {index} ({self.graph.tensors[index].name!r})"
-        if index not in (*self.inputs, *self.outputs):
+        value = self.graph.tensors[index]
+        if index not in (*self.inputs, *self.outputs) and not value.is_variable:
             raise InputError(f"{name} is a constant, which cannot be set")
         if (data.dtype.name, data.shape) != (array.dtype.name, array.shape):
             raise InputError(
                 f"{name} is {array.dtype} of {array.shape}, not {data.dtype} of {data.shape}"
             )
         array[...] = data
+        if value.is_variable:
+            self._session.state[value] = array.copy()
+
+    def _variable(self, value: Value) -> NDArray[Any]:
+        """A copy: the variable itself is on the device."""
+        content = self._session.state.get(value)
+        return initial_content(value) if content is None else np.array(content)
 
     def details(self, index: int) -> dict[str, Any]:
         value, shape = self.graph.tensors[index], self._shapes[index]
@@ -180,6 +210,7 @@ class Interpreter:
                 raise InputError("give either model_path or model_content")
             chosen = make_options(**options)
             self._network = read_network(model_content or model_path)
+            require_named_nodes(self._network.graphs[0], chosen)
         with _raising(RuntimeError):
             session = Session(chosen)
         self._subgraphs = [_Subgraph(graph, session) for graph in self._network.graphs]
@@ -201,7 +232,7 @@ class Interpreter:
         self._main.set(tensor_index, value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> NDArray[Any]:
-        """A copy of an input, an output or a constant."""
+        """A copy of an input, an output, a variable tensor or a constant."""
         return self._subgraph(subgraph_index).array(tensor_index).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], NDArray[Any]]:
@@ -230,7 +261,8 @@ class Interpreter:
         return SignatureRunner(self._subgraphs[signature.graph], signature)
 
     def reset_all_variables(self) -> None:
-        """A model with variables is refused, so every model that runs is in its initial state."""
+        """As in LiteRT, this resets recurrent layers, and leaves resource variables as they are."""
+        self._main.reset_variables()
 
     def _subgraph(self, index: int) -> _Subgraph:
         with _raising(ValueError):

@@ -12,6 +12,7 @@ from typing import Any
 
 from cl_delegate import cl
 from cl_delegate.cl.arguments import Parameter
+from cl_delegate.compiler.forecast import plain_parts
 from cl_delegate.compiler.lowering import Step
 from cl_delegate.compiler.pipeline import CompiledGraph
 from cl_delegate.errors import DeviceError, InputError
@@ -46,6 +47,10 @@ class _RecordingCache(cl.ProgramCache):
 
 
 def collect(graph: Graph, environment: cl.Environment, options: Options) -> list[DumpedKernel]:
+    return [k for part in plain_parts(graph) for k in _of_part(part, environment, options)]
+
+
+def _of_part(graph: Graph, environment: cl.Environment, options: Options) -> list[DumpedKernel]:
     """A kernel for each launch; or only the first one that fails to build."""
     recording, cache = copy.copy(environment), _RecordingCache(environment.context)
     recording.program_cache = cache

@@ -10,6 +10,7 @@ import numpy as np
 
 from cl_delegate import cl
 from cl_delegate.cl.chain import Chain, stage_times
+from cl_delegate.compiler.forecast import plain_parts
 from cl_delegate.compiler.lowering import Step
 from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
 from cl_delegate.diagnostics.sample_data import sample_array
@@ -39,6 +40,21 @@ class KernelProfile:
 
 
 def profile_graph(
+    graph: Graph, environment: cl.Environment, options: Options
+) -> list[KernelProfile]:
+    """Of a graph with control flow, each plain part once, one after the other."""
+    kernels: list[KernelProfile] = []
+    for part in plain_parts(graph):
+        launches = kernels[-1].launch + 1 if kernels else 0
+        end = max((kernel.start_us + kernel.duration_us for kernel in kernels), default=0.0)
+        kernels += [
+            dataclasses.replace(k, launch=launches + k.launch, start_us=end + k.start_us)
+            for k in _profile_part(part, environment, options)
+        ]
+    return kernels
+
+
+def _profile_part(
     graph: Graph, environment: cl.Environment, options: Options
 ) -> list[KernelProfile]:
     compiled = compile_graph(graph, [value.shape for value in graph.inputs], environment, options)

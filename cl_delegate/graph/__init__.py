@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,10 @@ class Value:
     def rows(self) -> int:
         return math.prod(self.shape[:-1])
 
+    def as_empty_constant(self) -> Value:
+        """Files give a tensor without elements no data."""
+        return dataclasses.replace(self, data=np.zeros(self.shape, self.dtype))
+
     def intermediate(self, suffix: str, shape: Shape | None = None) -> Value:
         """A new value of the same type, for a rewrite that needs one."""
         return Value(f"{self.name}/{suffix}", self.shape if shape is None else shape, self.dtype)
@@ -78,6 +83,8 @@ class Node:
     index: int = -1  # The operator of the model that it comes from.
     refusal: str | None = None  # Why its options cannot be honoured.
     intermediates: list[Value] = dataclasses.field(default_factory=list)  # Only for their scales.
+    subgraph: int = 0  # The graph of the model in which `index` counts.
+    callees: list[Graph] = dataclasses.field(default_factory=list, repr=False)  # Set by `Network`.
 
     @property
     def output(self) -> Value:
@@ -89,7 +96,8 @@ class Node:
 
     @property
     def label(self) -> str:
-        return f"node {self.index} ({printable(self.op)})"
+        place = f" of subgraph {self.subgraph}" if self.subgraph else ""
+        return f"node {self.index}{place} ({printable(self.op)})"
 
     def input(self, position: int) -> Value:
         value = self.inputs[position]
@@ -111,7 +119,7 @@ class Node:
         self, op: str, inputs: list[Value | None], output: Value, options: Any = None
     ) -> Node:
         """A node that does part of this one's work."""
-        return Node(op, inputs, [output], options, self.index)
+        return Node(op, inputs, [output], options, self.index, subgraph=self.subgraph)
 
 
 @dataclasses.dataclass(eq=False)
@@ -122,6 +130,19 @@ class Graph:
     inputs: list[Value]
     outputs: list[Value]
     tensors: list[Value] = dataclasses.field(default_factory=list)  # By their index in a file.
+
+    def substituting(self, stand_ins: Mapping[Value, Value]) -> Graph:
+        """A copy with stand-ins for inputs. One that is a constant is no input any more."""
+        nodes = [
+            dataclasses.replace(node, inputs=[v and stand_ins.get(v, v) for v in node.inputs])
+            for node in self.nodes
+        ]
+        inputs = [
+            stand_ins.get(value, value)
+            for value in self.inputs
+            if value not in stand_ins or stand_ins[value].data is None
+        ]
+        return Graph(nodes, inputs, [stand_ins.get(value, value) for value in self.outputs])
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
@@ -149,3 +170,11 @@ class Network:
 
     graphs: list[Graph]
     signatures: dict[str, Signature] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Gives each node the graphs that its options name as `callees`, if they all exist."""
+        for number, graph in enumerate(self.graphs):
+            for node in graph.nodes:
+                node.subgraph, wanted = number, getattr(node.options, "callees", ())
+                exist = all(0 <= index < len(self.graphs) for index in wanted)
+                node.callees = [self.graphs[index] for index in wanted if exist]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.compiler.plan import Plan
+from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.errors import InputError, ModelError, one_of
-from cl_delegate.graph import Network, Shape, Signature
+from cl_delegate.graph import Network, Shape, Signature, Value
 from cl_delegate.options import Options, TensorStorageType, make_options
 from cl_delegate.runtime.inference_context import Channel, InferenceContext, Inputs
 from cl_delegate.runtime.inputs import TensorInfo, check_destinations, checked_input, info_of
 from cl_delegate.runtime.session import Session
+from cl_delegate.runtime.staged_run import StagedGraph
 from cl_delegate.runtime.tensor import Tensor
 from cl_delegate.tflite.reader import ModelSource, read_network
 
@@ -31,6 +34,13 @@ def load(
     """Reads a .tflite model, and compiles it for a device. `Options` lists the other keywords."""
     chosen = make_options(device=device, precision=precision, storage=storage, **options)
     return Model(read_network(path_or_bytes), chosen)
+
+
+def _output_info(value: Value, shape: Shape | None) -> TensorInfo:
+    """If only a run can tell the shape, any size that the file does not fix may change."""
+    if shape is None and not value.shape_signature:
+        value = dataclasses.replace(value, shape_signature=(-1,) * len(value.shape))
+    return info_of(value, shape)
 
 
 def find_signature(network: Network, key: str | None) -> Signature:
@@ -48,12 +58,13 @@ class Model:
 
     def __init__(self, network: Network, options: Options) -> None:
         self._network: Network | None = network
-        self._session = Session(options)
         main = network.graphs[0]
+        require_named_nodes(main, options)
+        self._session = Session(options)
         context = self._context_for(0, [value.shape for value in main.inputs])
         self._plan = context.plan
         self._inputs = [info_of(value) for value in main.inputs]
-        self._outputs = list(map(info_of, main.outputs, context.output_shapes))
+        self._outputs = list(map(_output_info, main.outputs, context.output_shapes))
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -97,7 +108,8 @@ class Model:
     def stream(self, items: Iterable[Any]) -> Iterator[list[NDArray[Any]]]:
         """Yields what `run` would for each item: an input, or a tuple of them.
 
-        It takes one item ahead, whose copies then overlap the work on the one before.
+        It takes one item ahead, whose copies then overlap the work on the one before; but not
+        for a model with state, control flow or sizes that data decide.
         """
         channels: deque[Channel] = deque()
         context, running = None, None
@@ -106,15 +118,19 @@ class Model:
                 inputs = self._checked(0, item if isinstance(item, tuple) else (item,))
                 with self._session.lock:
                     wanted = self._context_for(0, [x.shape for x in inputs])
-                    if wanted is not context:
-                        context, channels = wanted, deque(maxlen=2)
-                    channels.append(channels[0] if len(channels) == 2 else wanted.new_channel())
-                    download = wanted.start(channels[-1], inputs)
+                    if isinstance(wanted, InferenceContext):
+                        if wanted is not context:
+                            context, channels = wanted, deque(maxlen=2)
+                        channels.append(channels[0] if len(channels) == 2 else wanted.new_channel())
+                        download = wanted.start(channels[-1], inputs)
                 earlier, running = running, None
                 results = earlier and earlier()
-                running = functools.partial(wanted.finish, channels[-1], download)
+                if isinstance(wanted, InferenceContext):
+                    running = functools.partial(wanted.finish, channels[-1], download)
                 if results is not None:
                     yield results
+                if running is None:  # State must not run ahead of what the caller has seen.
+                    yield self._run(0, inputs, keep_on_gpu=False)
         except Exception:
             if running is not None:  # A bad item does not cost the good one before it.
                 yield running()
@@ -138,13 +154,15 @@ class Model:
 
     def reset_state(self) -> None:
         """Returns the model to its state at load. A model without variables is always in it."""
-        self._open_network()
+        with self._session.lock:
+            self._open_network()
+            self._session.state.clear()
 
     def close(self) -> None:
         """Frees the device memory. Results that were returned stay valid."""
         with self._session.lock:
             self._network = None
-            self._session.contexts.clear()
+            self._session.close()
 
     def __enter__(self) -> Model:
         return self
@@ -163,6 +181,8 @@ class Model:
         inputs = self._checked(graph, given)
         with self._session.lock:
             context = self._context_for(graph, [item.shape for item in inputs])
+            if isinstance(context, StagedGraph):
+                return context.run_resident(inputs) if keep_on_gpu else context.run(inputs, out)
             if out is not None:
                 check_destinations(out, context.output_regions)
             return context.run_resident(inputs) if keep_on_gpu else context.run(inputs, out or ())
@@ -177,7 +197,7 @@ class Model:
             for item, value in zip(given, expected, strict=True)
         ]
 
-    def _context_for(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext:
+    def _context_for(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext | StagedGraph:
         source = self._open_network().graphs[graph]
         try:
             return self._session.context_for(source, shapes)

@@ -15,6 +15,7 @@ from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.checks import can_evaluate, check_arity, infer_shapes
 from cl_delegate.ops.constants import expand_weights
 from cl_delegate.ops.definition import CUSTOM_PREFIX
+from cl_delegate.ops.stateful import control
 from cl_delegate.tflite import schema
 from cl_delegate.tflite.decoding import checked_quantization
 from cl_delegate.tflite.option_fields import VECTOR_KINDS
@@ -23,6 +24,7 @@ from cl_delegate.tflite.writer import write_network
 
 # The schema's defaults for these are zeros, which no model can use.
 _USABLE_DEFAULTS: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "beta": 1.0}
+_DEFAULT_SIGNATURE = "serving_default"
 _OUTPUT_TYPE_FIELDS = ("out_type", "out_data_type", "output_type")
 
 
@@ -36,6 +38,9 @@ class Symbol:
         self.dtype = value.dtype
 
 
+Outputs = Symbol | Sequence[Symbol] | Mapping[str, Symbol]
+
+
 class ModelBuilder:
     """Collects operators, and writes a model that this package and LiteRT can both run."""
 
@@ -43,6 +48,9 @@ class ModelBuilder:
         self._graph = Graph([], [], [])
         # The same tensors as planning sees them: with the data of shape arithmetic.
         self._known: dict[Value, Value] = {}
+        # Shared with the builders of subgraphs. This builder's graph has the place `_index`.
+        self._graphs, self._index = [self._graph], 0
+        self._signatures: dict[str, Signature] = {}
 
     def input(
         self,
@@ -69,6 +77,46 @@ class ModelBuilder:
         value.is_int4 = int4
         return Symbol(self, value)
 
+    def variable(
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike = "float32",
+        *,
+        quantization: Quantization | None = None,
+    ) -> Symbol:
+        """The state of a recurrent operator. It starts at zero, and lasts from run to run."""
+        value = Value("state", tuple(shape), _checked_type(np.dtype(dtype)), is_variable=True)
+        return Symbol(self, _quantized(value, quantization))
+
+    def handle(self) -> Symbol:
+        """Adds an input that names a resource variable, for a subgraph."""
+        self._graph.inputs.append(_handle())
+        return Symbol(self, self._graph.inputs[-1])
+
+    def subgraph(self) -> ModelBuilder:
+        """A builder for another graph of this model: a branch, a loop's body, or a signature."""
+        builder = ModelBuilder()
+        builder._graphs, builder._signatures = self._graphs, self._signatures
+        builder._index = len(self._graphs)
+        self._graphs.append(builder._graph)
+        return builder
+
+    def finish(self, outputs: Outputs, signature: str | None = None) -> int:
+        """Sets this graph's outputs, and returns its index, for options that name a subgraph.
+
+        With `signature`, outputs are given by name, and the graph can be run under that key.
+        """
+        if isinstance(outputs, Mapping) != (signature is not None):
+            raise InputError("a signature and outputs by name need each other")
+        if isinstance(outputs, Mapping) and signature is not None:
+            inputs = {value.name: i for i, value in enumerate(self._graph.inputs)}
+            named = {name: position for position, name in enumerate(outputs)}
+            self._signatures[signature] = Signature(self._index, inputs, named)
+            outputs = list(outputs.values())
+        symbols = [outputs] if isinstance(outputs, Symbol) else outputs
+        self._graph.outputs = [self._value_of(symbol) for symbol in symbols]
+        return self._index
+
     def op(
         self,
         name: str,
@@ -77,6 +125,7 @@ class ModelBuilder:
         result_dtype: DTypeLike | None = None,
         result_quantization: Quantization | None = None,
         result_shape: Sequence[int | None] | None = None,
+        intermediates: Sequence[Quantization | None] = (),
         **options: Any,
     ) -> Any:
         """Adds an operator, and returns its output, or a list if it has several.
@@ -84,7 +133,8 @@ class ModelBuilder:
         Inputs that are no symbols become constants; Python numbers become float32 or int32.
         Options have the names of the schema's fields, and enumerations are given by name.
         A registered operator takes its bytes as `custom_options`. A result has the type and scale
-        of the input unless they are given. `result_shape` is needed where a run computes a size.
+        of the input unless they are given. `result_shape` is needed where a run computes a size,
+        and by READ_VARIABLE. `intermediates` are the inner scales of an integer LSTM.
         """
         name = CUSTOM_PREFIX + name if CUSTOM_PREFIX + name in REGISTRY else name
         operator = REGISTRY.get(name)
@@ -92,27 +142,44 @@ class ModelBuilder:
             raise InputError(f"{name} is not a supported operator; see docs/operators.md")
         values = [None if item is None else self._value_of(item) for item in inputs]
         node = Node(name, values, [], _options_of(name, options), len(self._graph.nodes))
+        node.intermediates = [
+            _quantized(Value("intermediate", (0,), np.dtype(np.int16)), q) for q in intermediates
+        ]
         try:
             check_arity(node)
-            node.outputs = _results_of(node, result_dtype, result_quantization)
-            self._declare_shapes(node, result_shape)
+            if name in control.NAMES:
+                node.outputs = self._results_of_call(node)
+            elif name in ("VAR_HANDLE", "ASSIGN_VARIABLE"):
+                node.outputs = [_handle()] if name == "VAR_HANDLE" else []
+            else:
+                node.outputs = _results_of(node, result_dtype, result_quantization)
+                self._declare_shapes(node, result_shape)
         except Error as error:
             raise InputError(f"{name}: {error}") from None
         self._graph.nodes.append(node)
         symbols = [Symbol(self, value) for value in node.outputs]
-        return symbols if len(symbols) > 1 or name.startswith(("SPLIT", "UNPACK")) else symbols[0]
+        return symbols if len(symbols) != 1 or name.startswith(("SPLIT", "UNPACK")) else symbols[0]
 
-    def build(self, outputs: Symbol | Sequence[Symbol] | Mapping[str, Symbol]) -> bytes:
+    def build(self, outputs: Outputs) -> bytes:
         """The file's content. Outputs given by name also make a signature, "serving_default"."""
-        signatures = {}
-        if isinstance(outputs, Mapping):
-            inputs = {value.name: i for i, value in enumerate(self._graph.inputs)}
-            named = {name: position for position, name in enumerate(outputs)}
-            signatures["serving_default"] = Signature(0, inputs, named)
-            outputs = list(outputs.values())
-        symbols = [outputs] if isinstance(outputs, Symbol) else outputs
-        graph = dataclasses.replace(self._graph, outputs=[self._value_of(s) for s in symbols])
-        return write_network(Network([graph], signatures))
+        if self._index:
+            raise InputError("a subgraph ends with finish(); only the main graph's builder builds")
+        self._signatures.pop(_DEFAULT_SIGNATURE, None)
+        self.finish(outputs, _DEFAULT_SIGNATURE if isinstance(outputs, Mapping) else None)
+        return write_network(Network(self._graphs, self._signatures))
+
+    def _results_of_call(self, node: Node) -> list[Value]:
+        indices = node.options.callees
+        if not all(0 < index < len(self._graphs) for index in indices):
+            raise InputError(f"{indices} are not all indices that finish() returned")
+        node.callees = [self._graphs[index] for index in indices]
+        node.outputs = [
+            dataclasses.replace(value, name=f"{node.op.lower()}{node.index}:{i}", data=None)
+            for callee in node.callees[-1:]
+            for i, value in enumerate(callee.outputs)
+        ]
+        control.check_call(node)
+        return node.outputs
 
     def _declare_shapes(self, node: Node, given: Sequence[int | None] | None) -> None:
         if given is not None:
@@ -140,6 +207,10 @@ class ModelBuilder:
         if not isinstance(item, np.ndarray | np.generic) and array.dtype.kind in "if":
             array = array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
         return Value.constant(array.astype(_checked_type(array.dtype), copy=False))
+
+
+def _handle() -> Value:
+    return Value("handle", (), np.dtype(object), is_handle=True)
 
 
 def _set_shape(value: Value, shape: Sequence[int | None]) -> Value:
@@ -213,7 +284,11 @@ def _data_input(node: Node) -> Value | None:
     """The input whose type a result usually has."""
     operator = REGISTRY[node.op]
     others = (*operator.static_inputs, operator.weights_input)
-    found = [v for position, v in enumerate(node.inputs) if v and position not in others]
+    found = [
+        v
+        for position, v in enumerate(node.inputs)
+        if v and position not in others and not v.is_handle
+    ]
     if operator.result_types:
         found = [value for value in found if value.dtype == operator.result_types(node)[0]]
     return next(iter(found), None)

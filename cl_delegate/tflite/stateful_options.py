@@ -1,7 +1,62 @@
 """The option rows of variables, control flow, recurrent layers and detection."""
 
-from cl_delegate.tflite.option_fields import Row
+import struct
+from collections.abc import Callable
+from typing import Any
 
-STATEFUL_ROWS: dict[str, Row] = {}
+from cl_delegate.tflite.option_fields import Field, Row
+
+_Read = Callable[[int], bytes]
+_TextAt = Callable[[int], str]
+
+
+def _unpacked(layout: str, read: _Read) -> tuple[Any, ...]:
+    return struct.unpack(layout, read(struct.calcsize(layout)))
+
+
+def _live_variable_name(read: _Read, text_at: _TextAt) -> dict[str, Any]:
+    container, shared_name = map(text_at, _unpacked("@PP", read))
+    return {"container": container, "shared_name": shared_name}
+
+
+def _live_composite(read: _Read, text_at: _TextAt) -> dict[str, Any]:
+    name, index = _unpacked("@Pi", read)
+    return {"name": text_at(name), "decomposition_subgraph_index": index}
+
+
+def _live_case(read: _Read, text_at: _TextAt) -> dict[str, Any]:
+    *indices, count = _unpacked("@20iI", read)
+    return {"branch_subgraph_indices": tuple(indices[:count])}
+
+
+def _indices(*roles: str) -> list[Field]:
+    return [Field(f"{role}_subgraph_index") for role in roles]
+
+
+_ABOUT_COMPOSITE = ("composite_attributes", "composite_attributes_format", "version")
+
+STATEFUL_ROWS = {
+    "IF": Row(92, _indices("then", "else")),
+    "WHILE": Row(93, _indices("cond", "body")),
+    "CALL_ONCE": Row(103, _indices("init")),
+    "VAR_HANDLE": Row(
+        111,
+        (Field("container", "text"), Field("shared_name", "text")),
+        from_c_struct=_live_variable_name,
+    ),
+    "STABLEHLO_COMPOSITE": Row(
+        21,
+        (
+            Field("name", "text"),
+            *_indices("decomposition"),
+            *(Field(name, "unused") for name in _ABOUT_COMPOSITE),
+        ),
+        second_union=True,
+        from_c_struct=_live_composite,
+    ),
+    "STABLEHLO_CASE": Row(
+        23, [Field("branch_subgraph_indices", "ints")], second_union=True, from_c_struct=_live_case
+    ),
+}
 # Custom operators whose options are a FlexBuffers map, with their option type's field names.
 CUSTOM_MAPS: tuple[str, ...] = ()

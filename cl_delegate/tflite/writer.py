@@ -137,6 +137,8 @@ class _Writer:
     def _options(self, node: Node) -> int:
         fields = {}
         for slot, field in enumerate(BUILTIN_ROWS[node.op].fields):
+            if field.name == "composite_attributes":  # LiteRT insists on the field.
+                fields[slot] = self._vector(np.zeros(0, np.uint8))
             if field.kind == "unused":
                 continue
             value = field.encode(getattr(node.options, field.name))

@@ -41,6 +41,22 @@ class TuningOutcome:
     rejected: int
     results: TuningResults | None
 
+    @staticmethod
+    def total(parts: Sequence[TuningOutcome]) -> TuningOutcome:
+        """For a model of several plans."""
+        found = [part.results for part in parts if part.results]
+        merged = TuningResults(
+            {key: entry for results in found for key, entry in results.kernels.items()},
+            {key: entry for results in found for key, entry in results.models.items()},
+        )
+        return TuningOutcome(
+            before_ms=sum(part.before_ms for part in parts),
+            after_ms=sum(part.after_ms for part in parts),
+            candidates=sum(part.candidates for part in parts),
+            rejected=sum(part.rejected for part in parts),
+            results=merged if found else None,
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class _Build:

@@ -33,7 +33,7 @@ def test_files_are_what_a_load_builds(tmp_path, flags):
         if len(flags) == 1
         else {"chaining": False, "storage": "TEXTURE_2D", "precision": "f16"}
     )
-    (context,) = cld.load("model", **options)._session.contexts.values()
+    (context,) = (p.context for p in cld.load("model", **options)._session.plans.pieces.values())
     for entry, launch in zip(index["kernels"], context.executable.launches, strict=True):
         source = (tmp_path / "dump" / entry["file"]).read_text()
         assert source == launch.source and "escape" not in source

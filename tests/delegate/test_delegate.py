@@ -179,7 +179,7 @@ def test_shape_arithmetic_whole_or_in_parts():
     assert not check_delegated(subject).declined
     assert [
         node.operator for node in check_delegated(subject, exclude_operators=["TANH"]).declined
-    ] == ["RESHAPE", "TANH"]
+    ] == ["TANH"]
 
 
 def test_pooling_indices_never_cross_to_litert():

@@ -1,5 +1,5 @@
 """Variables, control flow and recurrent layers."""
 
-from cl_delegate.ops.definition import Operator
+from cl_delegate.ops.stateful import control, variables
 
-OPERATORS: tuple[Operator, ...] = ()
+OPERATORS = (*control.OPERATORS, *variables.OPERATORS)

@@ -1,0 +1,117 @@
+"""The built plans of one model, by graph, input shapes and awaited data."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cl_delegate.cl import Environment
+from cl_delegate.compiler.forecast import awaited_inputs
+from cl_delegate.compiler.selection import Choice
+from cl_delegate.compiler.specialization import NeedsData
+from cl_delegate.compiler.tuning_results import TuningResults
+from cl_delegate.graph import Graph, Node, Shape, Value
+from cl_delegate.options import Options
+from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.inference_context import InferenceContext, prepare
+
+# The declared shapes, and the first others, get kernels with their sizes built in.
+_BAKED_PLANS = 2
+_MIN_PLANS, _MAX_PLANS = 8, 512
+_MAX_BYTES = 1 << 30
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Piece:
+    """As much of a graph as could be planned. `rest` needs data that this computes."""
+
+    context: InferenceContext
+    inputs: list[Value]
+    outputs: list[Value]
+    rest: Graph | None
+    last_run: int = 0
+
+    @property
+    def size_in_bytes(self) -> int:
+        return self.context.plan.arena_bytes + sum(end.size for end in self.context.executable.ends)
+
+
+class PlanCache:
+    """Its plans share their weights. The least recently used go when they take too much memory."""
+
+    def __init__(self, environment: Environment, options: Options) -> None:
+        self.pieces = collections.OrderedDict[Hashable, Piece]()
+        self.runs = 0  # A staged graph counts them, and keeps the plans of its latest.
+        self._environment, self._options = environment, options
+        self._constants = ConstantPool(environment.context)
+        self._plans_left = weakref.WeakKeyDictionary[Graph, int]()
+        self._awaited = weakref.WeakKeyDictionary[Graph, list[Value]]()
+        self._tilings: dict[Hashable, tuple[str, tuple[int, ...]]] = {}
+
+    def awaited_inputs(self, graph: Graph) -> list[Value]:
+        if graph not in self._awaited:
+            self._awaited[graph] = awaited_inputs(graph)
+        return self._awaited[graph]
+
+    def get(
+        self, graph: Graph, shapes: Sequence[Shape], facts: Mapping[Value, NDArray[Any]] = {}
+    ) -> Piece:
+        """`facts` has the content of those inputs that are to be taken as constants."""
+        key = (graph, *shapes, *(data.tobytes() for data in facts.values()))
+        if (piece := self.pieces.get(key)) is None:
+            piece = self.pieces[key] = self._build(graph, shapes, facts)
+            self._evict()
+        self.pieces.move_to_end(key)
+        piece.last_run = self.runs
+        return piece
+
+    def _build(
+        self, source: Graph, shapes: Sequence[Shape], facts: Mapping[Value, NDArray[Any]]
+    ) -> Piece:
+        graph, outputs, rest = source, source.outputs, None
+        if facts:
+            shapes = [s for v, s in zip(source.inputs, shapes, strict=True) if v not in facts]
+            graph = source.substituting(
+                {v: dataclasses.replace(v, shape=x.shape, data=x.copy()) for v, x in facts.items()}
+            )
+        left = 0 if facts else self._plans_left.get(source, _BAKED_PLANS)
+        try:
+            context = self._prepare(graph, shapes, baked=left > 0)
+        except NeedsData as split:
+            outputs, rest = split.ready.outputs, split.rest if split.rest.outputs else None
+            context = self._prepare(split.ready, shapes, baked=left > 0)
+        self._plans_left[source] = left - 1
+        return Piece(context=context, inputs=graph.inputs, outputs=outputs, rest=rest)
+
+    def _prepare(self, graph: Graph, shapes: Sequence[Shape], baked: bool) -> InferenceContext:
+        options, environment = self._options, self._environment
+        if baked or options.bake_sizes or options.chaining:
+            return prepare(graph, shapes, environment, options, self._constants)[1]
+        tuned = TuningResults.stored_for(environment) if options.use_tuning else TuningResults()
+
+        def choose(node: Node, choices: Sequence[Choice]) -> Choice:
+            """Sizes within a factor of four share a tiling, and with it a program."""
+            key = node.subgraph, node.index, node.op, node.output.size.bit_length() // 2
+            offered = {(c.variant.name, c.candidate.tiling): c for c in choices}
+            if self._tilings.get(key) not in offered:
+                best = tuned.choose(node, choices)
+                self._tilings[key] = best.variant.name, best.candidate.tiling
+            return offered[self._tilings[key]]
+
+        options = dataclasses.replace(options, bake_sizes=False)
+        return prepare(graph, shapes, environment, options, self._constants, chooser=choose)[1]
+
+    def _evict(self) -> None:
+        budget = min(_MAX_BYTES, self._environment.device.limits.global_memory_size // 8)
+        total = sum(piece.size_in_bytes for piece in self.pieces.values())
+        while len(self.pieces) > _MIN_PLANS:
+            oldest = next(iter(self.pieces.values()))
+            in_use = self.runs and oldest.last_run >= self.runs - 1
+            if len(self.pieces) <= _MAX_PLANS and (total <= budget or in_use):
+                break
+            total -= self.pieces.popitem(last=False)[1].size_in_bytes

@@ -1,0 +1,189 @@
+"""Runs a graph that is more than one plan: with state, control flow, or sizes that data decide."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.cl import Environment
+from cl_delegate.compiler.forecast import Forecast, StagesOf
+from cl_delegate.compiler.plan import Plan
+from cl_delegate.compiler.staging import Block, Variable
+from cl_delegate.errors import InputError, ModelError
+from cl_delegate.graph import Graph, Node, Shape, Value
+from cl_delegate.ops.stateful.control import arguments_of
+from cl_delegate.runtime.inference_context import Inputs
+from cl_delegate.runtime.inputs import check_destinations
+from cl_delegate.runtime.plan_cache import PlanCache
+from cl_delegate.runtime.tensor import Tensor, tensor
+from cl_delegate.runtime.transfers import Region
+
+# The array, Tensor or variable name that each value has in one call of a graph.
+_Frame = dict[Value, Any]
+
+
+class State(dict[Variable, Any]):
+    """The content of each variable, and a mark for each subgraph that CALL_ONCE has run."""
+
+
+def initial_content(variable: Value) -> NDArray[Any]:
+    """As in LiteRT, only int8 starts at its zero point."""
+    quantization = variable.quantization if variable.dtype == np.int8 else None
+    zero = np.array(quantization.zero_points[0] if quantization else 0).astype(variable.dtype)
+    return np.full(variable.shape, zero)
+
+
+@dataclasses.dataclass
+class StagedGraph:
+    """A graph at one set of input shapes. Tensors stay on the device between its plans."""
+
+    environment: Environment
+    graph: Graph
+    shapes: Sequence[Shape]
+    stages: StagesOf
+    plans: PlanCache
+    state: State
+
+    @property
+    def plan(self) -> Plan:
+        """Of the parts that need no data, each once."""
+        return self._forecast[0]
+
+    @property
+    def output_shapes(self) -> Sequence[Shape | None]:
+        """None where only a run can tell."""
+        return self._forecast[1]
+
+    @functools.cached_property
+    def _forecast(self) -> tuple[Plan, Sequence[Shape | None]]:
+        parts = []
+
+        def build(block: Graph, shapes: Sequence[Shape]) -> dict[Value, Shape]:
+            piece = self.plans.get(block, shapes)
+            parts.append(piece.context.plan)
+            return dict(zip(piece.outputs, piece.context.output_shapes, strict=True))
+
+        self.plans.runs += 1
+        shapes = Forecast(self.stages, build).follow(self.graph, self.shapes)
+        return Plan._joined(parts), shapes
+
+    def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] | None = None) -> list[NDArray[Any]]:
+        def fetch(results: list[Any]) -> list[Any]:
+            arrays = [x.numpy() if isinstance(x, Tensor) else x.copy() for x in results]
+            if out is None:
+                return arrays
+            check_destinations(out, [Region(0, x.nbytes, x.shape, x.dtype) for x in arrays])
+            for destination, array in zip(out, arrays, strict=True):
+                destination[...] = array
+            return list(out)
+
+        return self._transaction(inputs, fetch)
+
+    def run_resident(self, inputs: Inputs) -> list[Tensor]:
+        def detach(results: list[Any]) -> list[Any]:
+            """A result must not share memory with an input or a variable: kernels may write it."""
+            shared = {id(item) for item in (*inputs, *self.state.values())}
+            return [
+                self._copied(x) if id(x) in shared or not isinstance(x, Tensor) else x
+                for x in results
+            ]
+
+        return self._transaction(inputs, detach)
+
+    def _copied(self, item: Any) -> Tensor:
+        if not isinstance(item, Tensor):
+            return tensor(item, device=self.environment)
+        return self.plans.get(_identity(item.dtype), [item.shape]).context.run_resident([item])[0]
+
+    def _transaction(self, inputs: Inputs, finish: Any) -> list[Any]:
+        """A run that fails or is interrupted leaves the state as it was."""
+        before = dict(self.state)
+        self.plans.runs += 1
+        try:
+            results: list[Any] = finish(self._call(self.graph, inputs))
+        except BaseException as error:
+            self.state.clear()
+            self.state.update(before)
+            if isinstance(error, ModelError):
+                raise InputError(f"the model cannot run on these values: {error}") from None
+            raise
+        return results
+
+    def _call(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+        stages = self.stages(graph)
+        frame: _Frame = stages.handles | dict(zip(graph.inputs, arguments, strict=True))
+        for item in stages.items:
+            if isinstance(item, Block):
+                self._run_block(item, frame)
+            else:
+                frame |= zip(item.outputs, self._run_control(item, frame), strict=True)
+        return _contents(stages.outputs, frame)
+
+    def _run_block(self, block: Block, frame: _Frame) -> None:
+        def named(variable: Variable) -> Variable:
+            if isinstance(variable, Value) and variable.is_handle:
+                variable = _contents([variable], frame)[0]
+            return variable
+
+        for variable, value in block.loads.items():
+            frame[value] = self._load(named(variable), value)
+        graph = block.graph if block.graph.outputs else None
+        while graph is not None:
+            facts = {value: np.asarray(frame[value]) for value in self.plans.awaited_inputs(graph)}
+            piece = self.plans.get(graph, [frame[value].shape for value in graph.inputs], facts)
+            results = piece.context.run_resident([frame[value] for value in piece.inputs])
+            frame |= zip(piece.outputs, results, strict=True)
+            graph = piece.rest
+        for variable, value in block.stores.items():
+            (content,) = _contents([value], frame)
+            is_new = value in block.graph.outputs  # Else it may be memory of the caller's.
+            self.state[named(variable)] = content if is_new else self._copied(content)
+
+    def _load(self, variable: Variable, value: Value) -> Any:
+        if variable not in self.state:
+            if not isinstance(variable, Value):
+                raise ModelError(f"it reads the variable {value.name!r} before it has a value")
+            return initial_content(variable)
+        if (found := self.state[variable].dtype) != value.dtype:
+            raise ModelError(f"it reads the {found} variable {value.name!r} as {value.dtype}")
+        return self.state[variable]
+
+    def _run_control(self, node: Node, frame: _Frame) -> list[Any]:
+        arguments, callees = _contents(arguments_of(node), frame), node.callees
+        if node.op == "WHILE":
+            while _scalar(node, self._call(callees[0], arguments)[0]):
+                arguments = self._call(callees[1], arguments)
+            return arguments
+        if node.op == "CALL_ONCE":
+            if callees[0] not in self.state:
+                self.state[callees[0]] = self._call(callees[0], [])
+            return []
+        choice = _scalar(node, _contents(node.operands[:1], frame)[0])
+        index = int(not choice) if node.op == "IF" else choice
+        return self._call(callees[index if 0 <= index < len(callees) else -1], arguments)
+
+
+@functools.cache
+def _identity(dtype: np.dtype[Any]) -> Graph:
+    value = Value("copy", (), dtype)
+    return Graph([], [value], [value])
+
+
+def _contents(values: Sequence[Value], frame: _Frame) -> list[Any]:
+    contents = [frame.get(value, value.data) for value in values]
+    for value, content in zip(values, contents, strict=True):
+        if content is None:
+            raise ModelError(f"the tensor {value.name!r} is used before anything computes it")
+    return contents
+
+
+def _scalar(node: Node, content: Any) -> int:
+    array = np.asarray(content)
+    if array.size != 1:
+        raise ModelError(f"{node.label}: its condition has the shape {array.shape}")
+    return int(array.item())

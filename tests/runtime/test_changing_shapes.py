@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+import cl_delegate as cld
+from cl_delegate.cl import ProgramCache
+from cl_delegate.runtime import plan_cache
+from tests.entrances import check_calls
+from tests.support import assert_close, noise, weights
+
+
+def attention():
+    b = cld.ModelBuilder()
+    x = b.op("FULLY_CONNECTED", b.input((1, None, 8)), weights(8, 8), None, keep_num_dims=True)
+    scores = b.op("SOFTMAX", b.op("BATCH_MATMUL", x, x, adj_y=True))
+    return b.build(b.op("MEAN", b.op("BATCH_MATMUL", scores, x), [1]))
+
+
+def test_a_new_length_needs_no_new_program_and_a_seen_one_no_plan(monkeypatch):
+    model, sources = cld.load(attention()), set()
+    build = ProgramCache.get_program
+    monkeypatch.setattr(
+        ProgramCache,
+        "get_program",
+        lambda cache, text, *rest: sources.add(text) or build(cache, text, *rest),
+    )
+    for length in (9, 40, 41):
+        model.run(noise((1, length, 8)))
+    known = set(sources)
+    results = {length: model.run(noise((1, length, 8))) for length in range(34, 45)}
+    assert sources == known
+    monkeypatch.delattr(plan_cache, "prepare")
+    for length, expected in results.items():
+        assert_close(model.run(noise((1, length, 8))), expected, 0)
+
+
+def test_the_oldest_plans_go_when_they_take_too_much_memory(monkeypatch):
+    monkeypatch.setattr(plan_cache, "_MAX_BYTES", 1)
+    b = cld.ModelBuilder()
+    model = cld.load(b.build(b.op("NEG", b.input((None, 4)))))
+    for length in range(20):
+        model.run(noise((length, 4)))
+    assert len(model._session.plans.pieces) == 8
+
+
+def test_changing_lengths():
+    check_calls(attention(), [[noise((1, length, 8))] for length in (3, 1, 8, 3)])
+
+
+def test_a_size_that_is_an_input():
+    b = cld.ModelBuilder()
+    y = b.op(
+        "RESHAPE", b.op("EXP", b.input((12,))), b.input((2,), np.int32), result_shape=(None, None)
+    )
+    model = b.build(y)
+    calls = [[noise((12,)), np.array(shape, np.int32)] for shape in ((3, 4), (-1, 2), (3, 4))]
+    assert not check_calls(model, calls).declined
+    with pytest.raises(
+        cld.InputError, match=r"\(RESHAPE\): \(12,\) cannot be reshaped to \(5, 5\)"
+    ):
+        cld.load(model).run(noise((12,)), np.array([5, 5], np.int32))
+
+
+def test_sizes_that_follow_from_data_twice():
+    """Cuts a vector at its peak, and then what is left at its trough."""
+    b = cld.ModelBuilder()
+    x = b.input((20,))
+    outputs = [b.op("TANH", x)]
+    for search in ("ARG_MAX", "ARG_MIN"):
+        size = b.op("ADD", b.op("RESHAPE", b.op(search, x, 0), [1]), 1)
+        x = b.op("SLICE", x, [0], size, result_shape=(None,))
+        outputs.append(b.op("MUL", x, b.op("CAST", b.op("SHAPE", x), out_data_type="FLOAT32")))
+    model = b.build(outputs)
+    assert not check_calls(model, [[noise((20,), seed=seed)] for seed in range(5)]).declined
+    assert [output.shape_signature for output in cld.load(model).outputs] == [(20,), (-1,), (-1,)]
