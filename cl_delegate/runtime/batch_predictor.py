@@ -53,7 +53,7 @@ class BatchPredictor:
         """Loaded at its first use, on the GPU that Ray gave this process unless `device` is set."""
         if self._model is None:
             device = self._options.get("device")
-            chosen = {"device": _device_from_ray() if device is None else device}
+            chosen: dict[str, Any] = {"device": _device_from_ray() if device is None else device}
             self._model = load(self._content, **self._options | chosen)
         return self._model
 

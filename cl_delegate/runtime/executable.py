@@ -54,14 +54,14 @@ class Executable:
         self.launches: list[Launch] = []
         self.chains: list[Chain] = []
         report = on_progress or (lambda done, total: None)
+        done, total = 0, len(compiled.steps)
         for plan in compiled.launches:
-            report(
-                sum(len(p.steps) for p in compiled.launches[: len(self.launches)]),
-                len(compiled.steps),
-            )
+            report(done, total)
             self.launches.append(self._build(plan, compiled))
-        report(len(compiled.steps), len(compiled.steps))
-        self._slots = [self._slots_of(buffer) for buffer in self.ends]
+            done += len(plan.steps)
+        report(total, total)
+        self._weights.clear()  # Its steps hold the host's copies of the weights.
+        self._slots = self._slots_of_ends()
         self._commands = [
             (launch.kernel.handle, (launch.groups * launch.group_size,), (launch.group_size,))
             for launch in self.launches
@@ -136,10 +136,11 @@ class Executable:
         self.chains.append(chain)
         return chain
 
-    def _slots_of(self, buffer: pyopencl.Buffer) -> list[tuple[cl.CLKernel, int]]:
-        return [
-            (launch.kernel, index)
-            for launch in self.launches
-            for index, argument in launch.kernel._arguments.items()
-            if argument is buffer and not (index == FAULT_ARGUMENT and launch in self.chains)
-        ]
+    def _slots_of_ends(self) -> list[list[tuple[cl.CLKernel, int]]]:
+        slots: dict[int, list[tuple[cl.CLKernel, int]]] = {id(end): [] for end in self.ends}
+        for launch in self.launches:
+            for index, argument in launch.kernel._arguments.items():
+                is_fault = index == FAULT_ARGUMENT and isinstance(launch, Chain)
+                if id(argument) in slots and not is_fault:
+                    slots[id(argument)].append((launch.kernel, index))
+        return [slots[id(end)] for end in self.ends]
