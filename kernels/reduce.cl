@@ -1,4 +1,4 @@
-// Sum, product, maximum or minimum (KIND) over any axes, in float, divided by `divisor`.
+// Sum, product, maximum or minimum (KIND) over any axes. Floats are divided by `divisor`.
 //
 // Neighbouring axes that share a fate are merged, which leaves up to three kept and three reduced
 // ones; 0 is the innermost. With WHOLE_ROWS the channels are kept and indices count rows, and
@@ -24,21 +24,24 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int4 outputs = row * args.dst.Channels() + slice_channels(s, args.dst.Channels());
   const int4 start = (int4)(KEPT(outputs.x), KEPT(outputs.y), KEPT(outputs.z), KEPT(outputs.w));
 #endif
-  float4 result = (float4)(NEUTRAL(KIND));
+  VECTOR result = (VECTOR)(NEUTRAL(KIND));
   for (int first = MEMBER; first < args.count; first += 4 * TEAM_SIZE) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int index = first + i * TEAM_SIZE, clamped = min(index, args.count - 1);
 #if WHOLE_ROWS
-      const float4 value = args.src.ReadRow(start + REDUCED(clamped), s);
+      const VECTOR value = args.src.ReadRow(start + REDUCED(clamped), s);
 #else
       const int4 at = start + REDUCED(clamped);
-      const float4 value = (float4)(args.src.ReadFlat(at.x), args.src.ReadFlat(at.y),
+      const VECTOR value = (VECTOR)(args.src.ReadFlat(at.x), args.src.ReadFlat(at.y),
                                     args.src.ReadFlat(at.z), args.src.ReadFlat(at.w));
 #endif
       result = index < args.count ? COMBINE(KIND, result, value) : result;
     }
   }
   result = reduce_team(PASS_ARGS, KIND, result, scratch);
-  if (MEMBER == 0 && any_row == row) args.dst.WriteRow(result / args.divisor, row, s);
+#if !INTEGERS
+  result /= args.divisor;
+#endif
+  if (MEMBER == 0 && any_row == row) args.dst.WriteRow(result, row, s);
 }

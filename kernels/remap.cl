@@ -3,12 +3,18 @@
 //
 // dst is seen as six axes, of which 0 is the innermost. Coordinate c of an axis is inside the
 // source if 0 <= c - begin < count, and then adds (c - begin) * step to the source index. With
-// WHOLE_ROWS the indices count rows of channels, and else elements. A work item makes one slice.
+// MIRROR, one outside is reflected in, and `edge` is 1 if the reflection repeats the edge.
 
-#define AXIS(size, begin, count, step)                 \
-  coordinate = MOD(index, size) - (begin);             \
-  index = DIV(index, size);                            \
-  inside &= INSIDE(coordinate, count);                 \
+#if MIRROR
+#define REFLECTED(c, count) \
+  ((c) < 0 ? -(c) - args.edge : (c) < (count) ? (c) : (count) - ((c) - (count)) - 2 + args.edge)
+#else
+#define REFLECTED(c, count) (c)
+#endif
+#define AXIS(size, begin, count, step)                       \
+  coordinate = REFLECTED(MOD(index, size) - (begin), count); \
+  index = DIV(index, size);                                  \
+  inside &= INSIDE(coordinate, count);                       \
   source += inside ? coordinate * (step) : 0
 
 // -1 in the padding.
@@ -24,29 +30,4 @@ INLINE int source_of(ARGS, int index) {
   return inside ? source : -1;
 }
 
-INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  const int item = tile * GROUP_SIZE + LANE;
-  const int row = DIV(item, args.dst.Slices()), s = MOD(item, args.dst.Slices());
-  if (row < args.dst.Rows()) {
-#if HAS_FILL
-    const args.dst::scalar_type fill = args.fill.ReadFlat(0);
-#else
-    const args.dst::scalar_type fill = 0;
-#endif
-#if WHOLE_ROWS
-    const int source = source_of(PASS_ARGS, row);
-    args.dst::type value = (args.dst::type)(fill);
-    if (source >= 0) value = args.src.ReadRow(source, s);
-#else
-    args.dst::scalar_type lanes[4];
-#pragma unroll
-    for (int lane = 0; lane < 4; ++lane) {
-      const int channel = min(4 * s + lane, args.dst.Channels() - 1);
-      const int source = source_of(PASS_ARGS, row * args.dst.Channels() + channel);
-      lanes[lane] = source < 0 ? fill : args.src.ReadFlat(source);
-    }
-    const args.dst::type value = (args.dst::type)(lanes[0], lanes[1], lanes[2], lanes[3]);
-#endif
-    args.dst.WriteRow(value, row, s);
-  }
-}
+#include "move.cl"

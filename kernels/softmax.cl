@@ -1,4 +1,4 @@
-// Softmax over the channels, in float. A team makes one row.
+// Softmax over the channels, or its LOGARITHM, in float. A team makes one row.
 
 #include "team_reduce.cl"
 
@@ -23,5 +23,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const float sum = sums.x + sums.y + sums.z + sums.w;
 
   for (int s = MEMBER; s < args.src.Slices() && any_row == row; s += TEAM_SIZE)
+#if LOGARITHM
+    args.dst.WriteRow(logits(PASS_ARGS, row, s) - peak - log(sum), row, s);
+#else
     args.dst.WriteRow(exp(logits(PASS_ARGS, row, s) - peak) / sum, row, s);
+#endif
 }

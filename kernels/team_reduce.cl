@@ -6,19 +6,12 @@
 #define MEMBER DIV(LANE, TEAMS)
 #define LEADERS (TEAM_SIZE < 8 ? TEAM_SIZE : 8)
 
-#define SUM 0
-#define PRODUCT 1
-#define MAXIMUM 2
-#define MINIMUM 3
-#define NEUTRAL(kind) \
-  ((kind) == SUM ? 0.0f : (kind) == PRODUCT ? 1.0f : (kind) == MAXIMUM ? -INFINITY : INFINITY)
-#define COMBINE(kind, a, b) \
-  ((kind) == SUM ? (a) + (b) : (kind) == PRODUCT ? (a) * (b) \
-   : (kind) == MAXIMUM ? fmax(a, b) : fmin(a, b))
+#include "combine.cl"
 
 // Every member gets the result. Needs 2 * GROUP_SIZE vectors of scratch.
-INLINE float4 reduce_team(ARGS, const int kind, float4 value, __local float4* scratch) {
+INLINE VECTOR reduce_team(ARGS, const int kind, VECTOR value, __local float4* memory) {
 #if TEAMWORK
+  __local VECTOR* scratch = (__local VECTOR*)memory;
   scratch[LANE] = value;
   barrier(CLK_LOCAL_MEM_FENCE);
   if (MEMBER < LEADERS) {

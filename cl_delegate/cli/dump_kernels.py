@@ -9,6 +9,7 @@ import click
 
 from cl_delegate.cl import CLProgram, Environment
 from cl_delegate.cli import common
+from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.diagnostics import dump
 from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.errors import DeviceError, InputError
@@ -49,7 +50,11 @@ def dump_kernels(
         raise InputError(f"there is no operator {op!r}; docs/operators.md lists them")
     if model is None and keywords["conv_variant"]:
         raise InputError("--conv-variant needs a MODEL; without one, every variant is written")
+    if model is None and keywords["float32_nodes"]:
+        raise InputError("--float32-nodes needs a MODEL")
     graph = None if model is None else read_network(model).graphs[0]
+    if graph is not None:
+        require_named_nodes(graph, Options(**keywords))
     dump.require_own_folder(output)
     environment = Environment.shared(keywords["device"])
     with common.progress("Building kernels") as report:

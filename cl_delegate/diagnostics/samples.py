@@ -15,6 +15,18 @@ _STRIDES = {"stride_w": 2, "stride_h": 2}
 _WINDOW = _STRIDES | {"filter_width": 2, "filter_height": 2}
 
 
+# An operator that only the compiler makes, and one of a model that is made of it.
+_MADE_BY = {
+    **dict.fromkeys(("ARG_SORT", "SORT_RUNS", "MERGE_RUNS"), "TOPK_V2"),
+    **dict.fromkeys(("SCAN", "SLIDE"), "CUMSUM"),
+    **dict.fromkeys(("FLAT_INDEX", "SCATTER_ROWS"), "SCATTER_ND"),
+}
+
+
+def _input(*shape: int, dtype: Any = np.float32) -> Value:
+    return Value("operand", shape, np.dtype(dtype))
+
+
 def _weights(*shape: int) -> Value:
     return Value.constant(sample_array(shape, np.dtype(np.float32)))
 
@@ -26,8 +38,12 @@ def _ints(numbers: Any) -> Value:
 def _recipes(x: Value) -> dict[str, tuple[list[Value], dict[str, Any]]]:
     """Inputs and options, for the operators that need more than copies of `x`."""
     kernel, bias = _weights(8, 3, 3, 8), _weights(8)
-    reducers = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
-    pools = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "MaxPoolingWithArgmax2D")
+    reducers: tuple[str, ...] = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
+    reducers += ("REDUCE_ANY", "REDUCE_ALL")
+    segments = [f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN")]
+    ids, pairs, number = _input(8, dtype="i4"), _input(8, 2, dtype="i4"), _input()
+    vector, matrix, borders = _input(8), _input(8, 8), _ints([[0, 0], [1, 1], [1, 1], [0, 0]])
+    pools = ("L2_POOL_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MaxPoolingWithArgmax2D")
     return {
         "CONV_2D": ([x, kernel, bias], _STRIDES),
         "DEPTHWISE_CONV_2D": ([x, _weights(1, 3, 3, 8), bias], _STRIDES),
@@ -38,7 +54,7 @@ def _recipes(x: Value) -> dict[str, tuple[list[Value], dict[str, Any]]]:
         **dict.fromkeys(pools, ([x], _WINDOW)),
         **dict.fromkeys((*reducers, "ARG_MAX", "ARG_MIN", "EXPAND_DIMS"), ([x, _ints([1])], {})),
         **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), ([x, _ints([5, 12])], {})),
-        **dict.fromkeys(("PAD", "PADV2"), ([x, _ints([[0, 0], [1, 1], [1, 1], [0, 0]])], {})),
+        **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), ([x, borders], {})),
         **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), ([x], {"block_size": 2})),
         "SOFTMAX": ([x], {"beta": 1.0}),
         "CONCATENATION": ([x, x], {"axis": 3}),
@@ -51,9 +67,34 @@ def _recipes(x: Value) -> dict[str, tuple[list[Value], dict[str, Any]]]:
         "BROADCAST_TO": ([x, _ints([2, 8, 8, 8])], {}),
         "SLICE": ([x, _ints([0, 1, 1, 0]), _ints([1, 4, 4, 8])], {}),
         "STRIDED_SLICE": ([x, _ints([0, 0]), _ints([1, 8]), _ints([1, 2])], {}),
-        "SELECT_V2": ([Value("condition", _IMAGE, np.dtype(bool)), x, x], {}),
+        **dict.fromkeys(("SELECT", "SELECT_V2"), ([_input(*_IMAGE, dtype=bool), x, x], {})),
         "DEQUANTIZE": ([Value("x", _IMAGE, np.dtype(np.float16))], {}),
         "DENSIFY": ([_weights(8)], {}),
+        "ADD_N": ([x, x, x], {}),
+        "FAKE_QUANT": ([x], {"min": -1.0, "max": 1.0, "num_bits": 8}),
+        "LOCAL_RESPONSE_NORMALIZATION": ([x], {"radius": 2, "bias": 1, "alpha": 1, "beta": 0.5}),
+        "GATHER": ([x, ids], {"axis": 1}),
+        "GATHER_ND": ([x, pairs], {}),
+        "EMBEDDING_LOOKUP": ([ids, _weights(8, 8)], {}),
+        "EMBEDDING_LOOKUP_SPARSE": ([ids, pairs, _ints([8, 8]), vector, _weights(8, 8)], {}),
+        "REVERSE_SEQUENCE": ([matrix, ids], {"seq_dim": 1}),
+        "SCATTER_ND": ([pairs, matrix, _ints([8, 8, 8])], {}),
+        "SPARSE_TO_DENSE": ([pairs, _ints([8, 8]), vector, number], {}),
+        **dict.fromkeys(segments, ([matrix, ids, _ints(4)], {})),
+        "SEGMENT_SUM": ([matrix, _ints([0, 0, 1, 1, 1, 2, 4, 4])], {}),
+        "DYNAMIC_UPDATE_SLICE": ([matrix, _input(2, 8), _input(2, dtype="i4")], {}),
+        "TOPK_V2": ([_input(1, 1000), _ints(5)], {}),
+        "CUMSUM": ([_input(8, 1000), _ints(1)], {}),
+        "RANGE": ([_ints(0), _ints(8), _ints(1)], {}),
+        "FILL": ([_ints([8, 8]), number], {}),
+        "ONE_HOT": ([ids, _ints(8), number, _input()], {}),
+        "MATRIX_SET_DIAG": ([matrix, vector], {}),
+        "BROADCAST_ARGS": ([_ints([8, 1]), _ints([8])], {}),
+        "TILE": ([x, _ints([1, 2, 2, 1])], {}),
+        "REVERSE_V2": ([x, _ints([1])], {}),
+        "DILATE": ([matrix, _ints([2, 1]), number], {}),
+        "SPACE_TO_BATCH_ND": ([x, _ints([2, 2]), _ints([[1, 1], [1, 1]])], {}),
+        "BATCH_TO_SPACE_ND": ([_input(4, 8, 8, 8), _ints([2, 2]), _ints([[1, 1], [1, 1]])], {}),
     }
 
 
@@ -61,16 +102,17 @@ def _sample_node(op: str, x: Value) -> Node:
     operator = REGISTRY[op]
     count = operator.inputs if isinstance(operator.inputs, int) else operator.inputs[0]
     inputs, fields = _recipes(x).get(op, ([x] * count, {}))
-    results = 2 if op in ("SPLIT", "SPLIT_V", "MaxPoolingWithArgmax2D") else 1
-    outputs = [Value(f"y{i}", (), np.dtype(operator.types[0])) for i in range(results)]
-    return Node(
-        op, list(inputs), outputs, operator.options(**fields) if operator.options else b"", 0
-    )
+    node = Node(op, list(inputs), [], operator.options(**fields) if operator.options else b"", 0)
+    types = [np.dtype(operator.types[0])] * (2 if op in ("SPLIT", "SPLIT_V") else 1)
+    types = list(operator.result_types(node)) if operator.result_types else types
+    node.outputs = [Value(f"y{i}", (), dtype) for i, dtype in enumerate(types)]
+    return node
 
 
 def sample_graph(op: str, variant: str | None = None) -> Graph:
     if own := (quantized_samples.GRAPHS | stateful_samples.GRAPHS).get(op):
         return own()
+    op = _MADE_BY.get(op, op)
     operator = REGISTRY[op]
     x = Value("x", _IMAGE, np.dtype("float32" if operator.converts else operator.types[0]))
     nodes = [_sample_node("DEPTHWISE_CONV_2D", x)] if op == SEPARABLE else []

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import (
-    ANY_TYPE,
     KernelCall,
     Operator,
     Target,
@@ -19,6 +18,7 @@ from cl_delegate.ops.definition import (
     require,
     tiles_of_slices,
 )
+from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.reshaping import reshape_node
 
 _KERNEL_INPUTS = 4
@@ -111,7 +111,7 @@ OPERATORS = (
         infer=lambda node: [_joined_shape(node.operands, axis_of(node))],
         inputs=_ANY_NUMBER,
         options=ConcatenationOptions,
-        types=ANY_TYPE,
+        types=EVERY_TYPE,
         evaluate=lambda node: np.concatenate(_constants(node), axis_of(node)),
         decompose=_in_fours,
         variants=only_variant("concat", _concatenate),
@@ -121,7 +121,7 @@ OPERATORS = (
         infer=_infer_pack,
         inputs=_ANY_NUMBER,
         options=PackOptions,
-        types=ANY_TYPE,
+        types=EVERY_TYPE,
         evaluate=lambda node: np.stack(_constants(node), node.options.axis),
         decompose=_as_concatenation,
     ),

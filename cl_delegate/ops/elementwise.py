@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from cl_delegate.cl._types import ALL_TYPES
+from cl_delegate.cl._types import ALL_TYPES, stored_type
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.definition import (
-    FLOAT,
-    NUMBERS,
     Expression,
     KernelCall,
     Operator,
@@ -23,6 +21,7 @@ from cl_delegate.ops.definition import (
     same_shape,
     tiles_of_slices,
 )
+from cl_delegate.ops.element_types import FLOATS, REAL
 
 # The operator that each fused activation becomes.
 ACTIVATIONS = {
@@ -37,7 +36,7 @@ ACTIVATIONS = {
 @dataclasses.dataclass(frozen=True)
 class ArithmeticOptions:
     fused_activation_function: str = "NONE"
-    pot_scale_int16: bool = True  # Concerns only int16 tensors, which are refused.
+    pot_scale_int16: bool = True  # Concerns only quantized int16 tensors.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,20 +61,43 @@ def broadcast_shape(node: Node) -> list[Shape]:
     return [broadcast(*(value.shape for value in node.operands))]
 
 
+def narrowed(template: str, dtype: np.dtype[Any]) -> str:
+    """Rounds or wraps as storing would, for a type that is computed as a wider one."""
+    if dtype == np.float16:
+        return f"round_to_half({template})"
+    if dtype.kind in "iu" and dtype.itemsize < 4:
+        return f"convert_int4(convert_{stored_type(dtype)}4({template}))"
+    return template
+
+
+def wrapping(first: str, symbol: str, second: str) -> str:
+    """Signed overflow is undefined in C, so integers wrap as unsigned ones."""
+    return f"as_{{T}}(as_{{U}}({first}) {symbol} as_{{U}}({second}))"
+
+
 def expression_operator(
     name: str,
     code: str | Callable[[Node], Expression],
     on_host: Callable[..., Any] | None = None,
     *,
     inputs: int = 1,
-    types: Sequence[str] = FLOAT,
+    types: Sequence[str] = FLOATS,
     options: type | None = None,
-    integer_code: str | None = None,
+    integer_code: str | Callable[[Node], str] | None = None,
+    limits: str = "",
 ) -> Operator:
+    """In `integer_code`, {U} is the unsigned type of {T}'s width."""
+
     def expression(node: Node) -> Expression:
-        if integer_code is not None and node.output.dtype.kind == "i":
-            return Expression(integer_code)
-        return Expression(code) if isinstance(code, str) else code(node)
+        dtype = node.output.dtype
+        if integer_code is not None and dtype.kind != "f":
+            template = integer_code if isinstance(integer_code, str) else integer_code(node)
+            unsigned = "ulong4" if dtype.itemsize == 8 else "uint4"
+            return Expression(narrowed(template.replace("{U}", unsigned), dtype))
+        found = Expression(code) if isinstance(code, str) else code(node)
+        if dtype.kind == "f":
+            return Expression(narrowed(found.template, dtype), found.floats)
+        return found
 
     def evaluate(node: Node) -> Any:
         assert on_host is not None
@@ -90,29 +112,42 @@ def expression_operator(
         options=options,
         expression=expression,
         evaluate=evaluate if on_host else None,
+        limits=limits,
     )
 
 
 def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any]) -> Operator:
-    # Signed overflow is undefined in C, so integers wrap as unsigned ones.
     return expression_operator(
         name,
         f"{{0}} {symbol} {{1}}",
         on_host,
         inputs=2,
-        types=NUMBERS,
-        options=ArithmeticOptions,
-        integer_code=f"as_{{T}}(as_u{{T}}({{0}}) {symbol} as_u{{T}}({{1}}))",
+        types=REAL,
+        options=None if name.startswith("STABLEHLO") else ArithmeticOptions,
+        integer_code=wrapping("{0}", symbol, "{1}"),
     )
+
+
+def _extreme(name: str, function: str, on_host: Callable[..., Any]) -> Operator:
+    call = f"{function}({{0}}, {{1}})"
+    types = (*REAL, "bool")
+    return expression_operator(name, f"f{call}", on_host, inputs=2, types=types, integer_code=call)
 
 
 def _clamp(name: str, low: int, high: int | None) -> Operator:
-    code, integer_code = f"fmax({{0}}, {low}.0f)", f"max({{0}}, ({{T}})({low}))"
-    if high is not None:
-        code, integer_code = f"fmin({code}, {high}.0f)", f"min({integer_code}, ({{T}})({high}))"
-    return expression_operator(
-        name, code, lambda x: np.clip(x, low, high), types=NUMBERS, integer_code=integer_code
-    )
+    def least(dtype: np.dtype[Any]) -> int:
+        return 0 if dtype.kind == "u" else low
+
+    def integer_code(node: Node) -> str:
+        code = f"max({{0}}, ({{T}})({least(node.output.dtype)}))"
+        return code if high is None else f"min({code}, ({{T}})({high}))"
+
+    def on_host(x: Any) -> Any:
+        return np.fmin(np.fmax(x, least(x.dtype)), np.fmax(x, 0) if high is None else high)
+
+    code = f"fmax({{0}}, {low}.0f)"
+    code = code if high is None else f"fmin({code}, {high}.0f)"
+    return expression_operator(name, code, on_host, types=REAL, integer_code=integer_code)
 
 
 def _leaky_relu(node: Node) -> Expression:
@@ -134,22 +169,25 @@ def linked_code_alone(node: Node, target: Target) -> KernelCall:
     return KernelCall(file="elementwise.cl", tiles=tiles, reads={}, writes={"dst": node.output})
 
 
+_DIFFERENCE = wrapping("{0}", "-", "{1}")
+
 VARIANTS = only_variant("elementwise", linked_code_alone)
 
 OPERATORS = (
     _arithmetic("ADD", "+", np.add),
     _arithmetic("SUB", "-", np.subtract),
     _arithmetic("MUL", "*", np.multiply),
-    expression_operator("DIV", "{0} / {1}", np.divide, inputs=2, options=ArithmeticOptions),
+    _arithmetic("STABLEHLO_ADD", "+", np.add),
+    _arithmetic("STABLEHLO_MULTIPLY", "*", np.multiply),
+    *(_extreme(f"{prefix}MAXIMUM", "max", np.fmax) for prefix in ("", "STABLEHLO_")),
+    *(_extreme(f"{prefix}MINIMUM", "min", np.fmin) for prefix in ("", "STABLEHLO_")),
     expression_operator(
-        "MAXIMUM", "fmax({0}, {1})", np.fmax, inputs=2, types=NUMBERS, integer_code="max({0}, {1})"
-    ),
-    expression_operator(
-        "MINIMUM", "fmin({0}, {1})", np.fmin, inputs=2, types=NUMBERS, integer_code="min({0}, {1})"
-    ),
-    expression_operator("POW", "pow({0}, {1})", np.power, inputs=2),
-    expression_operator(
-        "SQUARED_DIFFERENCE", "({0} - {1}) * ({0} - {1})", lambda a, b: (a - b) ** 2, inputs=2
+        "SQUARED_DIFFERENCE",
+        "({0} - {1}) * ({0} - {1})",
+        lambda a, b: np.square(a - b),
+        inputs=2,
+        types=REAL,
+        integer_code=wrapping(_DIFFERENCE, "*", _DIFFERENCE),
     ),
     expression_operator("PRELU", "select({0} * {1}, {0}, {0} >= 0.0f)", inputs=2),
     _clamp("RELU", 0, None),
@@ -162,9 +200,13 @@ OPERATORS = (
     expression_operator("HARD_SWISH", "{0} * fmin(fmax({0} + 3.0f, 0.0f), 6.0f) * (1.0f / 6.0f)"),
     expression_operator("LOGISTIC", "1.0f / (1.0f + exp(-{0}))"),
     expression_operator("TANH", "tanh({0})", np.tanh),
-    expression_operator("ABS", "fabs({0})", np.abs),
-    expression_operator("NEG", "-{0}", np.negative),
-    expression_operator("SQUARE", "{0} * {0}", np.square),
+    expression_operator("ABS", "fabs({0})", np.abs, types=REAL, integer_code="as_{T}(abs({0}))"),
+    expression_operator(
+        "NEG", "-{0}", np.negative, types=REAL, integer_code=wrapping("({T})(0)", "-", "{0}")
+    ),
+    expression_operator(
+        "SQUARE", "{0} * {0}", np.square, types=REAL, integer_code=wrapping("{0}", "*", "{0}")
+    ),
     expression_operator("SQRT", "sqrt({0})", np.sqrt),
     expression_operator("RSQRT", "rsqrt({0})", lambda x: 1 / np.sqrt(x)),
     expression_operator("EXP", "exp({0})", np.exp),

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cl._types import computed_type, stored_type
-from cl_delegate.graph import Node, Shape
-from cl_delegate.ops.definition import ANY_TYPE, Expression, Operator, require, same_shape
-from cl_delegate.ops.elementwise import broadcast_shape, expression_operator
+from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.definition import Expression, Operator, refuse_if, require, same_shape
+from cl_delegate.ops.element_types import EVERY_TYPE, INTEGERS
+from cl_delegate.ops.elementwise import broadcast_shape, expression_operator, narrowed, wrapping
+from cl_delegate.ops.parts import Parts, made_of_parts, typed_like
 
-INTEGERS = ("int32", "int64", "int8", "uint8", "int16")
-_CASTABLE = (*ANY_TYPE, "float16")
+# A complex number is stored as 64 bits, with its real part in the low half.
+REAL_PART = "as_float4(convert_uint4({0}))"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,12 +30,13 @@ def _comparison(name: str, symbol: str, on_host: Callable[..., Any]) -> Operator
     def infer(node: Node) -> list[Shape]:
         first, second = (value.dtype for value in node.operands)
         require(first == second, f"it compares {first} with {second}")
+        refuse_if(first.kind == "c", "it compares complex numbers")
         return broadcast_shape(node)
 
     # A vector comparison gives -1 for true.
     code = f"convert_int4(-({{0}} {symbol} {{1}}))"
     operator = expression_operator(name, code, on_host, inputs=2, types=["bool"])
-    return dataclasses.replace(operator, infer=infer, converts=True, limits="of any one type")
+    return dataclasses.replace(operator, infer=infer, converts=True, limits="of any one real type")
 
 
 def _infer_select(node: Node) -> list[Shape]:
@@ -44,35 +47,59 @@ def _infer_select(node: Node) -> list[Shape]:
 
 
 def _select(node: Node) -> Expression:
-    mask = "long4" if node.output.dtype == np.int64 else "int4"
+    mask = "long4" if node.output.dtype.itemsize == 8 else "int4"
     return Expression(f"select({{2}}, {{1}}, convert_{mask}({{0}} != 0))")
 
 
-def _shift(node: Node) -> Expression:
+def _select_rows(node: Node, parts: Parts) -> Value:
+    """Unlike SELECT_V2, a vector as the condition chooses along the first axis."""
+    condition, chosen, other = node.operands
+    if any(value.size != 1 for value in node.operands):
+        fits = chosen.shape == other.shape and condition.shape in (
+            chosen.shape,
+            chosen.shape[:1],
+            (),
+        )
+        require(fits, f"{condition.shape} cannot choose between {chosen.shape} and {other.shape}")
+    trailing = [1] * (len(chosen.shape) - len(condition.shape))
+    return parts("SELECT_V2", parts.reshape(condition, *condition.shape, *trailing), chosen, other)
+
+
+def _shift(node: Node) -> str:
     """As in numpy, a negative count or one beyond the width shifts every bit out."""
     dtype = node.output.dtype
-    beyond = f"({{1}} < 0) | ({{1}} >= {8 * dtype.itemsize})"
+    beyond = f"as_{{U}}({{1}}) >= ({{U}})({8 * dtype.itemsize})"
     if node.op == "SHIFT_RIGHT":
-        return Expression(f"select({{0}} >> {{1}}, {{0}} < 0, {beyond})")
-    shifted = f"select(as_{{T}}(as_u{{T}}({{0}}) << as_u{{T}}({{1}})), ({{T}})(0), {beyond})"
-    return Expression(f"convert_{{T}}(convert_{stored_type(dtype)}4({shifted}))")
+        sign = "{0} < 0" if dtype.kind == "i" else "({T})(0)"
+        return f"select({{0}} >> {{1}}, {sign}, {beyond})"
+    return f"select({wrapping('{0}', '<<', '{1}')}, ({{T}})(0), {beyond})"
+
+
+def _clamped_shift(node: Node) -> str:
+    return f"{{0}} >> clamp({{1}}, ({{T}})(0), ({{T}})({8 * node.output.dtype.itemsize - 1}))"
 
 
 def _cast(node: Node) -> Expression:
-    source, result = node.input(0).dtype, node.output.dtype
+    source, result, value = node.input(0).dtype, node.output.dtype, "{0}"
+    if source.kind == "c" and result.kind != "c":
+        source, value = np.dtype(np.float32), REAL_PART
+    if source == result:
+        return Expression(value)
     if result == np.bool_:
-        return Expression(f"convert_int4(-({{0}} != ({computed_type(source)})0))")
+        return Expression(f"convert_int4(-({value} != ({computed_type(source)})0))")
+    if result.kind == "c":
+        return Expression(f"convert_ulong4(as_uint4(convert_float4({value})))")
     if result.kind == "f":
-        converted = "convert_float4({0})"
-        return Expression(f"round_to_half({converted})" if result == np.float16 else converted)
+        return Expression(narrowed(f"convert_float4({value})", result))
     if source.kind == "f":  # Not every driver turns a NaN into zero as it saturates.
-        finite = "select({0}, (float4)(0.0f), isnan({0}))"
+        finite = f"select({value}, (float4)(0.0f), isnan({value}))"
         return Expression(f"convert_{{T}}(convert_{stored_type(result)}4_sat({finite}))")
-    return Expression(f"convert_{{T}}(convert_{stored_type(result)}4({{0}}))")
+    return Expression(f"convert_{{T}}(convert_{stored_type(result)}4({value}))")
 
 
 def _cast_on_host(node: Node) -> NDArray[Any]:
     data, dtype = node.constant(0), node.output.dtype
+    data = data if dtype.kind == "c" else data.real
     with np.errstate(all="ignore"):
         if data.dtype.kind != "f" or dtype.kind not in "iu":
             return data.astype(dtype)
@@ -84,9 +111,8 @@ def _cast_on_host(node: Node) -> NDArray[Any]:
 def _binary(
     name: str, code: Any, on_host: Callable[..., Any], *types: str, **fields: Any
 ) -> Operator:
-    return dataclasses.replace(
-        expression_operator(name, code, on_host, inputs=2, types=types), **fields
-    )
+    operator = expression_operator(name, "", on_host, inputs=2, types=types, integer_code=code)
+    return dataclasses.replace(operator, **fields)
 
 
 OPERATORS = (
@@ -100,25 +126,40 @@ OPERATORS = (
     _binary("LOGICAL_OR", "-({0} || {1})", np.logical_or, "bool"),
     expression_operator("LOGICAL_NOT", "-({0} == 0)", np.logical_not, types=["bool"]),
     _binary("BITWISE_XOR", "{0} ^ {1}", np.bitwise_xor, *INTEGERS, "bool"),
+    _binary("STABLEHLO_AND", "{0} & {1}", np.bitwise_and, *INTEGERS, "bool"),
+    _binary(
+        "STABLEHLO_SHIFT_LEFT",
+        _shift,
+        np.left_shift,
+        *INTEGERS,
+        limits="a negative count, or one beyond the width, gives zero",
+    ),
+    _binary(
+        "RIGHT_SHIFT",
+        _clamped_shift,
+        lambda x, count: x >> np.clip(count, 0, 8 * x.itemsize - 1),
+        *INTEGERS,
+        limits="a count out of range counts as the nearest in range",
+    ),
     # The schema has no such operators, so only eager calls make them.
-    _binary("BITWISE_AND", "{0} & {1}", np.bitwise_and, *INTEGERS, "bool", internal=True),
     _binary("BITWISE_OR", "{0} | {1}", np.bitwise_or, *INTEGERS, "bool", internal=True),
-    _binary("SHIFT_LEFT", _shift, np.left_shift, *INTEGERS, internal=True),
     _binary("SHIFT_RIGHT", _shift, np.right_shift, *INTEGERS, internal=True),
     dataclasses.replace(
-        expression_operator("SELECT_V2", _select, np.where, inputs=3, types=ANY_TYPE),
+        expression_operator("SELECT_V2", _select, np.where, inputs=3, types=EVERY_TYPE),
         infer=_infer_select,
         result_types=lambda node: [node.input(1).dtype],
         converts=True,
     ),
+    made_of_parts("SELECT", _select_rows, inputs=3, types=EVERY_TYPE, **typed_like(1)),
     Operator(
         name="CAST",
         infer=same_shape,
         options=CastOptions,
-        types=_CASTABLE,
+        types=EVERY_TYPE,
         converts=True,
         expression=_cast,
         evaluate=_cast_on_host,
-        limits="a float is truncated, and saturates; an integer wraps",
+        limits="a float is truncated, and saturates; an integer wraps; "
+        "a complex number gives its real part",
     ),
 )

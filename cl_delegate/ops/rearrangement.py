@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.definition import (
-    ANY_TYPE,
     KernelCall,
     Operator,
     Target,
@@ -18,12 +17,18 @@ from cl_delegate.ops.definition import (
     require_rank,
     row_major_steps,
 )
+from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.remap import Axis, remap_call
 
 
 @dataclasses.dataclass(frozen=True)
 class BlockOptions:
     block_size: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class MirrorPadOptions:
+    mode: str = "REFLECT"
 
 
 def pad_amounts(node: Node) -> list[tuple[int, int]]:
@@ -43,6 +48,10 @@ def _infer_pad(node: Node) -> list[Shape]:
     require(node.input(1).shape == (len(shape), 2), f"its paddings do not match the shape {shape}")
     require(min(node.integers(1), default=0) >= 0, "a padding is negative")
     require(fill is None or fill.size == 1, "its fill value is not a scalar")
+    if node.op == "MIRROR_PAD":
+        for size, pair in zip(shape, pad_amounts(node), strict=True):
+            most = max(0, size - (node.options.mode == "REFLECT"))
+            require(max(pair) <= most, f"an axis of {size} cannot be mirrored by {max(pair)}")
     return [tuple(size + sum(pair) for size, pair in zip(shape, pad_amounts(node), strict=True))]
 
 
@@ -50,7 +59,19 @@ def _pad(node: Node, target: Target) -> KernelCall:
     source = node.input(0)
     parts = zip(source.shape, row_major_steps(source.shape), pad_amounts(node), strict=True)
     axes = [Axis(size + sum(pair), step, pair[0], size) for size, step, pair in parts]
-    return remap_call(source, node.output, axes, target, fill=node.optional(2))
+    mirror = node.options.mode if node.op == "MIRROR_PAD" else None
+    return remap_call(source, node.output, axes, target, fill=node.optional(2), mirror=mirror)
+
+
+def _padded_constant(node: Node) -> NDArray[Any]:
+    data, amounts = node.constant(0), pad_amounts(node)
+    if node.op == "MIRROR_PAD":
+        return np.pad(data, amounts, node.options.mode.lower()) if amounts else data
+    fill = 0 if node.optional(2) is None else node.constant(2).reshape(())
+    result = np.full(node.output.shape, fill, data.dtype)
+    places = zip(amounts, data.shape, strict=True)
+    result[tuple(slice(before, before + size) for (before, _), size in places)] = data
+    return result
 
 
 def _permutation(node: Node) -> list[int]:
@@ -111,7 +132,7 @@ def _block_move(node: Node, target: Target) -> KernelCall:
 
 
 def _transposed_constant(node: Node) -> NDArray[Any]:
-    return np.ascontiguousarray(node.constant(0).transpose(_permutation(node)))
+    return node.constant(0).transpose(_permutation(node)).copy()
 
 
 OPERATORS = (
@@ -119,18 +140,20 @@ OPERATORS = (
         Operator(
             name=name,
             infer=_infer_pad,
-            inputs=range(2, 4),
-            types=ANY_TYPE,
+            inputs=2 if name == "MIRROR_PAD" else range(2, 4),
+            options=MirrorPadOptions if name == "MIRROR_PAD" else None,
+            types=EVERY_TYPE,
             static_inputs=[1],
+            evaluate=_padded_constant,
             variants=only_variant("remap", _pad),
         )
-        for name in ("PAD", "PADV2")
+        for name in ("PAD", "PADV2", "MIRROR_PAD")
     ),
     Operator(
         name="TRANSPOSE",
         infer=lambda node: [tuple(node.input(0).shape[axis] for axis in _permutation(node))],
         inputs=2,
-        types=ANY_TYPE,
+        types=EVERY_TYPE,
         static_inputs=[1],
         evaluate=_transposed_constant,
         variants=only_variant("remap", _transpose),
@@ -139,8 +162,9 @@ OPERATORS = (
         name="BROADCAST_TO",
         infer=_infer_broadcast,
         inputs=2,
-        types=ANY_TYPE,
+        types=EVERY_TYPE,
         static_inputs=[1],
+        evaluate=lambda node: np.broadcast_to(node.constant(0), node.output.shape).copy(),
         variants=only_variant("remap", _broadcast),
     ),
     *(
@@ -148,7 +172,7 @@ OPERATORS = (
             name=name,
             infer=_infer_block_move,
             options=BlockOptions,
-            types=ANY_TYPE,
+            types=EVERY_TYPE,
             variants=only_variant("remap", _block_move),
         )
         for name in ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.combining import Combination
 from cl_delegate.ops.definition import (
     Candidate,
     KernelCall,
@@ -22,14 +23,17 @@ from cl_delegate.ops.definition import (
     row_major_steps,
     streaming_cycles,
 )
+from cl_delegate.ops.element_types import FLOATS, SUMMABLE
+from cl_delegate.ops.parts import Parts
 
-# The KIND of kernels/team_reduce.cl, and the same on the host.
-_KINDS: dict[str, tuple[int, Callable[..., Any]]] = {
-    "SUM": (0, np.sum),
-    "MEAN": (0, np.mean),
-    "REDUCE_PROD": (1, np.prod),
-    "REDUCE_MAX": (2, lambda *a, **k: np.max(*a, **k, initial=-np.inf)),
-    "REDUCE_MIN": (3, lambda *a, **k: np.min(*a, **k, initial=np.inf)),
+_COMBINATIONS = {
+    "SUM": Combination.SUM,
+    "MEAN": Combination.SUM,
+    "REDUCE_PROD": Combination.PRODUCT,
+    "REDUCE_MAX": Combination.MAXIMUM,
+    "REDUCE_MIN": Combination.MINIMUM,
+    "REDUCE_ANY": Combination.MAXIMUM,
+    "REDUCE_ALL": Combination.MINIMUM,
 }
 # Beyond this many terms for each of few results, two steps keep more of a GPU busy than one.
 _LONG_REDUCTION = 4096
@@ -63,8 +67,29 @@ def _infer(node: Node) -> list[Shape]:
 
 
 def _evaluate(node: Node) -> Any:
+    data, combination = node.constant(0), _COMBINATIONS[node.op]
+    wide = np.dtype(np.float32 if data.dtype.kind == "f" else np.int64)
+    neutral = wide.type(combination.neutral(data.dtype))
     with np.errstate(all="ignore"):
-        return _KINDS[node.op][1](node.constant(0), tuple(_axes(node))).reshape(node.output.shape)
+        result = combination.on_host.reduce(data, tuple(_axes(node)), wide, initial=neutral)
+        if node.op == "MEAN" and wide.kind == "f":
+            result = result / np.float32(_terms(node))
+        elif node.op == "MEAN":
+            result = np.sign(result) * (np.abs(result) // max(1, _terms(node)))
+        return np.asarray(result).astype(node.output.dtype).reshape(node.output.shape)
+
+
+def _terms(node: Node) -> int:
+    return math.prod(node.input(0).shape[axis] for axis in _axes(node))
+
+
+def _decompose(node: Node) -> list[Node] | None:
+    if node.op != "MEAN" or node.output.dtype.kind == "f":
+        return _in_two_steps(node)
+    parts = Parts(node)
+    wide = parts.cast(node.input(0), np.int64)
+    total = parts("SUM", wide, _axes(node), keep_dims=node.options.keep_dims)
+    return parts.finish([parts.cast(parts("DIV", total, _terms(node)), node.output.dtype)])
 
 
 def _in_two_steps(node: Node) -> list[Node] | None:
@@ -74,7 +99,8 @@ def _in_two_steps(node: Node) -> list[Node] | None:
     if len(long_axes) < 2 or terms <= _LONG_REDUCTION or node.output.size >= 1024:
         return None
     shape = tuple(1 if axis == long_axes[-1] else size for axis, size in enumerate(source.shape))
-    partial = dataclasses.replace(node.output.intermediate("partial", shape), keep_float=True)
+    dtype = np.dtype(np.float32) if source.dtype.kind == "f" else node.output.dtype
+    partial = Value(f"{node.output.name}/partial", shape, dtype, keep_float=True)
     return [
         reduction_node(node, node.op, source, long_axes[-1:], partial),
         reduction_node(node, node.op, partial, _axes(node), node.output),
@@ -82,11 +108,15 @@ def _in_two_steps(node: Node) -> list[Node] | None:
 
 
 def _teams(
-    results: int, terms: int, target: Target, build: Callable[[dict[str, Any]], KernelCall]
+    results: int,
+    terms: int,
+    target: Target,
+    build: Callable[[dict[str, Any]], KernelCall],
+    lane_bytes: int = 4,
 ) -> Iterator[Candidate]:
     """A candidate for each team size. `build` gets the fields that depend on it."""
     for size in (1, 4, 16, 64, 128, 256, 512):
-        scratch_bytes = 32 * target.group_size if size > 1 else 0
+        scratch_bytes = 8 * lane_bytes * target.group_size if size > 1 else 0
         if size > target.group_size or scratch_bytes > target.local_memory:
             return
         tiles = ceil_div(results, target.group_size // size)
@@ -115,7 +145,7 @@ def _index_ints(shape: Shape, axes: list[int]) -> dict[str, int]:
 
 def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
     source, result, axes = node.input(0), node.output, _axes(node)
-    count = math.prod(source.shape[axis] for axis in axes)
+    count = _terms(node)
     whole_rows = len(source.shape) - 1 not in axes
 
     def build(fields: dict[str, Any]) -> KernelCall:
@@ -128,10 +158,11 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
             **fields,
         )
         call.ints["count"] = count
-        call.defines = call.defines | {"KIND": _KINDS[node.op][0], "WHOLE_ROWS": whole_rows}
+        call.defines = call.defines | {"WHOLE_ROWS": whole_rows}
+        call.defines |= _COMBINATIONS[node.op].defines(result.dtype)
         return call
 
-    return _teams(result.rows * result.slices, count, target, build)
+    return _teams(result.rows * result.slices, count, target, build, max(4, result.dtype.itemsize))
 
 
 def _infer_softmax(node: Node) -> list[Shape]:
@@ -141,13 +172,15 @@ def _infer_softmax(node: Node) -> list[Shape]:
 
 def _softmax(node: Node, target: Target) -> Iterator[Candidate]:
     def build(fields: dict[str, Any]) -> KernelCall:
-        return KernelCall(
+        call = KernelCall(
             file="softmax.cl",
             reads={"src": node.input(0)},
             writes={"dst": node.output},
-            floats={"beta": node.options.beta},
+            floats={"beta": node.options.beta if node.op == "SOFTMAX" else 1.0},
             **fields,
         )
+        call.defines = call.defines | {"LOGARITHM": node.op == "LOG_SOFTMAX", "INTEGERS": False}
+        return call
 
     return _teams(node.output.rows, 4 * node.output.slices, target, build)
 
@@ -159,17 +192,23 @@ OPERATORS = (
             infer=_infer,
             inputs=2,
             options=ReducerOptions,
+            types=["bool"] if name in ("REDUCE_ANY", "REDUCE_ALL") else SUMMABLE,
             static_inputs=[1],
             evaluate=_evaluate,
-            decompose=_in_two_steps,
+            decompose=_decompose,
             variants=[Variant("reduce", _reduce)],
+            limits="integers are summed in 64 bits, and the mean is truncated" * (name == "MEAN"),
         )
-        for name in _KINDS
+        for name in _COMBINATIONS
     ),
-    Operator(
-        name="SOFTMAX",
-        infer=_infer_softmax,
-        options=SoftmaxOptions,
-        variants=[Variant("softmax", _softmax)],
+    *(
+        Operator(
+            name=name,
+            infer=_infer_softmax,
+            options=options,
+            types=FLOATS,
+            variants=[Variant("softmax", _softmax)],
+        )
+        for name, options in (("SOFTMAX", SoftmaxOptions), ("LOG_SOFTMAX", None))
     ),
 )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cl_delegate.graph import Value
 from cl_delegate.ops.definition import KernelCall, Target, tiles_of_slices
 
-_AXES = 6
+AXES = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,7 @@ def remap_call(
     target: Target,
     origin: int = 0,
     fill: Value | None = None,
+    mirror: str | None = None,
 ) -> KernelCall:
     """`axes` go from the outermost to the innermost, and `origin` is the first source index."""
     channels = source.channels
@@ -39,8 +40,8 @@ def remap_call(
     )
     unit = channels if whole_rows else 1
     inner_first = list(reversed(axes[:-1] if whole_rows else axes))
-    ints = {"origin": origin // unit}
-    for number, axis in enumerate(inner_first + [Axis(1, 0)] * (_AXES - len(inner_first))):
+    ints = {"origin": origin // unit, "edge": int(mirror == "SYMMETRIC")}
+    for number, axis in enumerate(inner_first + [Axis(1, 0)] * (AXES - len(inner_first))):
         count = axis.size if axis.count is None else axis.count
         ints[f"size{number}"], ints[f"begin{number}"] = axis.size, axis.begin
         ints[f"count{number}"], ints[f"step{number}"] = count, axis.step // unit if count > 1 else 0
@@ -50,5 +51,10 @@ def remap_call(
         reads={"src": source} | ({"fill": fill} if fill else {}),
         writes={"dst": result},
         ints=ints,
-        defines={"WHOLE_ROWS": whole_rows, "HAS_FILL": fill is not None},
+        defines=move_defines(whole_rows, fill=fill is not None) | {"MIRROR": mirror is not None},
     )
+
+
+def move_defines(whole_rows: bool, *, fill: bool = False, base: bool = False) -> dict[str, int]:
+    """The switches of kernels/move.cl."""
+    return {"WHOLE_ROWS": whole_rows, "HAS_FILL": fill, "HAS_BASE": base}

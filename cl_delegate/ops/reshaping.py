@@ -7,7 +7,6 @@ from typing import Any
 
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import (
-    ANY_TYPE,
     KernelCall,
     Operator,
     Target,
@@ -15,6 +14,7 @@ from cl_delegate.ops.definition import (
     only_variant,
     require,
 )
+from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.remap import Axis, remap_call
 
 
@@ -74,7 +74,7 @@ def _operator(name: str, infer: Callable[[Node], list[Shape]], **fields: Any) ->
     return Operator(
         name=name,
         infer=infer,
-        types=ANY_TYPE,
+        types=EVERY_TYPE,
         evaluate=lambda node: node.constant(0).reshape(node.output.shape),
         variants=only_variant("remap", _copy),
         **fields,

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import (
-    ANY_TYPE,
     KernelCall,
     Operator,
     Target,
@@ -21,6 +20,7 @@ from cl_delegate.ops.definition import (
     require,
     row_major_steps,
 )
+from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.remap import Axis, remap_call
 from cl_delegate.ops.reshaping import reshape_node
 
@@ -156,7 +156,7 @@ def _slicer(name: str, bounds: int, options: type | None = None) -> Operator:
         infer=lambda node: [_selection(node)[1]],
         inputs=1 + bounds,
         options=options,
-        types=ANY_TYPE,
+        types=EVERY_TYPE,
         static_inputs=range(1, 1 + bounds),
         evaluate=_sliced_constant,
         variants=only_variant("remap", _slice),
@@ -169,7 +169,7 @@ def _splitter(name: str, options: type, static_inputs: Sequence[int]) -> Operato
         infer=_infer_pieces,
         inputs=1 + len(static_inputs),
         options=options,
-        types=ANY_TYPE,
+        types=EVERY_TYPE,
         static_inputs=static_inputs,
         decompose=_as_slices,
     )

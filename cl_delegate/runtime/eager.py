@@ -40,6 +40,15 @@ def _one(x: Any) -> Any:
     return as_operands(x)[0]
 
 
+def _require_numpys_meaning(op: str, x: Any) -> None:
+    """Where numpy gives a wider type, a result in the operand's own would surprise."""
+    truncates = op in ("DIV", "MEAN") and x.dtype.kind in "iu"
+    wraps = op in ("SUM", "REDUCE_PROD") and x.dtype.kind in "iu" and x.dtype.itemsize < 4
+    if truncates or wraps:
+        wider = "float32" if truncates else "int32"
+        raise InputError(f"{op}: the result may not fit {x.dtype}; cast to {wider} first")
+
+
 def _unary(op: str) -> Callable[[Any], Tensor]:
     def function(x: Any, /) -> Tensor:
         return call(op, as_operands(x), _options(op))
@@ -50,7 +59,9 @@ def _unary(op: str) -> Callable[[Any], Tensor]:
 
 def _binary(op: str, dtype: DTypeLike | None = None) -> Callable[[Any, Any], Tensor]:
     def function(a: Any, b: Any, /) -> Tensor:
-        return call(op, as_operands(a, b), _options(op), dtype)
+        operands = as_operands(a, b)
+        _require_numpys_meaning(op, operands[0])
+        return call(op, operands, _options(op), dtype)
 
     function.__doc__ = f"{op} of two operands of one type, with numpy's broadcasting."
     return function
@@ -59,6 +70,7 @@ def _binary(op: str, dtype: DTypeLike | None = None) -> Callable[[Any, Any], Ten
 def _reduction(op: str) -> Callable[..., Tensor]:
     def function(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         x = _one(x)
+        _require_numpys_meaning(op, x)
         axes = _integers(range(len(x.shape)) if axis is None else axis)
         return call(op, [x, axes], _options(op, keep_dims=keepdims))
 
@@ -68,8 +80,8 @@ def _reduction(op: str) -> Callable[..., Tensor]:
 
 add, subtract, multiply, divide = map(_binary, ("ADD", "SUB", "MUL", "DIV"))
 power, maximum, minimum = map(_binary, ("POW", "MAXIMUM", "MINIMUM"))
-bitwise_and, bitwise_or, bitwise_xor = map(_binary, ("BITWISE_AND", "BITWISE_OR", "BITWISE_XOR"))
-left_shift, right_shift = map(_binary, ("SHIFT_LEFT", "SHIFT_RIGHT"))
+bitwise_and, bitwise_or, bitwise_xor = map(_binary, ("STABLEHLO_AND", "BITWISE_OR", "BITWISE_XOR"))
+left_shift, right_shift = map(_binary, ("STABLEHLO_SHIFT_LEFT", "SHIFT_RIGHT"))
 equal, not_equal = _binary("EQUAL", bool), _binary("NOT_EQUAL", bool)
 less, less_equal = _binary("LESS", bool), _binary("LESS_EQUAL", bool)
 greater, greater_equal = _binary("GREATER", bool), _binary("GREATER_EQUAL", bool)
@@ -81,8 +93,7 @@ max, min = map(_reduction, ("REDUCE_MAX", "REDUCE_MIN"))
 
 
 def negative(x: Any, /) -> Tensor:
-    x = _one(x)
-    return call("NEG", [x]) if x.dtype.kind == "f" else subtract(0, x)
+    return call("NEG", as_operands(x))
 
 
 def bitwise_not(x: Any, /) -> Tensor:

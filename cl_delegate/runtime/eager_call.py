@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cl_delegate.cl import Environment, _types
+from cl_delegate.cl._process import claim_driver
 from cl_delegate.compiler.specialization import specialize
 from cl_delegate.errors import InputError, ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
@@ -68,6 +69,7 @@ def call(
     conv_variant: str | None = None,
 ) -> Tensor:
     """Takes Tensors, arrays, Constants or None. The result has `dtype`, or else the first's."""
+    claim_driver()
     environment = _environment_of(operands)
     inputs = [item for item in operands if item is not None and not isinstance(item, Constant)]
     result_type = np.dtype(inputs[0].dtype if dtype is None else dtype)

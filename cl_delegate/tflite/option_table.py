@@ -13,6 +13,7 @@ from cl_delegate.tflite.schema import TENSOR_TYPES
 from cl_delegate.tflite.stateful_options import STATEFUL_ROWS
 
 _PADDING = Field("padding", "b", members=("SAME", "VALID"))
+_MIRROR_MODE = Field("mode", "b", members=("REFLECT", "SYMMETRIC"))
 _STRIDES = (Field("stride_w"), Field("stride_h"))
 _FILTER = (Field("filter_width"), Field("filter_height"))
 _DILATIONS = (Field("dilation_w_factor", default=1), Field("dilation_h_factor", default=1))
@@ -70,6 +71,28 @@ BUILTIN_ROWS = {
     "SPLIT_V": Row(79, [Field("num_splits")]),
     "DEPTH_TO_SPACE": Row(94, [Field("block_size")]),
     "GELU": Row(116, [Field("approximate", "?", False)]),
+    "L2_POOL_2D": _POOL,
+    "L2_NORMALIZATION": Row(12, [ACTIVATION]),
+    "LOCAL_RESPONSE_NORMALIZATION": Row(
+        13, (Field("radius"), *(Field(name, "f") for name in ("bias", "alpha", "beta")))
+    ),
+    "EMBEDDING_LOOKUP_SPARSE": Row(20, [Field("combiner", "b", members=("SUM", "MEAN", "SQRTN"))]),
+    "GATHER": Row(23, (Field("axis"), Field("batch_dims"))),
+    **dict.fromkeys(("REDUCE_ANY", "REDUCE_ALL"), _REDUCER),
+    "SPARSE_TO_DENSE": Row(50, [Field("validate_indices", "?", False)]),
+    "FAKE_QUANT": Row(
+        58,
+        (
+            Field("min", "f"),
+            Field("max", "f"),
+            Field("num_bits"),
+            Field("narrow_range", "?", False),
+        ),
+    ),
+    "ONE_HOT": Row(61, [Field("axis")]),
+    "MIRROR_PAD": Row(77, [_MIRROR_MODE]),
+    "REVERSE_SEQUENCE": Row(87, (Field("seq_dim"), Field("batch_dim"))),
+    "CUMSUM": Row(102, (Field("exclusive", "?", False), Field("reverse", "?", False))),
     **STATEFUL_ROWS,
 }
 # LiteRT registers no earlier version of these.
@@ -131,5 +154,7 @@ def c_struct_fields(
                 next(numbers)
             )
         else:
-            decoded[field.name] = (_C_PADDING if field is _PADDING else field).decode(next(numbers))
+            # These enumerations begin with "unknown" in C.
+            members = ("",) * (field in (_PADDING, _MIRROR_MODE)) + tuple(field.members)
+            decoded[field.name] = dataclasses.replace(field, members=members).decode(next(numbers))
     return decoded

@@ -6,7 +6,11 @@ from hypothesis import strategies as st
 from cl_delegate.ops import REGISTRY, elementwise
 from tests.support import Case, case, check, check_drawn, noise, run_case, shapes
 
-PUBLIC = [operator for operator in elementwise.OPERATORS if not operator.internal]
+PUBLIC = [
+    operator
+    for operator in (*elementwise.OPERATORS, REGISTRY["DIV"], REGISTRY["POW"])
+    if not operator.internal and not operator.name.startswith("STABLEHLO")
+]
 POSITIVE = ("SQRT", "RSQRT", "LOG", "POW", "DIV")
 activations = st.sampled_from(["NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
 

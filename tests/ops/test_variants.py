@@ -107,7 +107,8 @@ def test_variant(request, environment, name, storage, precision):
         too_wide = storage == "SINGLE_TEXTURE_2D" and operation.shape[-1:] > (4,)
         assert operation.storage.name == ("IMAGE_BUFFER" if too_wide else storage)
         assert not operation.dense
-        assert operation.dtype in ("int32", "float32" if precision == "f32" else "float16")
+        if name not in OFFERED:  # The parts of an operator keep what is between them in float.
+            assert operation.dtype in ("int32", "float32" if precision == "f32" else "float16")
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -134,7 +135,8 @@ def test_every_kernel_file_is_used(environment, monkeypatch):
         used.update(
             re.findall(r"""(?:_file\(|file=(?="custom))["'](\w+\.cl)""", module.read_text())
         )
-    used.update(name for file in list(used) for name in re.findall(r'#include "(.+)"', texts[file]))
+    for _depth in range(2):
+        used |= {name for file in used for name in re.findall(r'#include "(.+)"', texts[file])}
     assert used == set(texts)
 
 

@@ -1,0 +1,10 @@
+"""The sets of element types that operators take. The first of a set is the usual one."""
+
+FLOATS = ("float32", "float16")
+INDICES = ("int32", "int64")
+# Kernels compute these as int or long.
+SIGNED_INTEGERS = (*INDICES, "int16", "int8")
+SUMMABLE = (*FLOATS, *SIGNED_INTEGERS, "uint8", "uint16")
+INTEGERS = (*SIGNED_INTEGERS, "uint8", "uint16", "uint32", "uint64")
+REAL = (*FLOATS, *INTEGERS)
+EVERY_TYPE = (*REAL, "bool", "complex64")

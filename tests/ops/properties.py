@@ -1,0 +1,79 @@
+"""What every operator's property test checks, given a way to draw one of its nodes."""
+
+import dataclasses
+
+import numpy as np
+from hypothesis import strategies as st
+
+from cl_delegate.ops import REGISTRY
+from tests.support import Case, assert_close, case, check_drawn, noise, run_case
+from tools.accuracy import run_litert
+
+
+@dataclasses.dataclass
+class Call:
+    """Arrays are inputs of the model, and other operands constants.
+
+    `expected` stands in where LiteRT has no kernel, and `reference` is false where only its default
+    resolver has one.
+    """
+
+    name: str
+    operands: list
+    options: dict = dataclasses.field(default_factory=dict)
+    expected: list | None = None
+    reference: bool = True
+
+    def case(self, constant=False):
+        static = REGISTRY[self.name].static_inputs
+        given = {
+            position: operand
+            for position, operand in enumerate(self.operands)
+            if isinstance(operand, np.ndarray) and position not in static and not constant
+        }
+
+        def describe(op, *symbols):
+            symbols = dict(zip(given, symbols, strict=True))
+            operands = [symbols.get(position, x) for position, x in enumerate(self.operands)]
+            return op(self.name, *operands, **self.options)
+
+        return case(describe, *given.values())
+
+    def answered(self):
+        subject = self.case()
+        expected = self.expected or run_litert(subject.model, subject.inputs, self.reference)
+        return Case(subject.model, subject.inputs, [np.asarray(y) for y in expected])
+
+
+def check_call(data, call, **options):
+    """On the device, in a drawn configuration; and folded, if the operator can be."""
+    subject = call.answered()
+    check_drawn(data, subject, **options)
+    if REGISTRY[call.name].evaluate:
+        outputs, plan = run_case(call.case(constant=True))
+        assert all(operation.operators == ("COPY",) for operation in plan.operations)
+        assert_close(outputs, subject.expected, 1e-3 if outputs[0].dtype == "f2" else 1e-5)
+
+
+def small_shapes(min_rank=0, max_rank=6, least=1):
+    def of_rank(rank):
+        return st.tuples(*[st.integers(least, 9 if rank <= 3 else 4)] * rank)
+
+    return st.integers(min_rank, max_rank).flatmap(of_rank)
+
+
+def types(*names):
+    """Mostly the first, since each other costs a build."""
+    return st.sampled_from([names[0]] * len(names) + list(names))
+
+
+def indices(shape, limit, dtype="i4", low=0):
+    """Each from `low` up to `limit`, which may have an entry for each place of the last axis."""
+    generator = np.random.default_rng([*shape, int(np.sum(limit))])
+    return np.asarray(generator.integers(low, limit, shape), dtype)
+
+
+def small(shape, dtype, seed=0):
+    """Numbers of which sums fit every type, with many equal ones."""
+    values = np.rint(3 * noise(shape, seed=seed))
+    return np.asarray(np.abs(values) if np.dtype(dtype).kind == "u" else values, dtype)

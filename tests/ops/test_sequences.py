@@ -1,0 +1,121 @@
+"""Sorting, running sums, and operators that make tensors from sizes."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.ops.properties import Call, check_call, indices, small, small_shapes, types
+from tests.ops.test_elementwise import broadcasting_shapes
+from tests.support import case, check, noise, run_case
+
+VARIANT_SAMPLES = {
+    "sort_runs": lambda c: Call("TOPK_V2", [noise((30, 21)), c]).case(),
+    "merge_runs": lambda c: Call("TOPK_V2", [noise((3, 700)), c]).case(),
+    "scan": lambda c: Call("CUMSUM", [noise((20, 9, c)), 1]).case(),
+    "slide": lambda c: Call(
+        "LOCAL_RESPONSE_NORMALIZATION",
+        [noise((2, 9, 11, c))],
+        {"radius": 2, "bias": 1.0, "alpha": 0.5, "beta": 0.75},
+    ).case(),
+}
+
+
+@given(
+    st.data(),
+    small_shapes(0, 2),
+    st.sampled_from([1, 3, 8, 37, 512, 513, 1300, 2600]),
+    types("f4", "u1", "i8"),
+)
+def test_top_k_takes_the_first_among_equals(data, rows, count, dtype):
+    k = min(count, data.draw(st.sampled_from([1, 5, 100, 700, count])))
+    keys = data.draw(st.sampled_from([small, noise]))((*rows, count), dtype)
+    check_call(data, Call("TOPK_V2", [keys, k]))
+
+
+def test_top_k_of_infinities_nans_and_nothing():
+    keys = np.tile(np.array([np.nan, -np.inf, 0.0, -0.0, np.inf, -np.nan], "f4"), 200)
+    order = np.argsort(-keys, kind="stable").astype("i4")
+    for k in (1200, 0):
+        check(Call("TOPK_V2", [keys, k], expected=[keys[order[:k]], order[:k]]).answered())
+
+
+@given(st.data(), small_shapes(1, 5), st.booleans(), st.booleans(), types("f4", "i4", "i8"))
+def test_cumsum(data, shape, exclusive, reverse, dtype):
+    axis, shape = data.draw(st.integers(-len(shape), len(shape) - 1)), list(shape)
+    shape[axis] = data.draw(st.sampled_from([1, 7, 64, 65, 203]))
+    options = {"exclusive": exclusive, "reverse": reverse}
+    check_call(data, Call("CUMSUM", [noise(shape, dtype), axis], options))
+
+
+@pytest.mark.parametrize("shape", [(9001,), (9001, 3)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_cumsum_with_three_levels(shape, reverse):
+    check(Call("CUMSUM", [noise(shape, "i4"), 0], {"reverse": reverse}).answered())
+
+
+@given(
+    st.data(),
+    st.integers(-9, 9),
+    st.integers(1, 40),
+    st.sampled_from([1, 3, -2]),
+    types("i4", "i8", "f4"),
+)
+def test_range(data, start, length, delta, dtype):
+    bounds = np.array([start, start + length * np.sign(delta), delta], dtype)
+    bounds = bounds * np.float32(0.1) if dtype == "f4" else bounds
+    check_call(data, Call("RANGE", list(bounds)), precision="f32")
+
+
+def test_a_range_too_long_to_fold():
+    plan = check(Call("RANGE", [7, -(3 << 22) - 300, -3]).answered())
+    assert "scan" in [operation.variant for operation in plan.operations]
+
+
+@given(st.data(), small_shapes(least=0), types("f4", "i8", "bool"))
+def test_fill_zeros_like_and_rank(data, shape, dtype):
+    check_call(data, Call("FILL", [list(shape), noise((), dtype)]))
+    zeros = [np.zeros(shape, dtype)] if dtype == "bool" else None
+    check_call(data, Call("ZEROS_LIKE", [noise(shape, dtype)], expected=zeros))
+    check_call(data, Call("RANK", [noise(shape, dtype)]))
+
+
+@given(st.data(), broadcasting_shapes())
+def test_broadcast_args(data, pair):
+    check_call(data, Call("BROADCAST_ARGS", [[1, *shape] for shape in pair]))
+
+
+@given(
+    st.data(), small_shapes(0, 5), st.integers(1, 9), types("f4", "i4", "bool"), types("i4", "i8")
+)
+def test_one_hot(data, shape, depth, dtype, index_type):
+    on, off = np.array(3, dtype), np.array(dtype != "bool", dtype)
+    operands = [indices(shape, depth + 1, index_type, low=-1), depth, on, off]
+    check_call(data, Call("ONE_HOT", operands, {"axis": data.draw(st.integers(-1, len(shape)))}))
+
+
+@given(st.data(), small_shapes(2, 5), types("f4", "i8"))
+def test_diagonals(data, shape, dtype):
+    diagonal = noise((*shape[:-2], min(shape[-2:])), dtype)
+    check_call(data, Call("MATRIX_DIAG", [diagonal]))
+    check_call(data, Call("MATRIX_SET_DIAG", [noise(shape, dtype), diagonal]))
+
+
+def test_shape_arithmetic_costs_no_kernel():
+    def describe(op, x):
+        shape = op("SHAPE", x)
+        leading = op(
+            "REDUCE_PROD", op("GATHER", shape, op("RANGE", 0, op("SUB", op("RANK", x), 1), 1)), [0]
+        )
+        half = op("FLOOR_DIV", op("REDUCE_MAX", op("REVERSE_V2", shape, [0]), [0]), 2)
+        sizes = op("PACK", op("DIV", op("MUL", leading, 4), 2), half, values_count=2)
+        return op("NEG", op("RESHAPE", x, op("ADD", sizes, op("ZEROS_LIKE", sizes))))
+
+    assert len(check(case(describe, (2, 3, 8))).operations) == 1
+
+
+def test_long_sums_in_half_precision_do_not_stall():
+    """In half, 2048 + 1 is 2048."""
+    subject = case(lambda op, x: op("NEG", op("CUMSUM", op("ABS", x), 0)), np.ones(5000, "f4"))
+    found = run_case(subject, precision="f16")[0][0]
+    np.testing.assert_allclose(found, subject.oracle()[0], rtol=1e-3)
