@@ -61,7 +61,8 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
         arguments.add_float(name, number)
     for values, access in ((call.reads, AccessType.READ), (call.writes, AccessType.WRITE)):
         for name, value in values.items():
-            arguments.add_object(name, storage.descriptor(value), access)
+            allowed = AccessType.READ_WRITE if name == "workspace" else access
+            arguments.add_object(name, storage.descriptor(value), allowed)
     for name, array in call.packed.items():
         arguments.add_object(name, BufferDescriptor(array.dtype))
     return Step(

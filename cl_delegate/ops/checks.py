@@ -7,12 +7,13 @@ from cl_delegate.ops.definition import refuse_if, require
 
 
 def check_arity(node: Node) -> None:
-    counts = REGISTRY[node.op].inputs
+    counts, optional = REGISTRY[node.op].inputs, REGISTRY[node.op].optional_inputs
     counts = range(counts, counts + 1) if isinstance(counts, int) else counts
     require(len(node.inputs) in counts, f"it has {len(node.inputs)} inputs")
-    # Only a short tail, such as a bias, is optional.
+    # A short tail, such as a bias, is optional too.
     required = node.inputs[: counts[0]] if len(counts) <= 2 else node.inputs
-    require(None not in required, "an input that it needs is missing")
+    missing = {position for position, value in enumerate(required) if value is None}
+    require(missing.issubset(optional), "an input that it needs is missing")
 
 
 def infer_shapes(node: Node) -> list[Shape]:

@@ -40,7 +40,10 @@ class Target:
 
 @dataclasses.dataclass(kw_only=True)
 class KernelCall:
-    """A file of kernels/ with its arguments. The tensor that `writes` names "dst" takes links."""
+    """A file of kernels/ with its arguments. The tensor that `writes` names "dst" takes links.
+
+    One that it names "workspace" can be read too.
+    """
 
     file: str
     statements: str = ""  # A user's code, for STATEMENTS in the file.
@@ -87,6 +90,7 @@ class Operator:
     name: str
     infer: Callable[[Node], list[Shape]]
     inputs: int | range = 1
+    optional_inputs: Sequence[int] = ()  # Those that a model may leave out, besides a short tail.
     options: type | None = None
     types: Sequence[str] = FLOAT  # Of the output and, unless `converts`, the other inputs.
     converts: bool = False
