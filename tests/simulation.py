@@ -8,15 +8,10 @@ import os
 import sys
 import traceback
 
-import numpy as np
-
-import cl_delegate as cld
-from cl_delegate.compiler.memory_plan import plan_memory
 from cl_delegate.compiler.selection import cheapest
-from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.executable import Executable
 from tests.ops.test_variants import VARIANTS, forcing, sample
 from tests.support import STORAGES, TOLERANCE, assert_close, compile_case
+from tools.simulator import run_apart
 
 HEADING = "=== "
 PORTABLE = [name for name, variant in VARIANTS.items() if not variant.needs_ptx]
@@ -25,32 +20,6 @@ PLANTED = {
     "planted overrun": ("row < args.dst.Rows()", "row <= args.dst.Rows()"),
     "planted race": ("if (row", "args.dst.StoreRow((float4)(LANE), 0, 0); if (row"),
 }
-
-
-class SeparateConstants(ConstantPool):
-    def upload(self, arrays):
-        return [ConstantPool.upload(self, [array])[0] for array in arrays]
-
-
-def run_apart(compiled, inputs):
-    """Oclgrind knows only the ends of allocations, so each tensor gets one of its exact size."""
-    environment, graph, steps = cld.cl.Environment.shared(), compiled.graph, compiled.steps
-    compiled.memory = plan_memory(
-        dataclasses.replace(graph, outputs=[]),
-        steps,
-        [0] * len(steps),
-        compiled.storage,
-        dataclasses.replace(environment.device.limits, max_allocation_size=0),
-    )
-    executable = Executable(environment, compiled, SeparateConstants(environment.context))
-    for buffer, array in zip(executable.ends, inputs, strict=False):
-        environment.queue.write_buffer(buffer, np.asarray(array, order="C"))
-    executable.enqueue()
-    outputs = [np.empty(value.shape, value.dtype) for value in graph.outputs]
-    for value, output in zip(graph.outputs, outputs, strict=True):
-        block, offset, _ = compiled.memory.places[value]
-        environment.queue.read_buffer(executable.memory[block].handle, output, offset)
-    return outputs
 
 
 def simulate(name, channels=7, tiling=None, **options):

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from tests import simulation
 from tests.processes import require
+from tools.simulator import OCLGRIND
 
 
 def test_every_portable_variant_is_clean_and_planted_faults_are_not(request):
     require(shutil.which("oclgrind"), "Oclgrind is not installed (apt install oclgrind)")
-    command = ["oclgrind", "--data-races", "--max-errors", "1000000"]
-    # It misreads the two-bit integers that its own optimizer makes, as of `lane_float`.
-    command += ["--build-options", "-cl-opt-disable"]
-    command += [sys.executable, "-m", simulation.__name__, *["--full"] * request.config.option.full]
+    command = [*OCLGRIND, sys.executable, "-m", simulation.__name__]
+    command += ["--full"] * request.config.option.full
     result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     sections = (text.partition("\n") for text in result.stderr.split(simulation.HEADING)[1:])

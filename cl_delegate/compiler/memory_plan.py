@@ -19,6 +19,8 @@ ALIGNMENT = 128
 _ACCEPTED_WASTE = 1.1
 # An attempt takes time by the square of the tensors. This allows some tens of milliseconds.
 _SHAKING_EFFORT = 400_000
+# With more pairs of tensors alive together, the search for gaps would take over a second or so.
+_MAX_RIVALRIES = 1_000_000
 
 
 @dataclasses.dataclass(eq=False)
@@ -45,9 +47,6 @@ class Lifetime(NamedTuple):
     first: int
     last: int
 
-    def meets(self, other: Lifetime) -> bool:
-        return self.first <= other.last and other.first <= self.last
-
 
 @dataclasses.dataclass(kw_only=True)
 class MemoryPlan:
@@ -67,40 +66,78 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
 
 def pack_arenas(sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int) -> list[Place]:
     """Greedy, largest first. While that leaves much unused, it is tried with the order shaken."""
-    alive = collections.Counter[int]()
-    for size, life in zip(sizes, lifetimes, strict=True):
-        alive.update(dict.fromkeys(range(life.first, life.last + 1), align(size)))
-    good_enough = _ACCEPTED_WASTE * max(alive.values(), default=0)
+    rivals: list[list[int]] = [[] for _ in sizes]
+    alive: dict[int, None] = {}
+    pairs = total = peak = 0
+    for index, is_born in _births_and_deaths(lifetimes):
+        if not is_born:
+            del alive[index]
+            total -= align(sizes[index])
+            continue
+        if (pairs := pairs + len(alive)) > _MAX_RIVALRIES:
+            return _pack_by_size(sizes, lifetimes, max_block)
+        rivals[index] += alive
+        for other in alive:
+            rivals[other].append(index)
+        alive[index] = None
+        peak = max(peak, total := total + align(sizes[index]))
+    good_enough = _ACCEPTED_WASTE * peak
     generator, attempts = random.Random(0), []
     for attempt in range(1 + _SHAKING_EFFORT // (len(sizes) + 50) ** 2):
         weights = [size * (generator.uniform(0.5, 1) if attempt else 1) for size in sizes]
         order = sorted(range(len(sizes)), key=weights.__getitem__, reverse=True)
-        places = _pack_in_order(order, sizes, lifetimes, max_block)
+        places = _pack_in_order(order, sizes, rivals, max_block)
         attempts.append((sum(block.size for block in {place.block for place in places}), places))
         if attempts[-1][0] <= good_enough:
             break
     return min(attempts, key=lambda attempt: attempt[0])[1]
 
 
+def _births_and_deaths(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool]]:
+    """Each tensor's index twice, in order of time, with whether that is its birth."""
+    events = [(life.first, False, index) for index, life in enumerate(lifetimes)]
+    events += [(life.last, True, index) for index, life in enumerate(lifetimes)]
+    return [(index, not dies) for _, dies, index in sorted(events)]
+
+
 def _pack_in_order(
-    order: Sequence[int], sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int
+    order: Sequence[int], sizes: Sequence[int], rivals: Sequence[Sequence[int]], max_block: int
 ) -> list[Place]:
     """Each goes into the tightest gap that is free for its whole life."""
     blocks: list[Block] = []
     placed: dict[int, Place] = {}
     for index in order:
-        size = sizes[index]
-        rivals = [
-            place for other, place in placed.items() if lifetimes[other].meets(lifetimes[index])
-        ]
-        for block in (*blocks, Block()):
-            offset = _tightest_gap([place for place in rivals if place.block is block], size)
-            if offset + size <= max_block or block not in blocks:
+        size, taken = sizes[index], collections.defaultdict(list)
+        for place in (placed[other] for other in rivals[index] if other in placed):
+            taken[place.block].append(place)
+        for block in blocks:
+            if (offset := _tightest_gap(taken[block], size)) + size <= max_block:
                 break
-        if block not in blocks:
+        else:
+            block, offset = Block(), 0
             blocks.append(block)
         block.size = max(block.size, offset + size)
         placed[index] = Place(block, offset, size)
+    return [placed[index] for index in range(len(sizes))]
+
+
+def _pack_by_size(
+    sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int
+) -> list[Place]:
+    """Looser but never slow: a tensor takes the place of a dead one of its size, or a new one."""
+    vacant: dict[int, list[Place]] = collections.defaultdict(list)
+    placed: dict[int, Place] = {}
+    block = Block()
+    for index, is_born in _births_and_deaths(lifetimes):
+        size = sizes[index]
+        if not is_born:
+            vacant[size].append(placed[index])
+        elif vacant[size]:
+            placed[index] = vacant[size].pop()
+        else:
+            block = block if align(block.size) + size <= max_block else Block()
+            placed[index] = Place(block, align(block.size), size)
+            block.size = align(block.size) + size
     return [placed[index] for index in range(len(sizes))]
 
 
@@ -169,13 +206,14 @@ def plan_memory(
 
 
 def _share_images(lifetimes: dict[Value, Lifetime], storage: StorageMap) -> dict[Value, Place]:
-    busy_until: dict[tuple[object, ...], dict[Block, int]] = {}
-    places = {}
-    for value, life in sorted(lifetimes.items(), key=lambda item: item[1]):
-        descriptor = storage.descriptor(value)
-        alike = busy_until.setdefault((descriptor.dtype, descriptor.storage, descriptor.shape), {})
-        free = (block for block, last in alike.items() if last < life.first)
-        block = next(free, None) or Block(descriptor.size_in_bytes, descriptor)
-        alike[block] = life.last
-        places[value] = Place(block, 0, block.size)
+    vacant: dict[tuple[object, ...], list[Place]] = collections.defaultdict(list)
+    values, places = list(lifetimes), dict[Value, Place]()
+    for index, is_born in _births_and_deaths(list(lifetimes.values())):
+        value, descriptor = values[index], storage.descriptor(values[index])
+        alike = vacant[descriptor.dtype, descriptor.storage, descriptor.shape]
+        if is_born:
+            size = descriptor.size_in_bytes
+            places[value] = alike.pop() if alike else Place(Block(size, descriptor), 0, size)
+        else:
+            alike.append(places[value])
     return places

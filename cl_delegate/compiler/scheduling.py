@@ -14,6 +14,8 @@ from cl_delegate.graph import Value
 _MAX_GPU_CHAIN, _MAX_CPU_CHAIN = 192, 6
 # Each block is a kernel parameter, and a device may allow only 1,024 bytes of them.
 _MAX_CHAIN_BLOCKS = 64
+# Parts of one tensor that are told apart. Every reader looks at them all.
+_MAX_SPANS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +39,11 @@ def dependency_levels(steps: Sequence[Step], storage: StorageMap) -> list[int]:
                     level = max(level, writer_level + 1)
         for value in step.writes.values():
             root, start = storage.root(value)
-            written.setdefault(root, []).append((range(start, start + value.size), level))
+            spans = written.setdefault(root, [])
+            spans.append((range(start, start + value.size), level))
+            if len(spans) > _MAX_SPANS:  # One for all errs only towards waiting longer.
+                whole = range(min(s.start for s, _ in spans), max(s.stop for s, _ in spans))
+                spans[:] = [(whole, max(writer_level for _, writer_level in spans))]
         levels.append(level)
     return levels
 

@@ -53,7 +53,8 @@ def _problem(node: Node) -> str:
     geometry = [
         str(getattr(node.options, name)) for name in _GEOMETRY if hasattr(node.options, name)
     ]
-    return " ".join([node.op, *shapes, *geometry])
+    types = [v.dtype for v in node.operands[:2] if v.dtype.kind in "iu" and v.dtype.itemsize < 4]
+    return " ".join([node.op, *shapes, *geometry, *map(str, types)])
 
 
 @dataclasses.dataclass

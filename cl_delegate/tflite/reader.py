@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS
 from cl_delegate.errors import InputError, ModelError, UnsupportedError, printable
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
-from cl_delegate.tflite import decoding, schema
+from cl_delegate.tflite import decoding, limits, schema
 from cl_delegate.tflite.option_fields import VECTOR_KINDS, Field
 from cl_delegate.tflite.option_table import BUILTIN_ROWS
 from cl_delegate.tflite.sparse import densify, read_sparsity
@@ -18,6 +20,7 @@ from cl_delegate.tflite.table import Table, file_range
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 _Item = TypeVar("_Item")
+_ENDS = "inputs or outputs of a node or a graph"
 
 
 def read_network(source: ModelSource, origin: str | None = None) -> Network:
@@ -43,9 +46,15 @@ def content_of(source: ModelSource) -> tuple[bytes, str]:
     origin = printable(os.fsdecode(source))
     try:
         with open(source, "rb") as file:
+            head = file.peek(8)[:8]
+            if len(head) == 8 and head[4:] != schema.IDENTIFIER:
+                return head, origin  # It may be a video, or a device that never ends.
+            if os.fstat(file.fileno()).st_size > limits.MAX_FILE_BYTES:
+                raise ModelError(f"{origin} exceeds the limit of {limits.MAX_FILE_BYTES:,} bytes")
             return file.read(), origin
-    except OSError as error:
-        raise ModelError(f"cannot read {origin}: {error.strerror}. Check the path.") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ModelError(f"cannot read {origin}: {cause}. Check the path.") from None
 
 
 def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
@@ -54,10 +63,15 @@ def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
     return items[index]
 
 
+def _tensors(table: Table, slot: int, values: list[Value]) -> list[Value]:
+    return [_pick(values, index, "tensor") for index in table.integers(slot, _ENDS)]
+
+
 class _Reader:
     def __init__(self, content: bytes) -> None:
         self._content = content
         self._model = Table.root(content)
+        self._expansion = limits.expansion_budget(len(content))
         self._buffers = self._model.tables(schema.Model.BUFFERS)
         self._operators = [
             self._operator_name(code) for code in self._model.tables(schema.Model.OPERATOR_CODES)
@@ -66,7 +80,13 @@ class _Reader:
     def network(self) -> Network:
         if (version := self._model.scalar(schema.Model.VERSION, "I")) != schema.VERSION:
             raise ModelError(f"its schema version is {version}, not {schema.VERSION}")
+        self._model.require_length(schema.Model.SUBGRAPHS, limits.MAX_SUBGRAPHS, "subgraphs")
         subgraphs = self._model.tables(schema.Model.SUBGRAPHS)
+        for slot, budget in (
+            (schema.SubGraph.OPERATORS, limits.Budget(limits.MAX_NODES, "nodes")),
+            (schema.SubGraph.TENSORS, limits.Budget(limits.MAX_TENSORS, "tensors")),
+        ):
+            budget.spend(sum(subgraph.length(slot) for subgraph in subgraphs))
         if not subgraphs:
             raise ModelError("it holds no graph")
         signatures = {
@@ -88,19 +108,19 @@ class _Reader:
         subgraph = _pick(subgraphs, index, "subgraph")
 
         def positions(names_slot: int, tensors_slot: int) -> dict[str, int]:
-            tensors = subgraph.integers(tensors_slot)
+            listed = reversed(list(enumerate(subgraph.integers(tensors_slot, _ENDS))))
+            tensors = {tensor: position for position, tensor in listed}
             named = {
                 item.string(schema.TensorMap.NAME): item.scalar(schema.TensorMap.TENSOR, "I")
                 for item in entry.tables(names_slot)
             }
             if not set(named.values()) <= set(tensors):
                 raise ModelError("a signature names a tensor that is no input or output")
-            return {name: tensors.index(tensor) for name, tensor in named.items()}
+            return {name: tensors[tensor] for name, tensor in named.items()}
 
+        inputs = positions(schema.Signature.INPUTS, schema.SubGraph.INPUTS)
         return Signature(
-            index,
-            positions(schema.Signature.INPUTS, schema.SubGraph.INPUTS),
-            positions(schema.Signature.OUTPUTS, schema.SubGraph.OUTPUTS),
+            index, inputs, positions(schema.Signature.OUTPUTS, schema.SubGraph.OUTPUTS)
         )
 
     def _graph(self, subgraph: Table) -> Graph:
@@ -108,8 +128,8 @@ class _Reader:
         operators = subgraph.tables(schema.SubGraph.OPERATORS)
         return Graph(
             [self._node(operator, index, values) for index, operator in enumerate(operators)],
-            [_pick(values, i, "tensor") for i in subgraph.integers(schema.SubGraph.INPUTS)],
-            [_pick(values, i, "tensor") for i in subgraph.integers(schema.SubGraph.OUTPUTS)],
+            _tensors(subgraph, schema.SubGraph.INPUTS, values),
+            _tensors(subgraph, schema.SubGraph.OUTPUTS, values),
             values,
         )
 
@@ -141,6 +161,9 @@ class _Reader:
     def _fill(self, value: Value, tensor: Table, parameters: Table | None) -> None:
         if min(value.shape, default=0) < 0:
             raise ModelError(f"its shape is {value.shape}")
+        if math.prod(max(size, 1) for size in value.shape) > MAX_ELEMENTS:
+            value.refusal = f"has the shape {value.shape}, of over {MAX_ELEMENTS} elements"
+            return
         if value.shape_signature and len(value.shape_signature) != len(value.shape):
             raise ModelError(f"its signature {value.shape_signature} does not fit its shape")
         if parameters is not None and value.dtype.kind in "iu":
@@ -150,10 +173,13 @@ class _Reader:
         if not stored.size and sparsity is None:
             return
         data = decoding.elements_of(value, stored, sparsity is not None)
+        if not np.may_share_memory(data, stored):
+            self._expansion.spend(data.nbytes)
         if sparsity is None:
             value.data = data.reshape(value.shape)
         else:
-            value.sparsity = read_sparsity(sparsity)
+            self._expansion.spend(value.size * value.dtype.itemsize)
+            value.sparsity = read_sparsity(sparsity, self._expansion)
             value.data = densify(value.sparsity, data, value.shape)
 
     def _buffer(self, index: int) -> np.typing.NDArray[np.uint8]:
@@ -169,7 +195,7 @@ class _Reader:
         if (offset := table.scalar(offset_slot, "Q")) > 1:
             stored = file_range(self._content, offset, table.scalar(size_slot, "Q"))
             return np.frombuffer(stored, np.uint8)
-        return table.vector(inline_slot, "B")
+        return table.data(inline_slot)
 
     def _node(self, operator: Table, index: int, values: list[Value]) -> Node:
         slots = schema.Operator
@@ -177,17 +203,17 @@ class _Reader:
             _pick(self._operators, operator.scalar(slots.OPCODE_INDEX, "I"), "operator code"),
             [
                 None if i == -1 else _pick(values, i, "tensor")
-                for i in operator.integers(slots.INPUTS)
+                for i in operator.integers(slots.INPUTS, _ENDS)
             ],
-            [_pick(values, i, "tensor") for i in operator.integers(slots.OUTPUTS)],
+            _tensors(operator, slots.OUTPUTS, values),
             index=index,
-            intermediates=[
-                _pick(values, i, "tensor") for i in operator.integers(slots.INTERMEDIATES)
-            ],
+            intermediates=_tensors(operator, slots.INTERMEDIATES, values),
         )
         if decoding.is_custom(node.op):
             places = slots.CUSTOM_OPTIONS, slots.LARGE_CUSTOM_OFFSET, slots.LARGE_CUSTOM_SIZE
-            decoding.set_custom_options(node, self._bytes(operator, *places).tobytes())
+            stored = self._bytes(operator, *places)
+            self._expansion.spend(stored.size)
+            decoding.set_custom_options(node, stored.tobytes())
         else:
             decoding.set_options(node, lambda: _builtin_fields(node.op, operator))
         return node

@@ -9,6 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.errors import ModelError
+from cl_delegate.tflite import limits
+
+# Roughly what a table without fields costs to read, in bytes of a vector that costs the same.
+_TABLE_COST = 24
 
 
 def file_range(content: bytes, start: int, size: int) -> memoryview:
@@ -23,16 +27,20 @@ def file_range(content: bytes, start: int, size: int) -> memoryview:
 class Table:
     """Fields are found by slot. `kind` is a format character of `struct`."""
 
-    def __init__(self, content: bytes, position: int) -> None:
+    def __init__(self, content: bytes, position: int, budget: limits.Budget) -> None:
         self.content = content
+        self._budget = budget
         self._position = position
         vtable = position - self._unpack("i", position)
         slots = max(0, self._unpack("H", vtable) // 2 - 2)
+        budget.spend(_TABLE_COST + 2 * slots)
         self._offsets = struct.unpack(f"<{slots}H", file_range(content, vtable + 4, 2 * slots))
 
     @classmethod
     def root(cls, content: bytes) -> Table:
-        return cls(content, int.from_bytes(content[:4], "little"))
+        return cls(
+            content, int.from_bytes(content[:4], "little"), limits.description_budget(len(content))
+        )
 
     @property
     def slots_in_use(self) -> list[int]:
@@ -44,23 +52,38 @@ class Table:
 
     def table(self, slot: int) -> Table | None:
         field = self._field(slot)
-        return None if field is None else Table(self.content, self._follow(field))
+        return None if field is None else Table(self.content, self._follow(field), self._budget)
 
-    def vector(self, slot: int, kind: str) -> NDArray[Any]:
+    def data(self, slot: int, kind: str = "B") -> NDArray[Any]:
+        """A view, which costs nothing until it is copied."""
         start, count = self._extent(slot)
         data = file_range(self.content, start, count * struct.calcsize(f"<{kind}"))
         return np.frombuffer(data, f"<{kind}")
 
-    def integers(self, slot: int) -> tuple[int, ...]:
+    def vector(self, slot: int, kind: str) -> NDArray[Any]:
+        vector = self.data(slot, kind)
+        self._budget.spend(vector.nbytes)
+        return vector
+
+    def integers(self, slot: int, what: str = "numbers in a list") -> tuple[int, ...]:
+        self.require_length(slot, limits.MAX_OPERANDS, what)
         return tuple(self.vector(slot, "i").tolist())
 
     def string(self, slot: int) -> str:
+        self.require_length(slot, limits.MAX_NAME_BYTES, "bytes in a name")
         return self.vector(slot, "B").tobytes().decode("utf-8", "replace")
 
     def tables(self, slot: int) -> list[Table]:
         start, _ = self._extent(slot)
-        offsets = self.vector(slot, "I").tolist()
-        return [Table(self.content, start + 4 * i + offset) for i, offset in enumerate(offsets)]
+        offsets = enumerate(self.vector(slot, "I").tolist())
+        return [Table(self.content, start + 4 * i + to, self._budget) for i, to in offsets]
+
+    def length(self, slot: int) -> int:
+        start, count = self._extent(slot)
+        return len(file_range(self.content, start, count))
+
+    def require_length(self, slot: int, limit: int, what: str) -> None:
+        limits.Budget(limit, what).spend(self.length(slot))
 
     def _extent(self, slot: int) -> tuple[int, int]:
         field = self._field(slot)
