@@ -10,7 +10,8 @@ from cl_delegate.runtime.constant_pool import ConstantPool
 from cl_delegate.runtime.executable import Executable
 
 # Oclgrind misreads the two-bit integers that its own optimizer makes, as of `lane_float`.
-OCLGRIND = "oclgrind --data-races --max-errors 1000000 --build-options -cl-opt-disable".split()
+OCLGRIND = ["oclgrind", "--data-races", "--max-errors", "1000000"]
+OCLGRIND += ["--build-options", "-cl-opt-disable"]
 
 
 class SeparateConstants(ConstantPool):
