@@ -1,17 +1,22 @@
 """Finds the devices of all platforms, and the one that a user means."""
 
+import logging
 import os
 import platform
 import sys
 
 import pyopencl
 
+from cl_delegate.cl import _health
+from cl_delegate.cl._process import claim_driver
 from cl_delegate.errors import DeviceError, InputError
 
 DEVICE_VARIABLE = "CL_DELEGATE_DEVICE"
+_log = logging.getLogger("cl_delegate")
 
 
 def all_devices() -> list[pyopencl.Device]:
+    claim_driver()
     try:
         platforms = pyopencl.get_platforms()
     except pyopencl.Error:
@@ -46,6 +51,16 @@ def _rank(device: pyopencl.Device) -> tuple[bool, bool, int]:
     return is_gpu(device), not shares_host_memory(device), power
 
 
+def _best_of(devices: list[pyopencl.Device]) -> pyopencl.Device:
+    """One that cannot run a kernel is chosen only if none can, for the error that it gives."""
+    ranked = sorted(devices, key=_rank, reverse=True)
+    for device in ranked:
+        if _health.BASICS not in _health.failed_features(device):
+            return device
+        _log.warning("%s", _health.refusal(device.name.strip(), _health.BASICS))
+    return ranked[0]
+
+
 def no_driver_message() -> str:
     if sys.platform == "linux" and platform.machine() == "x86_64":
         cpu = "`pip install 'pyopencl[pocl]'` (the `cpu` extra)"
@@ -74,7 +89,7 @@ def select_device(choice: int | str | None) -> pyopencl.Device:
     if not devices:
         raise DeviceError(no_driver_message())
     if matches := _matching(devices, "" if choice is None else str(choice).strip().lower()):
-        return max(matches, key=_rank)
+        return matches[0] if len(matches) == 1 else _best_of(matches)
     listing = "; ".join(f"{index}: {device.name.strip()}" for index, device in enumerate(devices))
     raise DeviceError(f"{origin}={choice!r} matches no OpenCL device. There are: {listing}")
 

@@ -4,6 +4,7 @@ import weakref
 
 import numpy as np
 
+from cl_delegate.cl import _health
 from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.cl.buffer import Buffer, BufferDescriptor
 from cl_delegate.cl.chain import Stage, launch_chained
@@ -17,6 +18,8 @@ _verdicts: weakref.WeakKeyDictionary[Environment, dict[bool, bool]] = weakref.We
 
 
 def chaining_works(environment: Environment, ptx: bool) -> bool:
+    if environment.device._fault_in(_health.VENDOR_CHAINING if ptx else _health.CHAINING):
+        return False
     verdicts = _verdicts.setdefault(environment, {})
     if ptx not in verdicts:
         try:

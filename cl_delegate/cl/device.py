@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import re
 import threading
 from typing import Any
 
 import numpy as np
 import pyopencl
 
-from cl_delegate.cl import _discovery, _images, _pocl
+from cl_delegate.cl import _discovery, _health, _images, _pocl
 from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl._kernel_files import read_kernel_file
+from cl_delegate.cl._quirks import Quirks, quirks_of
 from cl_delegate.cl.program import build_from_source
 from cl_delegate.errors import DeviceError
 
@@ -54,7 +54,9 @@ class CLDevice:
         self.is_cpu = _discovery.is_cpu(handle)
         self.shares_host_memory = _discovery.shares_host_memory(handle)
         self.extensions = frozenset(handle.extensions.split())
-        self.limits = _read_limits(handle)
+        self._quirks = quirks_of(handle)
+        self.limits = _read_limits(handle, self._quirks)
+        self._failed_features = _health.failed_features(handle)
         self._context = context
 
     @classmethod
@@ -80,18 +82,23 @@ class CLDevice:
 
     @functools.cached_property
     def supports_half_arithmetic(self) -> bool:
-        return self._passes_probe("HALF_ARITHMETIC")
+        return self._quirks.has_accurate_half and self._passes_probe("HALF_ARITHMETIC")
 
     @functools.cached_property
     def supports_int64(self) -> bool:
-        return self._passes_probe("INT64")
+        return not self._fault_in(_health.INT64) and self._passes_probe("INT64")
 
     @functools.cached_property
     def supports_ptx(self) -> bool:
         """Whether kernels can use NVIDIA's matrix units and memory ordering through inline PTX."""
         if "cl_nv_device_attribute_query" not in self.extensions:
             return False  # Another vendor's assembler may abort on PTX instead of refusing it.
-        return self._passes_probe("PTX")
+        return not self._fault_in(_health.VENDOR_KERNELS) and self._passes_probe("PTX")
+
+    def _fault_in(self, feature: str, half: bool = False) -> bool:
+        """Whether `cl-delegate doctor` found one."""
+        failed = self._failed_features
+        return feature in failed or (half and _health.in_half(feature) in failed)
 
     def _passes_probe(self, capability: str) -> bool:
         """Builds and runs that part of kernels/probe.cl, which answers 42 where it works."""
@@ -133,11 +140,10 @@ class CLDevice:
 
     def _ready_context(self) -> pyopencl.Context:
         """The context to work in, once the driver is known to be usable."""
-        if re.match(r"OpenCL C 1\.[01]\b", self.handle.opencl_c_version):
-            raise DeviceError(
-                f"{self.name} offers only {self.handle.opencl_c_version.strip()}, and 1.2 is "
-                "needed. With Mesa, use Rusticl instead of Clover."
-            )
+        if self._quirks.refusal:
+            raise DeviceError(f"{self.name} {self._quirks.refusal}")
+        if self._fault_in(_health.BASICS):
+            raise DeviceError(_health.refusal(self.name, _health.BASICS))
         _pocl.prepare(self.handle)
         if self._context is not None:
             return self._context
@@ -147,13 +153,15 @@ class CLDevice:
             return _contexts[self.handle]
 
 
-def _read_limits(device: pyopencl.Device) -> DeviceLimits:
+def _read_limits(device: pyopencl.Device, quirks: Quirks) -> DeviceLimits:
+    group_size = min(device.max_work_group_size, device.max_work_item_sizes[0])
+    allocation_size = device.max_mem_alloc_size
     limits = DeviceLimits(
         compute_units=device.max_compute_units,
-        max_work_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        max_work_group_size=min(group_size, quirks.max_work_group_size or group_size),
         local_memory_size=device.local_mem_size,
         global_memory_size=device.global_mem_size,
-        max_allocation_size=device.max_mem_alloc_size,
+        max_allocation_size=min(allocation_size, quirks.max_allocation_size or allocation_size),
         max_parameter_size=device.max_parameter_size,
         sub_buffer_alignment=device.mem_base_addr_align // 8,
     )

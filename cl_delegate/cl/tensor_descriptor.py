@@ -127,6 +127,9 @@ class TensorDescriptor(GPUObjectDescriptor):
     def obstacle(self, context: CLContext) -> str | None:
         """Why the device cannot hold this tensor, or None if it can."""
         limits = context.device.limits
+        is_half = self.dtype == np.float16
+        if not self.is_dense and context.device._fault_in(self.storage.name, is_half):
+            return f"`cl-delegate doctor` found a fault in {self.storage.name} storage"
         if self.storage in IMAGE_KINDS and (reason := self._image_obstacle(context)):
             return reason
         if self.size_in_bytes > (limit := limits.max_allocation_size):
@@ -227,6 +230,9 @@ class TensorDescriptor(GPUObjectDescriptor):
             return f"the device has no {self.storage.name} image format with {pixels}"
         if self.storage is Storage.TEXTURE_3D and not context.device.supports_3d_image_writes:
             return "the device cannot write 3D images"
+        is_one_layer = self.storage is Storage.TEXTURE_ARRAY and self.full_region[2] == 1
+        if is_one_layer and not context.device._quirks.writes_single_layer_arrays:
+            return "the driver loses writes to an image array of one layer"
         for extent, name in zip(self.full_region, _EXTENT_LIMITS[kind], strict=False):
             if extent > (limit := getattr(context.device.limits, name)):
                 return f"{extent} pixels exceed the device's {name}, {limit}"

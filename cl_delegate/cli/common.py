@@ -25,6 +25,9 @@ _UNWRAPPED_WIDTH = 1000
 
 PATH = click.Path(path_type=Path, readable=False)
 
+# The exit status of a check that ran and found something wrong. 1 is an error, and 2 bad usage.
+FAULT_STATUS = 3
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 device_option = click.option(
@@ -86,18 +89,21 @@ def model_options(command: _Command) -> _Command:
 
 @contextlib.contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """Shows a bar on a terminal, and elsewhere an occasional line once the wait gets long."""
+    """Shows a bar on a terminal, and elsewhere an occasional line once the wait gets long.
+
+    It is told (done, total), with a total of 0 if that is not known.
+    """
     console = Console(stderr=True)
     if console.is_terminal:
         columns = TextColumn(description), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
         with Progress(*columns, console=console, transient=True) as bar:
             task = bar.add_task(description, total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
+            yield lambda done, total: bar.update(task, completed=done, total=total or None)
         return
     state, finished = [""], threading.Event()
 
     def note(done: int, total: int) -> None:
-        state[0] = f": {done} of {total}"
+        state[0] = f": {done} of {total}" if total else f": {done}"
 
     def print_lines() -> None:  # In a thread, since one build can be the whole wait.
         while not finished.wait(_SECONDS_BETWEEN_LINES):

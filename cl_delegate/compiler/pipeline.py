@@ -5,16 +5,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from cl_delegate.cl import CLDevice, Environment
+from cl_delegate.cl import CLDevice, Environment, _health
 from cl_delegate.cl.chain_probe import chaining_works
 from cl_delegate.compiler import fusion, precision, rewrites, scheduling
 from cl_delegate.compiler.lowering import Step, lower
 from cl_delegate.compiler.memory_plan import MemoryPlan, plan_memory
 from cl_delegate.compiler.plan import Plan, PlannedOperation
+from cl_delegate.compiler.restrictions import RestrictedSelector
 from cl_delegate.compiler.selection import Chooser, Tactics, targets_for
 from cl_delegate.compiler.specialization import specialize
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.compiler.tuning_results import TuningResults
+from cl_delegate.compiler.value_ranges import estimate_ranges
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Graph, Node, Shape
 from cl_delegate.ops import REGISTRY
@@ -83,14 +85,16 @@ def compile_graph(
     chained = _should_chain(environment, options, tactics)
     targets = targets_for(device, options, tactics, chained, group_limit)
 
+    half = targets[0].half
+    ranges = estimate_ranges(graph, {}) if half else {}
     rewrites.simplify(graph)
     _require_capabilities(graph, device, options)
     rewrites.isolate_boundary(graph, convert=forced_storage is not None)
-    unrounded = precision.keep_in_float(graph, options.float32_nodes) if targets[0].half else set()
-    selector = precision.MixedSelector(
-        targets, options.conv_variant, chooser or tuned.choose, unrounded
+    unrounded = precision.keep_in_float(graph, options.float32_nodes, ranges) if half else set()
+    selector = RestrictedSelector(
+        targets, options.conv_variant, chooser or tuned.choose, device, unrounded
     )
-    storage = StorageMap(graph, environment.context, forced_storage, targets[0].half)
+    storage = StorageMap(graph, environment.context, forced_storage, half)
     groups = fusion.group_nodes(graph, storage.view_nodes, options.fusion)
     if options.fusion and tactics.separable:
         groups = fusion.fuse_separable(graph, groups, selector.joining_pays)
@@ -113,6 +117,8 @@ def compile_graph(
 
 
 def _require_capabilities(graph: Graph, device: CLDevice, options: Options) -> None:
+    if options.precision != "f32" and device._fault_in(_health.HALF):
+        raise DeviceError(_health.refusal(device.name, _health.HALF))
     for node in graph.nodes:
         if lacking := missing_capability(node, device):
             raise DeviceError(f"{node.label} needs {lacking}, which {device.name} lacks")
@@ -131,7 +137,7 @@ def _require_capabilities(graph: Graph, device: CLDevice, options: Options) -> N
 def missing_capability(node: Node, device: CLDevice) -> str | None:
     static = REGISTRY[node.op].static_inputs
     values = [v for i, v in enumerate(node.inputs) if v and i not in static] + node.outputs
-    needs_int64 = any(value.dtype.kind in "iu" and value.dtype.itemsize == 8 for value in values)
+    needs_int64 = any(value.dtype.kind in "iuc" and value.dtype.itemsize == 8 for value in values)
     return "64-bit integers" if needs_int64 and not device.supports_int64 else None
 
 

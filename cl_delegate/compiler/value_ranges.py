@@ -33,9 +33,12 @@ _BOUNDS = {
 }
 _UNBOUNDED = {"EXP", "POW", "RSQRT", "REDUCE_PROD", "UNSORTED_SEGMENT_PROD", "RANGE", "BITCAST"}
 _SUMS = {"SUM", "CUMSUM", "SEGMENT_SUM", "UNSORTED_SEGMENT_SUM", "SCATTER_ND", "RFFT2D", "ADD_N"}
+_SUMS |= {"EMBEDDING_LOOKUP_SPARSE", "REDUCE_WINDOW", "REDUCE", "SCATTER"}
 _STATISTICS = {"SUM", "MEAN", "REDUCE_MAX"}
 SQUARES = {"SQUARE", "SQUARED_DIFFERENCE"}
-_LAYER_WORDS = ("CONV", "LSTM", "RNN", "SVDF")
+_LAYER_WORDS = ("CONV", "FULLY_CONNECTED", "MATMUL", "DOT_GENERAL", "LSTM", "RNN", "SVDF")
+_SYNONYMS = {"MULTIPLY": "MUL", "DIVIDE": "DIV", "EXPONENTIAL": "EXP", "POWER": "POW"}
+_SYNONYMS |= {"CONVERT": "CAST", "REMAINDER": "FLOOR_MOD"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,23 +57,29 @@ class Range:
         return self.peak == 0 or _TINY <= self.peak <= ORDINARY
 
 
-def estimate_ranges(graph: Graph) -> dict[Value, Range]:
-    """Of every tensor that a node reads or writes."""
-    ranges: dict[Value, Range] = {}
+def estimate_ranges(graph: Graph, known: dict[Value, Range]) -> dict[Value, Range]:
+    """Of every tensor that a node reads or writes. Those that are `known` stay as they are."""
+    ranges = dict(known)
     for node in graph.nodes:
         ranges |= {value: _given(value) for value in node.operands if value not in ranges}
-        ranges |= dict.fromkeys(node.outputs, _of_result(node, ranges))
+        result = _of_result(node, ranges)
+        ranges |= {value: result for value in node.outputs if value not in known}
     return ranges
+
+
+def plain_name(node: Node) -> str:
+    """The builtin that does the same as a StableHLO operator."""
+    name = node.op.removeprefix("STABLEHLO_")
+    return _SYNONYMS.get(name, name)
 
 
 def is_layer(node: Node) -> bool:
     """Whether it sums products with weights."""
-    has_weights = REGISTRY[node.op].weights_input is not None and "GATHER" not in node.op
-    return has_weights or any(word in node.op.upper() for word in _LAYER_WORDS)
+    return any(word in node.op.upper() for word in _LAYER_WORDS) and "CONVERT" not in node.op
 
 
 def is_bounded(node: Node) -> bool:
-    return node.op in _BOUNDS
+    return plain_name(node) in _BOUNDS
 
 
 def weights_fit_half(node: Node, ranges: dict[Value, Range]) -> bool:
@@ -103,47 +112,50 @@ def _numbers(node: Node) -> list[Value]:
 def _of_result(node: Node, ranges: dict[Value, Range]) -> Range:
     if node.output.dtype.kind not in "fc":
         return Range(_peak_of_type(node.output))
-    if is_bounded(node):
-        return Range(_BOUNDS[node.op])
+    op = plain_name(node)
+    if bound := _BOUNDS.get(
+        getattr(node.options, "fused_activation_function", ""), _BOUNDS.get(op)
+    ):
+        return Range(bound)
     if is_layer(node):
         return Range(_peak_of_layer(node, ranges))
-    if node.op == "CAST":
+    if op == "CAST":
         return ranges[node.input(0)]
     computed = [ranges[value] for value in _numbers(node) if value.data is None]
-    if node.op == "DIV" and ranges[node.input(1)].statistic:
+    if op == "DIV" and ranges[node.input(1)].statistic:
         if len(computed) == 1:
             return Range(math.inf, reciprocal=True)
         return Range(normalized=True)
-    if node.op == "MUL" and sorted(operand.reciprocal for operand in computed) == [False, True]:
+    if op == "MUL" and sorted(operand.reciprocal for operand in computed) == [False, True]:
         return Range(normalized=True)
     statistic = bool(computed) and all(operand.statistic for operand in computed)
-    if node.op == "RSQRT":
+    if op == "RSQRT":
         return Range(math.inf, reciprocal=statistic)
     return Range(
         _peak(node, [ranges[value].peak for value in _numbers(node)] or [ORDINARY]),
-        statistic=statistic or node.op in _STATISTICS,
-        reciprocal=len(computed) == 1 and computed[0].reciprocal and node.op not in _UNBOUNDED,
+        statistic=statistic or op in _STATISTICS,
+        reciprocal=len(computed) == 1 and computed[0].reciprocal and op not in _UNBOUNDED,
         normalized=any(operand.normalized for operand in computed),
     )
 
 
 def _peak(node: Node, peaks: list[float]) -> float:
-    largest = max(peaks)
-    if node.op in _UNBOUNDED:
+    op, largest = plain_name(node), max(peaks)
+    if op in _UNBOUNDED:
         return math.inf
-    if node.op in _SUMS:
+    if op in _SUMS:
         return largest * _terms(node)
-    if node.op in SQUARES:
+    if op in SQUARES:
         return largest * largest
-    if node.op == "SQRT":
+    if op == "SQRT":
         return math.sqrt(largest)
-    if node.op == "MUL":
+    if op == "MUL":
         return _product(peaks[0], peaks[-1])
-    if node.op in ("DIV", "FLOOR_DIV"):
+    if op in ("DIV", "FLOOR_DIV"):
         divisor = node.input(1).data
         least = 0.0 if divisor is None else float(np.abs(divisor).min(initial=math.inf))
         return _product(peaks[0], 1 / least) if least > 0 else math.inf
-    if node.op == "LOG_SOFTMAX" or REGISTRY[node.op].custom:
+    if op == "LOG_SOFTMAX" or REGISTRY[node.op].custom:
         return max(largest, ORDINARY)
     return largest  # It moves, picks or averages values, or adds two as a residual connection does.
 

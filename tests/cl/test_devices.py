@@ -8,7 +8,7 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.cl import _discovery, _pocl
+from cl_delegate.cl import _discovery, _health, _pocl
 
 
 def fake_device(name, kind, units, unified):
@@ -18,7 +18,9 @@ def fake_device(name, kind, units, unified):
         max_compute_units=units,
         max_clock_frequency=1000,
         host_unified_memory=unified,
-        platform=types.SimpleNamespace(name="Platform"),
+        version="OpenCL 3.0",
+        driver_version="1",
+        platform=types.SimpleNamespace(name="Platform", version="OpenCL 3.0"),
     )
 
 
@@ -40,6 +42,14 @@ def three_devices(monkeypatch):
 )
 def test_choice_of_device(three_devices, choice, index):
     assert _discovery.select_device(choice) is three_devices[index]
+
+
+def test_a_device_that_failed_the_doctor_is_passed_over(three_devices, monkeypatch, tmp_path):
+    monkeypatch.setenv("CL_DELEGATE_CACHE_DIR", str(tmp_path))
+    _health.remember(_health.record_path(three_devices[2]), {_health.BASICS: "it crashed"})
+    assert _discovery.select_device(None) is three_devices[1]
+    three_devices[2].driver_version = "2"
+    assert _discovery.select_device(None) is three_devices[2]
 
 
 def test_variable_sets_the_default_and_a_miss_lists_the_devices(three_devices, monkeypatch):

@@ -6,7 +6,6 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.compiler import precision
 from cl_delegate.compiler.pipeline import compile_graph
-from cl_delegate.ops import REGISTRY
 from cl_delegate.tflite.reader import read_network
 from tests.support import assert_close, case, check, compile_case, noise, run_case, weights
 from tools import accuracy
@@ -73,6 +72,10 @@ OUT_OF_RANGE = {
     "norm of small values": (layer_norm, SMALL / 16),
     "norm of equal values": (lambda op, x: op("TANH", layer_norm(op, x, 1e-6)), 0 * LARGE + 128),
     "cumulative sum": (lambda op, x: op("MUL", op("CUMSUM", x, 3), 0.125), 8 * LARGE),
+    "segment sum": (
+        lambda op, x: op("MUL", op("UNSORTED_SEGMENT_SUM", x, [[0, 1, 1, 1]], 2), 0.25),
+        8 * LARGE,
+    ),
     "sum of many": (lambda op, x: op("MUL", op("ADD_N", x, x, x, x), 0.25), 8 * LARGE),
 }
 
@@ -84,13 +87,11 @@ def in_half(subject, **options):
 
 @pytest.mark.parametrize("name", OUT_OF_RANGE)
 def test_a_result_beyond_half_stays_in_float(name, monkeypatch, request):
-    if name in ("cumulative sum", "sum of many") and not {"CUMSUM", "ADD_N"} <= REGISTRY.keys():
-        pytest.skip("its operator is not implemented")
     subject = case(*OUT_OF_RANGE[name])
     tolerance = 2e-2 if name == "norm of equal values" else 3e-3  # Float32 cancels 128,000 there.
     assert_close(in_half(subject), subject.oracle(), tolerance)
     if request.config.option.full:  # The case does need the cure.
-        monkeypatch.setattr(precision, "keep_in_float", lambda graph, named: set())
+        monkeypatch.setattr(precision, "keep_in_float", lambda *arguments: set())
         with pytest.raises(AssertionError):
             assert_close(in_half(subject), subject.oracle(), tolerance)
 
@@ -132,7 +133,7 @@ def test_convolution_networks_stay_in_half(shared, name, monkeypatch):
     arguments = [v.shape for v in graph.inputs], cld.cl.Environment.shared()
     compiled = compile_graph(graph, *arguments, cld.Options(precision="f16"))
     assert all(step.target.half for step in compiled.steps)
-    monkeypatch.setattr(precision, "keep_in_float", lambda graph, named: set())
+    monkeypatch.setattr(precision, "keep_in_float", lambda *arguments: set())
     assert compile_graph(graph, *arguments, cld.Options(precision="f16")).plan() == compiled.plan()
 
 

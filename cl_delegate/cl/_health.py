@@ -1,0 +1,80 @@
+"""What failed when `cl-delegate doctor` last ran, in a file for each device and driver.
+
+A feature is one of the names here, a storage or a convolution variant; or one of the last two
+`in_half`. Users keep these files, so a change of what they mean needs a new FORMAT.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import pyopencl
+
+from cl_delegate import files
+from cl_delegate.errors import InputError, printable
+
+FORMAT = 1
+BASICS, HALF, INT64 = "basic kernels", "half precision", "64-bit integers"
+VENDOR_KERNELS, CHAINING, VENDOR_CHAINING = "vendor kernels", "chaining", "vendor chaining"
+
+_log = logging.getLogger("cl_delegate")
+_ignored = False
+
+
+def in_half(feature: str) -> str:
+    return f"{feature} in half"
+
+
+def refusal(device_name: str, feature: str) -> str:
+    return (
+        f"`cl-delegate doctor` found a fault in {feature} on {device_name}. Run it again if the "
+        "cause may be gone."
+    )
+
+
+def ignore_records() -> None:
+    """For the process that runs the checks."""
+    global _ignored
+    _ignored = True
+
+
+def record_path(device: pyopencl.Device) -> Path:
+    from cl_delegate.cl.program_cache import cache_directory  # It imports the device.
+
+    identity = device.name, device.version, device.driver_version, device.platform.version
+    name = re.sub(r"\W+", "-", device.name.strip(), flags=re.ASCII)[:60]
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+    return cache_directory() / "doctor" / f"{name}-{digest}.json"
+
+
+def failed_features(device: pyopencl.Device) -> frozenset[str]:
+    path = record_path(device)
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format"] != FORMAT:
+            raise ValueError(f"its format is {record['format']!r}, from another release")
+        return frozenset(() if _ignored else record["failed"].keys())
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        cause = printable(repr(error))
+        _log.warning("cannot use %s (%s); run `cl-delegate doctor` again", path, cause)
+    return frozenset()
+
+
+def remember(path: Path, failures: Mapping[str, str]) -> None:
+    """Replaces the record. A device without failures has none."""
+    try:
+        if failures:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with files.replacing(path) as file:
+                file.write(json.dumps({"format": FORMAT, "failed": failures}, indent=1).encode())
+        elif path.exists():
+            path.unlink()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

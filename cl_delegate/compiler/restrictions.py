@@ -1,0 +1,41 @@
+"""Keeps the choice of kernels from what half precision or a faulty driver would get wrong."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from cl_delegate.cl import CLDevice, _health
+from cl_delegate.compiler.selection import Choice, Chooser, Selector
+from cl_delegate.errors import DeviceError
+from cl_delegate.graph import Node
+from cl_delegate.ops.conv_problem import SEPARABLE
+from cl_delegate.ops.definition import Target
+
+
+class RestrictedSelector(Selector):
+    """The `unrounded` nodes get the kernels and the weights of float32."""
+
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        forced: str | None,
+        chooser: Chooser,
+        device: CLDevice,
+        unrounded: Collection[Node],
+    ) -> None:
+        super().__init__(targets, forced, chooser)
+        self._device, self._unrounded = device, unrounded
+
+    def _choices_for(self, node: Node, target: Target) -> list[Choice]:
+        parts = [node.options.depthwise, node.options.pointwise] if node.op == SEPARABLE else [node]
+        if any(part in self._unrounded for part in parts):
+            target = dataclasses.replace(target, half=False)
+        choices = super()._choices_for(node, target)
+        if not self._device._failed_features:
+            return choices
+        usable = [c for c in choices if not self._device._fault_in(c.variant.name, target.half)]
+        name = choices[0].variant.name if choices and not usable else None
+        if name is not None and (node.op != SEPARABLE or name == self._forced):
+            raise DeviceError(_health.refusal(self._device.name, f"the variant {name!r}"))
+        return usable

@@ -1,0 +1,57 @@
+"""How far a result is from the right one."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.graph import Value
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Deviation:
+    """`absolute` is the largest difference, in steps if the tensor is quantized.
+
+    `relative` is that over the right result's peak; for plain integers, which may be indices, it is
+    the share of elements that differ. A wrong shape, infinity or NaN makes all three infinite.
+    """
+
+    relative: float = 0.0
+    absolute: float = 0.0
+    root_mean_square: float = 0.0
+    in_steps: bool = False
+
+
+def deviation(found: NDArray[Any], right: NDArray[Any], value: Value) -> Deviation:
+    in_steps = value.quantization is not None
+    if found.shape != right.shape or found.dtype != right.dtype:
+        return Deviation(math.inf, math.inf, math.inf, in_steps)
+    with np.errstate(all="ignore"):
+        differs = (found != right) & ((found == found) | (right == right))  # Two NaNs agree.
+        if not differs.any():
+            return Deviation(in_steps=in_steps)
+        wide = np.result_type(right.dtype, np.float64)
+        gaps = np.abs(found[differs].astype(wide) - right[differs].astype(wide))
+        gaps[np.isnan(gaps)] = math.inf
+        if right.dtype.kind not in "fc":
+            gaps = np.maximum(gaps, 1)  # A double cannot tell large int64 values apart.
+        absolute, spread = float(gaps.max()), math.sqrt(np.square(gaps).sum() / right.size)
+    if right.dtype.kind not in "fc" and not in_steps:
+        return Deviation(gaps.size / right.size, absolute, spread)
+    zero = value.quantization.zero_points[0] if value.quantization else 0
+    scale = peak(right.astype(wide) - zero)
+    return Deviation(absolute / scale if scale else math.inf, absolute, spread, in_steps)
+
+
+def peak(array: NDArray[Any]) -> float:
+    """The largest finite magnitude."""
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def worst(deviations: Iterable[Deviation]) -> Deviation:
+    return max(deviations, default=Deviation())

@@ -1,0 +1,91 @@
+"""Tests devices from a process that never calls a driver, so that none can take it down."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pyopencl
+
+from cl_delegate.cl import CLDevice, Environment, _discovery, _health
+from cl_delegate.diagnostics import known_answers
+from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
+from cl_delegate.errors import DeviceError
+
+PASSED, FAILED, ABSENT, SKIPPED = "passed", "failed", "not offered", "not tried"
+# Building takes some seconds at most, even on a slow and busy machine.
+_SECONDS = 180
+
+
+class Outcome(NamedTuple):
+    feature: str
+    status: str
+    detail: str = ""
+
+
+def list_drivers(child: ChildProcess, choice: str | None) -> dict[str, Any]:
+    """The platforms, and the devices: all, or the one that `choice` means."""
+    return child.call(_survey, choice, seconds=_SECONDS)
+
+
+def examine(child: ChildProcess, device: int) -> Iterator[Outcome]:
+    """Raises DeviceError for a device that `load` would refuse with a message of its own."""
+    passed: set[str] = set()
+    try:
+        if problem := child.call(_problem_with, device, seconds=_SECONDS):
+            raise DeviceError(problem)
+    except CallFailed as error:
+        yield Outcome(_health.BASICS, FAILED, str(error))
+        return
+    for test in known_answers.known_answers():
+        if unmet := [feature for feature in test.needs if feature not in passed]:
+            yield Outcome(test.feature, SKIPPED, f"it needs {unmet[0]}")
+            continue
+        try:
+            lack = child.call(known_answers.attempt, device, test, seconds=_SECONDS)
+        except CallFailed as error:
+            child.stop()  # Its context may be lost, which would fail every later test.
+            yield Outcome(test.feature, FAILED, str(error))
+            continue
+        if lack is None:
+            passed.add(test.feature)
+        yield Outcome(test.feature, ABSENT, lack) if lack else Outcome(test.feature, PASSED)
+
+
+def _survey(choice: str | None) -> dict[str, Any]:
+    _health.ignore_records()
+    handles = _discovery.all_devices()
+    chosen = _discovery.select_device(choice) if choice is not None and handles else None
+    try:
+        platforms = pyopencl.get_platforms()
+    except pyopencl.Error:
+        platforms = []
+    return {
+        "platforms": [
+            {
+                "name": platform.name.strip(),
+                "version": " ".join(platform.version.split()),
+                "devices": [i for i, handle in enumerate(handles) if handle.platform == platform],
+            }
+            for platform in platforms
+        ],
+        "devices": [
+            {
+                "index": index,
+                "name": handle.name.strip(),
+                "driver": handle.driver_version.strip(),
+                "record": str(_health.record_path(handle)),
+            }
+            for index, handle in enumerate(handles)
+            if chosen is None or handle == chosen
+        ],
+    }
+
+
+def _problem_with(device: int) -> str | None:
+    _health.ignore_records()
+    try:
+        Environment.shared(CLDevice.all()[device])
+    except DeviceError as error:
+        return str(error)
+    return None

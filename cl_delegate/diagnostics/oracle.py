@@ -1,0 +1,71 @@
+"""What LiteRT makes of a model, or of some of its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
+from cl_delegate.diagnostics.excerpts import Excerpts
+from cl_delegate.graph import Node, Value
+
+Arrays = dict[Value, NDArray[Any]]
+POOL_WITH_INDICES = "MaxPoolingWithArgmax2D"
+
+
+class Oracle:
+    """Its reference kernels, or else its default resolver. A failure of both is a `CallFailed`."""
+
+    def __init__(self, excerpts: Excerpts, child: ChildProcess) -> None:
+        self._excerpts, self._child = excerpts, child
+        self.used_default_resolver = False  # In the last call.
+
+    def run(
+        self,
+        nodes: Sequence[Node],
+        inputs: Mapping[Value, NDArray[Any]],
+        outputs: Sequence[Value],
+        calls: int = 1,
+    ) -> list[Arrays]:
+        """The outputs of each call, from a fresh interpreter."""
+        shapes = {value: array.shape for value, array in inputs.items()}
+        used = {*outputs, *(value for node in nodes for value in node.operands)}
+        # XNNPACK, which runs that operator, fails on a result that goes nowhere.
+        pools = (node for node in nodes if node.op == POOL_WITH_INDICES)
+        spare = [value for node in pools for value in node.outputs if value not in used]
+        model = self._excerpts.cut(nodes, shapes, [*outputs, *spare])
+        arguments = model, list(inputs.values()), calls
+        try:
+            results = self._child.call(_invoke, "BUILTIN_REF", *arguments)
+            self.used_default_resolver = False
+        except CallFailed:
+            results = self._child.call(_invoke, "AUTO", *arguments)
+            self.used_default_resolver = True
+        return [dict(zip(outputs, arrays, strict=False)) for arrays in results]
+
+
+def _invoke(
+    resolver: str, model: bytes, inputs: Sequence[NDArray[Any]], calls: int
+) -> list[list[NDArray[Any]]]:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(
+        model_content=model, experimental_op_resolver_type=OpResolverType[resolver]
+    )
+    interpreter.allocate_tensors()
+    results = []
+    for _ in range(calls):
+        for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(detail["index"], array)
+        interpreter.invoke()
+        results.append([_read(interpreter, detail) for detail in interpreter.get_output_details()])
+    return results
+
+
+def _read(interpreter: Any, detail: dict[str, Any]) -> NDArray[Any]:
+    if 0 in detail["shape"]:  # LiteRT refuses to read a tensor that has no memory.
+        return np.zeros(detail["shape"], detail["dtype"])
+    return np.asarray(interpreter.get_tensor(detail["index"]))

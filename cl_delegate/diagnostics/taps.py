@@ -1,0 +1,67 @@
+"""Runs a model so that tensors inside it come out too."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.diagnostics.oracle import POOL_WITH_INDICES, Arrays
+from cl_delegate.graph import Graph, Network, Node, Value
+from cl_delegate.options import Options
+from cl_delegate.runtime.model import Model
+
+# A run's outputs share one buffer, and every device can allocate this much.
+_MAX_TAPPED_BYTES = 96 << 20
+
+
+def observable_values(graph: Graph) -> list[Value]:
+    """The nodes' results, but for constants, and for what LiteRT holds in a form of its own."""
+    constant: set[Value] = set()
+    found = []
+    for node in graph.nodes:
+        if node.op == "VAR_HANDLE":
+            continue
+        if node.operands and all(v.data is not None or v in constant for v in node.operands):
+            constant.update(node.outputs)
+        results = node.outputs[:1] if node.op == POOL_WITH_INDICES else node.outputs
+        found += [v for v in results if not v.is_handle and not v.refusal and v not in constant]
+    return found
+
+
+def run_tapped(
+    network: Network, options: Options, inputs: Sequence[NDArray[Any]], values: Sequence[Value]
+) -> Arrays:
+    """Those values in the first call, each as it was stored.
+
+    If they are too many for one run, each run starts from a fresh state.
+    """
+    main = network.graphs[0]
+    found = dict(zip(main.inputs, inputs, strict=True))
+    for batch in _batches([value for value in values if value not in found]):
+        # An output is never stored in half, so a float is read through a copy.
+        copies = {v: v.intermediate("tap") for v in batch if v.dtype == np.float32}
+        taps = [Node("COPY", [value], [copy]) for value, copy in copies.items()]
+        tapped = [copies.get(value, value) for value in batch]
+        graph = dataclasses.replace(main, nodes=main.nodes + taps, outputs=main.outputs + tapped)
+        opened = dataclasses.replace(network, graphs=[graph, *network.graphs[1:]])
+        with Model(opened, options) as model:
+            found.update(zip(batch, model.run(*inputs)[len(main.outputs) :], strict=True))
+    return found
+
+
+def _batches(values: Sequence[Value]) -> Iterator[list[Value]]:
+    batch: list[Value] = []
+    total = 0
+    for value in values:
+        size = value.size * value.dtype.itemsize
+        if batch and total + size > _MAX_TAPPED_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(value)
+        total += size
+    if batch:
+        yield batch
