@@ -65,6 +65,7 @@ class GPUOperation:
         return "\n".join(lines) + "\n"
 
 
+@functools.cache
 def preamble(group_size: int, *, ptx: bool, coherent: bool = False) -> str:
     """What every program begins with. `coherent` makes reads bypass the cache."""
     switches = {"GROUP_SIZE": group_size, "PTX": ptx, "COHERENT_READS": coherent}

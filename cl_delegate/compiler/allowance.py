@@ -1,0 +1,61 @@
+"""Keeps a small model from making the planner fill the host's memory with constants."""
+
+from typing import Any
+
+from cl_delegate.errors import UnsupportedError
+from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops import REGISTRY
+
+_BASE_BYTES = 512 << 20
+# Each stored byte may be unpacked to a float, which is then packed for a kernel, and rearranged.
+_BYTES_PER_STORED_BYTE = 16
+# Of an input that gives a shape, axes or sizes. Planning turns each into a Python number.
+MAX_STATIC_ELEMENTS = 1 << 16
+
+
+class Allowance:
+    """The bytes of constants that one plan may make on the host."""
+
+    def __init__(self, graph: Graph) -> None:
+        data = (v.data for node in graph.nodes for v in node.operands if v.data is not None)
+        stored = sum(dict(map(_owner, data)).values())
+        self._limit = self._left = _BASE_BYTES + _BYTES_PER_STORED_BYTE * stored
+        self._uploaded: set[Value] = set()
+
+    def affords_folding(self, node: Node) -> bool:
+        """Takes the result's share if so. Most is held back for temporary arrays and weights."""
+        if node.op == "DENSIFY" or not REGISTRY[node.op].reads_data:
+            return True  # These allocate next to nothing, and have no kernel.
+        size = node.output.size * node.output.dtype.itemsize
+        if affords := size <= self._left // 4:
+            self._left -= size
+        return affords
+
+    def take_constants_of(self, node: Node) -> None:
+        """Of a node that stays. Each use of weights packs them anew, and may do so as floats."""
+        weights = REGISTRY[node.op].weights_input
+        for position, value in enumerate(node.inputs):
+            if value is not None and value.data is not None:
+                if position == weights:
+                    self._left -= 4 * value.size
+                elif value not in self._uploaded:
+                    self._uploaded.add(value)
+                    self._left -= value.data.nbytes
+        if self._left < 0:
+            raise ConstantsTooLarge(
+                f"{node.label}: with it, the model's constants exceed the limit of "
+                f"{self._limit:,} bytes for a model of its size"
+            )
+
+
+class ConstantsTooLarge(UnsupportedError):
+    """Unlike other refusals, it ends the planning."""
+
+
+def _owner(array: Any) -> tuple[int, int]:
+    """The identity and size of what holds an array's memory, such as the file."""
+    while hasattr(getattr(array, "base", None), "nbytes"):
+        array = array.base
+    if isinstance(array, memoryview) and isinstance(array.obj, bytes):
+        return id(array.obj), len(array.obj)
+    return id(array), array.nbytes
