@@ -110,7 +110,7 @@ class Checker:
             return WRONG
         floats = [array for array in (*check.inputs.values(), right) if array.dtype.kind == "f"]
         if not all(np.isfinite(array).all() for array in floats[:-1]) and self._half:
-            return RIGHT  # After an overflow, which NaNs survive differs from kernel to kernel.
+            return UNCHECKED  # After an overflow, which NaNs survive differs from kernel to kernel.
         if self._half and right.dtype == np.float32:
             if not np.isfinite(ours).all() and max(map(peak, floats)) > HALF_MAX:
                 return OVERFLOWS
@@ -118,13 +118,15 @@ class Checker:
                 rounded = right.astype(np.float16).astype(np.float32)
             if own.absolute <= 2 * deviation(rounded, right, value).absolute < np.inf:
                 return LOSES_ACCURACY  # It underflows.
-        if own.root_mean_square <= _BEYOND_ROUNDING * self._effect_of_rounding(check, value, right):
+        if self._is_like_rounding(own, check, value, right):
             return LOSES_ACCURACY if self._half else RIGHT
         # A loop may round many times over.
         return UNCHECKED if self._half and check.node.callees else WRONG
 
-    def _effect_of_rounding(self, check: Check, value: Value, right: NDArray[Any]) -> float:
-        """Large where terms cancel, or where a value is near a threshold."""
+    def _is_like_rounding(
+        self, own: Deviation, check: Check, value: Value, right: NDArray[Any]
+    ) -> bool:
+        """Its effect is large where terms cancel, or where a value is near a threshold."""
         generator, step = np.random.default_rng(0), _ROUNDING[self._half]
 
         def shaken(array: NDArray[Any]) -> NDArray[Any]:
@@ -132,15 +134,19 @@ class Checker:
                 return array
             return np.asarray(array * generator.uniform(1 - step, 1 + step, array.shape), "f4")
 
-        effects = [0.0]
         for _ in range(3):  # One try may miss by chance, if the result is a single number.
             inputs = {operand: shaken(array) for operand, array in check.inputs.items()}
             try:
                 other = self.right_results(dataclasses.replace(check, inputs=inputs))[value]
             except CallFailed:
                 break
-            effects.append(deviation(other, right, value).root_mean_square)
-        return max(filter(np.isfinite, effects))
+            effect = deviation(other, right, value)
+            if (
+                own.absolute <= _BEYOND_ROUNDING * effect.absolute < np.inf
+                and own.root_mean_square <= _BEYOND_ROUNDING * effect.root_mean_square
+            ):
+                return True
+        return False
 
 
 def _between(found: Arrays, right: Arrays) -> Deviation:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from cl_delegate.graph import Node, Value
 
 Arrays = dict[Value, NDArray[Any]]
 POOL_WITH_INDICES = "MaxPoolingWithArgmax2D"
+_LEAST_SECONDS = 10
 
 
 class Oracle:
@@ -22,6 +24,7 @@ class Oracle:
     def __init__(self, excerpts: Excerpts, child: ChildProcess) -> None:
         self._excerpts, self._child = excerpts, child
         self.used_default_resolver = False  # In the last call.
+        self._seconds: float | None = None
 
     def run(
         self,
@@ -30,7 +33,12 @@ class Oracle:
         outputs: Sequence[Value],
         calls: int = 1,
     ) -> list[Arrays]:
-        """The outputs of each call, from a fresh interpreter."""
+        """The outputs of each call, from a fresh interpreter.
+
+        The first use is for the whole model. Its time bounds the others', since a loop that is
+        given other inputs may never end.
+        """
+        start = time.monotonic()
         shapes = {value: array.shape for value, array in inputs.items()}
         used = {*outputs, *(value for node in nodes for value in node.operands)}
         # XNNPACK, which runs that operator, fails on a result that goes nowhere.
@@ -39,11 +47,12 @@ class Oracle:
         model = self._excerpts.cut(nodes, shapes, [*outputs, *spare])
         arguments = model, list(inputs.values()), calls
         try:
-            results = self._child.call(_invoke, "BUILTIN_REF", *arguments)
+            results = self._child.call(_invoke, "BUILTIN_REF", *arguments, seconds=self._seconds)
             self.used_default_resolver = False
         except CallFailed:
-            results = self._child.call(_invoke, "AUTO", *arguments)
+            results = self._child.call(_invoke, "AUTO", *arguments, seconds=self._seconds)
             self.used_default_resolver = True
+        self._seconds = self._seconds or _LEAST_SECONDS + 10 * (time.monotonic() - start)
         return [dict(zip(outputs, arrays, strict=False)) for arrays in results]
 
 

@@ -98,13 +98,15 @@ class _Verifier:
     def report(self, oracle: Oracle, has_dequantized: bool) -> Report:
         with Model(self._network, self._options) as model:  # First: it refuses a bad model.
             calls = [model.run(*self._inputs) for _ in range(_CALLS)]
-            device, plan = model.device.name, model.plan
+            device, plan = model.device, model.plan
+        if not device.supports_int64:  # Those that the model has are then sizes, on the host.
+            self._values = [value for value in self._values if value.dtype.itemsize < 8]
         self._ask(oracle)
         default_resolver = oracle.used_default_resolver
         checker = Checker(self._graph, oracle, self._expected[0], self._half)
         alone = self._tapped(self._values, fusion=False, chaining=False)
         report = Report(
-            device=device,
+            device=device.name,
             tolerance=self._tolerance,
             outputs=self._deviations(calls),
             checks=self._check(checker, alone),
