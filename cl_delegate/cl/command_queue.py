@@ -10,7 +10,7 @@ from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.event import CLEvent
 from cl_delegate.cl.kernel import CLKernel
-from cl_delegate.errors import InputError
+from cl_delegate.errors import DeviceError, InputError
 
 _Properties = pyopencl.command_queue_properties
 
@@ -81,6 +81,11 @@ class ProfilingCommandQueue(CLCommandQueue):
     _properties = _Properties.PROFILING_ENABLE
 
     def __init__(self, context: CLContext) -> None:
+        if not context.device._quirks.can_time_launches:
+            raise DeviceError(
+                f"the driver of {context.device.name} hangs or gives wrong times when launches "
+                "are timed"
+            )
         super().__init__(context)
         self.label = ""
         self.events: list[CLEvent] = []

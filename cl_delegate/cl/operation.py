@@ -98,12 +98,15 @@ class Launch:
         group_size: int,
         build_options: Sequence[str] = (),
     ) -> None:
+        quirks = environment.device._quirks
+        build_options = [*build_options, *quirks.build_options(name)]
         self.source, self.build_options = source, build_options
         self.kernel: CLKernel = environment.program_cache.get_kernel(source, name, build_options)
         self.groups = groups
         self.group_size = group_size
-        # NVIDIA reports 256 for every kernel, and honours any required size that it can build.
-        if self.kernel.max_work_group_size < group_size and not environment.device.supports_ptx:
+        if self.kernel.max_work_group_size < group_size and not (
+            quirks.understates_kernel_groups and environment.device.supports_ptx
+        ):
             raise GroupTooLargeError(
                 f"{name} allows {self.kernel.max_work_group_size} work items, not {group_size}"
             )

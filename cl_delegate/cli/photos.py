@@ -1,6 +1,7 @@
 """Turns a photo into a model's input."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,20 @@ class Scaling:
 
 
 DEFAULT_SCALING = Scaling((127.5,), (127.5,))
+
+
+def parse_scaling(mean: str | None, std: str | None) -> Scaling | None:
+    if mean is None and std is None:
+        return None
+    if mean is None or std is None:
+        raise InputError("--mean and --std go together; --mean 0 --std 255 gives 0..1")
+    try:
+        scaling = Scaling(*(tuple(map(float, text.split(","))) for text in (mean, std)))
+    except ValueError:
+        raise InputError(f"--mean and --std take numbers, not {mean!r} and {std!r}") from None
+    if not all(map(math.isfinite, scaling.mean + scaling.std)) or 0 in scaling.std:
+        raise InputError("--mean and --std must be finite, and --std cannot be zero")
+    return scaling
 
 
 def read_photo(path: Path) -> Image.Image:

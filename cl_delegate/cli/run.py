@@ -1,6 +1,5 @@
 """`cl-delegate run`."""
 
-import math
 import os
 import time
 import zipfile
@@ -16,7 +15,7 @@ from cl_delegate import files
 from cl_delegate.cli import common, folders
 from cl_delegate.cli.input_files import holds_arrays, read_inputs
 from cl_delegate.cli.labels import Labels, read_labels
-from cl_delegate.cli.photos import Scaling, require_photo_input
+from cl_delegate.cli.photos import Scaling, parse_scaling, require_photo_input
 from cl_delegate.cli.summaries import summarizer
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Network
@@ -65,7 +64,7 @@ def run(
     With --output FILE.jsonl, it runs once for each file, and an INPUT may be a folder.
     """
     # All that can be checked without a build comes first.
-    network, scaling = read_network(model), _scaling(mean, std)
+    network, scaling = read_network(model), parse_scaling(mean, std)
     classes = None if labels is None else read_labels(labels)
     sources = [model, *([labels] if labels else [])]
     if output is not None and output.suffix.lower() == folders.SUFFIX:
@@ -149,20 +148,6 @@ def _read(
     expected = network.graphs[0].inputs
     arrays = read_inputs(paths, [info_of(value) for value in expected], scaling, notes)
     return [checked_array(array, value) for array, value in zip(arrays, expected, strict=True)]
-
-
-def _scaling(mean: str | None, std: str | None) -> Scaling | None:
-    if mean is None and std is None:
-        return None
-    if mean is None or std is None:
-        raise InputError("--mean and --std go together; --mean 0 --std 255 gives 0..1")
-    try:
-        scaling = Scaling(*(tuple(map(float, text.split(","))) for text in (mean, std)))
-    except ValueError:
-        raise InputError(f"--mean and --std take numbers, not {mean!r} and {std!r}") from None
-    if not all(map(math.isfinite, scaling.mean + scaling.std)) or 0 in scaling.std:
-        raise InputError("--mean and --std must be finite, and --std cannot be zero")
-    return scaling
 
 
 def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cl_delegate.cli import common, verify_text
 from cl_delegate.cli.input_files import read_inputs
-from cl_delegate.cli.run import _scaling
+from cl_delegate.cli.photos import parse_scaling
 from cl_delegate.diagnostics.bug_report import arrays_path, write_bug_report
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.diagnostics.verification import verify_model
@@ -62,7 +62,7 @@ def verify(
         raise InputError(f"--tolerance is a share of the peak above 0, not {tolerance}")
     content, origin = content_of(model)
     options, network = Options(**keywords), read_network(content, origin)
-    graph, notes, scaling = network.graphs[0], list[str](), _scaling(mean, std)
+    graph, notes, scaling = network.graphs[0], list[str](), parse_scaling(mean, std)
     if inputs:
         arrays = read_inputs(inputs, [info_of(value) for value in graph.inputs], scaling, notes)
         arrays = list(map(checked_array, arrays, graph.inputs))

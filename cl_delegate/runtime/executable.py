@@ -83,8 +83,11 @@ class Executable:
 
     def enqueue(self) -> None:
         queue, enqueue = self._environment.queue.handle, pyopencl.enqueue_nd_range_kernel
-        for kernel, items, group in self._commands:
+        every = self._environment.device._quirks.launches_per_flush
+        for count, (kernel, items, group) in enumerate(self._commands, 1):
             enqueue(queue, kernel, items, group)
+            if every and (count % every == 0 or count == len(self._commands)):
+                queue.flush()
 
     def _set_objects(self, compiled: CompiledGraph, constants: ConstantPool) -> None:
         context, steps = self._environment.context, compiled.steps

@@ -125,6 +125,8 @@ class InferenceContext:
         outputs = cl.Buffer(environment.context, executable.ends[-1].size).handle
         fault = faults.shared_word(environment) if executable.chains else self.home.fault
         with driver_errors("run the model"):
+            if environment.device._quirks.limits_runs_in_flight:
+                environment.queue.finish()
             executable.bind([*self.home.load(inputs), outputs], fault)
             executable.enqueue()
             environment.queue.handle.flush()
