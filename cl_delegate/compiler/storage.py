@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -50,10 +51,13 @@ class StorageMap:
 
     def root(self, value: Value) -> tuple[Value, int]:
         """The tensor that owns the memory, and the offset into it in elements."""
-        offset = 0
+        path, offset = [], 0
         while value in self._parents:
-            value, step = self._parents[value]
-            offset += step
+            path.append(value)
+            value = self._parents[value][0]
+        for view in reversed(path):  # Shortened, or a long chain of views would be walked often.
+            offset += self._parents[view][1]
+            self._parents[view] = value, offset
         return value, offset
 
     def descriptor(self, value: Value) -> TensorDescriptor:
@@ -85,7 +89,7 @@ class StorageMap:
 
     def _place_parts(self, node: Node) -> bool:
         parts = node.operands
-        offsets = [sum(part.size for part in parts[:i]) for i in range(len(parts))]
+        offsets = [0, *itertools.accumulate(part.size for part in parts[:-1])]
         alignment = max(4, 16 // self._stored_type(node.output).itemsize)
         if (
             math.prod(node.output.shape[: axis_of(node)]) != 1

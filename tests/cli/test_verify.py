@@ -255,11 +255,68 @@ def test_quantized_weights_are_dequantized_for_the_oracle(shared):
     assert report["oracle"]["weights_dequantized"] and report["finding"] == "agrees"
 
 
+def save(builder, outputs, *inputs):
+    Path("model.tflite").write_bytes(builder.build(outputs))
+    np.savez("inputs.npz", *inputs)
+
+
+def test_state_is_compared_over_several_calls(monkeypatch):
+    builder = cld.ModelBuilder()
+    start = builder.subgraph()
+    start.op("ASSIGN_VARIABLE", start.op("VAR_HANDLE", shared_name="sum"), np.zeros(4, "f4"))
+    builder.op("CALL_ONCE", init_subgraph_index=start.finish([]))
+    handle = builder.op("VAR_HANDLE", shared_name="sum")
+    before = builder.op("READ_VARIABLE", handle, result_dtype="float32", result_shape=(4,))
+    total = builder.op("ADD", builder.op("TANH", before), builder.input((4,)))
+    builder.op("ASSIGN_VARIABLE", handle, total)
+    save(builder, total, noise((4,)))
+    report = verified()
+    assert report["passed"] and with_verdict(report, "right") == [3, 4]
+    plant(monkeypatch, "TANH", "{0}")  # Right for the zeros of the first call.
+    report = verified()
+    assert report["finding"] == "unlocated" and "call 2" in " ".join(report["explanation"])
+
+
+def loop(step):
+    """Node 0 applies `step` three times, and node 1 negates."""
+    builder = cld.ModelBuilder()
+    condition, body = builder.subgraph(), builder.subgraph()
+    (count, _), (turn, x) = ((b.input((), "int32"), b.input((8,))) for b in (condition, body))
+    results = builder.op(
+        "WHILE",
+        0,
+        builder.input((8,)),
+        cond_subgraph_index=condition.finish(condition.op("LESS", count, 3)),
+        body_subgraph_index=body.finish([body.op("ADD", turn, 1), step(body.op, x)]),
+    )
+    save(builder, builder.op("NEG", results[1]), noise((8,)))
+
+
+def test_a_loop_is_checked_as_one_node(monkeypatch):
+    loop(lambda op, x: op("TANH", x))
+    assert with_verdict(verified(), "right") == [0, 1]
+    plant(monkeypatch, "TANH", "{0}")
+    report = verified("--save-node", "bug.tflite")
+    assert report["culprit"]["operator"] == "WHILE" and report["saved"]["fails_alone"]
+    assert not verified("--precision", "f16")["passed"]
+
+
+def test_a_loop_that_half_spoils_needs_float32_throughout():
+    loop(lambda op, x: op("SUB", op("REVERSE_V2", op("ADD", x, 250.0), [0]), 250.0))
+    report = verified("--precision", "f16", "--tolerance", 1e-3)
+    assert report["cure"]["options"] == {"precision": "f32"}
+    assert "only calls" in invoke("verify", "model.tflite", "--float32-nodes", 0).output
+
+
+def test_a_model_without_nodes():
+    write(lambda op, x: x, SHAPE)
+    assert verified()["passed"]
+
+
 def test_a_changed_input_shape_and_its_arithmetic():
     builder = cld.ModelBuilder()
     x = builder.input((None, 4))
-    Path("model.tflite").write_bytes(builder.build([builder.op("SHAPE", x), builder.op("EXP", x)]))
-    np.savez("inputs.npz", noise((5, 4)))
+    save(builder, [builder.op("SHAPE", x), builder.op("EXP", x)], noise((5, 4)))
     assert with_verdict(verified(), "right") == [0, 1]
 
 

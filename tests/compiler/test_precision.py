@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
 from cl_delegate.compiler import precision
@@ -158,6 +159,27 @@ def test_only_named_nodes_are_kept_and_a_view_keeps_its_owner():
         for index in range(3)
     }
     assert kept == {0: [True, True, False], 1: [False, True, False], 2: [False, False, True]}
+
+
+def test_the_delegate_and_load_take_the_option_and_refuse_an_absent_node():
+    subject = case(lambda op, x: op("NEG", two_layers(op, x)), SHAPE)
+
+    def delegated(nodes):
+        options = {"precision": "f16", "conv_variant": "matmul", "float32_nodes": nodes}
+        delegate = cld.GpuDelegate(exclude_nodes=[3], **options)
+        interpreter = Interpreter(model_content=subject.model, experimental_delegates=[delegate])
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], subject.inputs[0])
+        interpreter.invoke()
+        return [interpreter.get_tensor(interpreter.get_output_details()[0]["index"])]
+
+    assert_close(delegated([0, 2, 3]), subject.oracle(), 1e-5)
+    with pytest.raises(AssertionError):
+        assert_close(delegated([2]), subject.oracle(), 1e-5)
+    with pytest.raises(Exception, match="names 4, which the model lacks"):
+        delegated([4])
+    with pytest.raises(cld.InputError, match="names 4, which the model lacks"):
+        cld.load(subject.model, float32_nodes=[0, 4])
 
 
 @pytest.mark.parametrize("nodes", [3, "3", [1.0], [True], [-1], None])
