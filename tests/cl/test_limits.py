@@ -190,3 +190,53 @@ def test_an_array_of_one_layer_is_avoided(environment):
     context = small_gpu(environment, Quirks(writes_single_layer_arrays=False)).context
     one, two = (cl.TensorDescriptor("float32", "TEXTURE_ARRAY", (2, 2, c)) for c in (4, 5))
     assert one.obstacle(context) and two.obstacle(context) == two.obstacle(environment.context)
+
+
+def watch_queue(monkeypatch):
+    """The launches, flushes and waits from now on, as a list of letters."""
+    calls = []
+
+    def note(owner, name, letter):
+        original = getattr(owner, name)
+
+        def noted(*arguments, **keywords):
+            calls.append(letter)
+            return original(*arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, noted)
+
+    note(pyopencl, "enqueue_nd_range_kernel", "L")
+    note(pyopencl.CommandQueue, "flush", "F")
+    note(pyopencl.CommandQueue, "finish", "W")
+    return calls
+
+
+def test_short_queues(environment, monkeypatch):
+    subject = case(lambda op, x: op("NEG", op("NEG", op("NEG", x))), (4,))
+    device = small_gpu(environment, Quirks(launches_per_flush=2, limits_runs_in_flight=True))
+    model = cld.load(subject.model, device, fusion=False)
+    calls = watch_queue(monkeypatch)
+    (result,) = model.run(*subject.inputs, keep_on_gpu=True)
+    assert "".join(calls).startswith("WLLFLF")
+    assert_close([result.numpy()], subject.oracle())
+
+
+def test_a_kernel_is_built_without_optimization(environment, monkeypatch):
+    subject = case(lambda op, x: op("CONCATENATION", x, x, axis=1), (2, 3))
+    built, build = [], cl.CLProgram.from_source
+
+    def watch(context, source, options=()):
+        built.append(list(options))
+        return build(context, source, options)
+
+    monkeypatch.setattr(cl.CLProgram, "from_source", watch)
+    quirks = quirks_of(driver("PowerVR Rogue GE8320"))
+    device = small_gpu(environment, quirks)
+    device.program_cache.directory = None
+    run_on(device, subject)
+    assert built == [["-cl-opt-disable"]]
+
+
+def test_timing_is_refused_where_it_would_hang(environment):
+    with pytest.raises(cld.DeviceError, match="timed"):
+        cl.ProfilingCommandQueue(small_gpu(environment, quirks_of(driver("Mali-T628"))).context)
