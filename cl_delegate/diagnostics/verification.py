@@ -19,7 +19,7 @@ from cl_delegate.diagnostics.float32_search import find_float32_nodes
 from cl_delegate.diagnostics.node_checks import Check, Checker
 from cl_delegate.diagnostics.oracle import Arrays, Oracle
 from cl_delegate.diagnostics.taps import observable_values, run_tapped
-from cl_delegate.errors import UnsupportedError
+from cl_delegate.errors import Error, UnsupportedError
 from cl_delegate.graph import Network, Value
 from cl_delegate.options import Options
 from cl_delegate.runtime.model import Model
@@ -206,7 +206,10 @@ class _Verifier:
         return bool(report.cure) or suffices(found)
 
     def _try_cure(self, report: Report, changes: dict[str, Any]) -> bool:
-        outputs = self._deviations(self._run(_CALLS, **changes))
+        try:
+            outputs = self._deviations(self._run(_CALLS, **changes))
+        except Error:  # The other options may rule it out.
+            return False
         if cured := self._excess(outputs) <= 1:
             report.cure, report.cured_outputs = changes, outputs
         return cured
