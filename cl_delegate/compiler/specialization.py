@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from cl_delegate.compiler.allowance import MAX_STATIC_ELEMENTS, Allowance, ConstantsTooLarge
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops import REGISTRY
@@ -35,6 +36,7 @@ def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
     originals, nodes = list(expanded(graph.nodes)), []
     waiting: dict[Node, Node] = {}
     late: set[Value] = set()
+    allowance = Allowance(graph)
     for original in originals:
         node = dataclasses.replace(original)
         try:
@@ -46,8 +48,11 @@ def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
                 waiting[original] = node
                 late.update(original.outputs)
                 refuse_if(reason := obstacle(node), reason or "")
-            elif not resolve(node):
+            elif not resolve(node, allowance):
+                allowance.take_constants_of(node)
                 nodes.append(node)
+        except ConstantsTooLarge:
+            raise
         except UnsupportedError as error:
             reasons.append(f"{node.label}: {error}")
         except ModelError as error:
@@ -155,6 +160,8 @@ def _infer(node: Node) -> None:
     if operator is None:
         raise UnsupportedError("this operator is not implemented")
     refuse_if(node.refusal, node.refusal or "")
+    for value in filter(None, map(node.optional, operator.static_inputs)):
+        refuse_if(value.size > MAX_STATIC_ELEMENTS, f"its parameter has {value.size:,} elements")
     if operator.weights_input is not None:
         expand_weights(node, operator.weights_input)
     shapes = infer_shapes(node)
@@ -163,12 +170,16 @@ def _infer(node: Node) -> None:
         value.shape = shape
 
 
-def resolve(node: Node) -> bool:
+def resolve(node: Node, allowance: Allowance | None = None) -> bool:
     """Sets the output shapes. True if the node was computed here, on the host."""
     _infer(node)
     operator = REGISTRY[node.op]
+    if len(node.outputs) > 1:
+        return _fold_parts(node, allowance)
     growth = node.output.size - sum(value.size for value in node.operands)
     if operator.evaluate is None or not can_evaluate(node) or growth > _MAX_FOLDED_GROWTH:
+        return False
+    if allowance and not allowance.affords_folding(node):
         return False
     result = np.asarray(operator.evaluate(node), node.output.dtype)
     activation = getattr(node.options, "fused_activation_function", "NONE")
@@ -180,3 +191,20 @@ def resolve(node: Node) -> bool:
         )
     node.output.data = result
     return True
+
+
+def _fold_parts(node: Node, allowance: Allowance | None) -> bool:
+    """`evaluate` gives one result, so a node with several is computed through its parts."""
+    decompose = REGISTRY[node.op].decompose
+    values = (*node.operands, *node.outputs)
+    if (
+        not decompose
+        or any(v.data is None for v in node.operands)
+        or any(v.quantization for v in values)
+    ):
+        return False
+    if (parts := decompose(node)) and all(resolve(part, allowance) for part in parts):
+        return True
+    for value in node.outputs:
+        value.data = None
+    return False

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 from cl_delegate.cl import CLDevice
+from cl_delegate.compiler.allowance import Allowance
 from cl_delegate.compiler.pipeline import missing_capability
 from cl_delegate.compiler.specialization import (
     awaited_values,
@@ -31,6 +32,7 @@ class Claims:
         self._consumers, self._producers = graph.consumers(), graph.producers()
         # What follows from constants alone. Each partition gets these as constants of its own.
         self._folded: dict[Value, Value] = {}
+        self._allowance = Allowance(graph)
         self.variable_nodes = [node for node in graph.nodes if node.op in variables.NAMES]
         obstacles = {node: self._obstacle(node) for node in graph.nodes}
         reasons = {
@@ -89,8 +91,10 @@ class Claims:
         try:
             if (parts := list(expanded([node]))) != [node] or awaited_values(node):
                 return next(filter(None, map(obstacle, parts)), None)
-            if resolve(node) and all(value.data is not None for value in node.operands):
-                self._folded[original.output] = node.output
+            if resolve(node, self._allowance) and all(
+                value.data is not None for value in node.operands
+            ):
+                self._folded |= zip(original.outputs, node.outputs, strict=True)
         except ModelError as error:
             # Sizes that may change are declared as placeholders, which need not fit each other.
             if not any(-1 in (value.shape_signature or ()) for value in node.operands):
@@ -119,7 +123,8 @@ class Claims:
         if node.op in variables.NAMES:
             partners, why = self.variable_nodes, "variables live in one place, with"
         elif self.is_constant(node):  # LiteRT's kernels may need to see that it is one.
-            partners, why = self._consumers[node.output], "it makes a constant for"
+            partners = [reader for value in node.outputs for reader in self._consumers[value]]
+            why = "it makes a constant for"
         elif node.op == _POOL:  # XNNPACK's indices are in a format of its own.
             partners, why = self._consumers[node.outputs[1]], "its indices go to"
         elif node.op == _UNPOOL and node.input(1) in self._producers:

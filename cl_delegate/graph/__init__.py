@@ -41,6 +41,8 @@ class Value:
     is_int4: bool = False  # The file packs two to a byte; `data` is int8.
     is_variable: bool = False  # Keeps its content from run to run. Recurrent operators change it.
     is_handle: bool = False  # Names a resource variable.
+    # The quantized or half constant that `data` was expanded from, which the device can hold.
+    compact: Value | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
     def constant(cls, data: Any, name: str = "") -> Value:

@@ -154,6 +154,8 @@ class ModelBuilder:
             else:
                 node.outputs = _results_of(node, result_dtype, result_quantization)
                 self._declare_shapes(node, result_shape)
+                for value in node.outputs:
+                    _quantized(value, value.quantization)
         except Error as error:
             raise InputError(f"{name}: {error}") from None
         self._graph.nodes.append(node)
@@ -274,9 +276,10 @@ def _results_of(
         if value.dtype == usual[0]:
             value.dtype = value.dtype if dtype is None else _checked_type(np.dtype(dtype))
             inherits = source is not None and source.dtype == value.dtype and node.op != "CAST"
-            _quantized(
-                value, quantization or (source.quantization if source and inherits else None)
-            )
+            chosen = quantization or (source.quantization if source and inherits else None)
+            if chosen:  # It is checked against a shape that has room for its scales.
+                value.shape = (len(chosen.scales),) * (1 + max(0, chosen.axis))
+            _quantized(value, chosen).shape = ()
     return results
 
 

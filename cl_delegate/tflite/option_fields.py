@@ -10,7 +10,7 @@ from cl_delegate.errors import InputError, UnsupportedError, one_of
 from cl_delegate.tflite.schema import TENSOR_TYPES
 
 # The format character of each kind of vector's entries.
-VECTOR_KINDS = {"ints": "i", "longs": "q"}
+VECTOR_KINDS = {"ints": "i", "longs": "q", "floats": "f"}
 
 
 @dataclasses.dataclass(frozen=True)

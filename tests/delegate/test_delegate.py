@@ -108,7 +108,11 @@ def test_wrong_options_and_unmet_demands():
         check_delegated(exclude_nodes=[99])
 
 
-@pytest.mark.parametrize("op", BUILTIN_ROWS)
+# LiteRT shows a delegate no options of these, or not their body.
+HIDDEN_OPTIONS = ("STABLEHLO_SCATTER", "STABLEHLO_REDUCE_WINDOW", "STABLEHLO_BROADCAST_IN_DIM")
+
+
+@pytest.mark.parametrize("op", [op for op in BUILTIN_ROWS if op not in HIDDEN_OPTIONS])
 @pytest.mark.parametrize("turn", [0, 1])
 def test_live_options_equal_the_files(op, turn):
     fields = [
@@ -123,6 +127,7 @@ def test_live_options_equal_the_files(op, turn):
         "q": lambda i: i + 2,
         "ints": lambda i: (3, 1),
         "longs": lambda i: (3, 1),
+        "floats": lambda i: (0.5, 2.0),
         "text": lambda i: f"text{i}",
     }
     chosen = {

@@ -72,3 +72,13 @@ def test_sizes_that_follow_from_data_twice():
     model = b.build(outputs)
     assert not check_calls(model, [[noise((20,), seed=seed)] for seed in range(5)]).declined
     assert [output.shape_signature for output in cld.load(model).outputs] == [(20,), (-1,), (-1,)]
+
+
+def test_an_unpacked_shape_needs_no_wait():
+    b = cld.ModelBuilder()
+    x = b.input((None, 6))
+    rows, columns = b.op("UNPACK", b.op("SHAPE", x), num=2)
+    y = b.op("RESHAPE", x, b.op("PACK", columns, rows, values_count=2), result_shape=(6, None))
+    model = cld.load(b.build(b.op("NEG", y)))
+    assert [operation.operators for operation in model.plan.operations] == [("NEG",)]
+    assert model.run(noise((5, 6)))[0].shape == (6, 5)
