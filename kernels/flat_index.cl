@@ -1,27 +1,21 @@
-// Turns each run of `length` coordinates into their sum, weighted by the steps. A coordinate that
-// is not below its limit makes that -1, or with CLAMPED takes the nearest value that is.
+// Turns each run of `length` coordinates into a row-major index, or into -1 if one of them is not
+// below its size.
 
-#define COORDINATE(number, limit, step)                                         \
-  if (number < args.length) {                                                   \
+#define COORDINATE(number, size)                                                     \
+  if (number < args.length) {                                                        \
     const args.src::scalar_type c = args.src.ReadFlat(index * args.length + number); \
-    inside &= c >= 0 && c < (limit);                                            \
-    sum += (c >= (limit) ? max((limit) - 1, 0) : c < 0 ? 0 : (int)c) * (step);  \
+    flat = flat < 0 || c < 0 || c >= (size) ? -1 : flat * (size) + (int)c;           \
   }
 
 INLINE int element(ARGS, const int index) {
-  int sum = 0;
-  bool inside = true;
-  COORDINATE(0, args.limit0, args.step0)
-  COORDINATE(1, args.limit1, args.step1)
-  COORDINATE(2, args.limit2, args.step2)
-  COORDINATE(3, args.limit3, args.step3)
-  COORDINATE(4, args.limit4, args.step4)
-  COORDINATE(5, args.limit5, args.step5)
-#if CLAMPED
-  return sum;
-#else
-  return inside ? sum : -1;
-#endif
+  int flat = 0;
+  COORDINATE(0, args.size0)
+  COORDINATE(1, args.size1)
+  COORDINATE(2, args.size2)
+  COORDINATE(3, args.size3)
+  COORDINATE(4, args.size4)
+  COORDINATE(5, args.size5)
+  return flat;
 }
 
 #include "by_element.cl"

@@ -20,6 +20,7 @@ _MADE_BY = {
     **dict.fromkeys(("ARG_SORT", "SORT_RUNS", "MERGE_RUNS"), "TOPK_V2"),
     **dict.fromkeys(("SCAN", "SLIDE"), "CUMSUM"),
     **dict.fromkeys(("FLAT_INDEX", "SCATTER_ROWS"), "SCATTER_ND"),
+    "FFT_PASS": "RFFT2D",
 }
 
 
@@ -43,6 +44,7 @@ def _recipes(x: Value) -> dict[str, tuple[list[Value], dict[str, Any]]]:
     segments = [f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN")]
     ids, pairs, number = _input(8, dtype="i4"), _input(8, 2, dtype="i4"), _input()
     vector, matrix, borders = _input(8), _input(8, 8), _ints([[0, 0], [1, 1], [1, 1], [0, 0]])
+    volume, cube = _input(1, 8, 8, 8, 8), _weights(3, 3, 3, 8, 8)
     pools = ("L2_POOL_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D", "MaxPoolingWithArgmax2D")
     return {
         "CONV_2D": ([x, kernel, bias], _STRIDES),
@@ -70,6 +72,29 @@ def _recipes(x: Value) -> dict[str, tuple[list[Value], dict[str, Any]]]:
         **dict.fromkeys(("SELECT", "SELECT_V2"), ([_input(*_IMAGE, dtype=bool), x, x], {})),
         "DEQUANTIZE": ([Value("x", _IMAGE, np.dtype(np.float16))], {}),
         "DENSIFY": ([_weights(8)], {}),
+        "Resampler": ([x, _input(1, 8, 8, 2)], {}),
+        "BUCKETIZE": ([x], {"boundaries": (-0.5, 0.0, 0.5)}),
+        "RFFT2D": ([x, _ints([8, 8])], {}),
+        **dict.fromkeys(("REAL", "IMAG", "COMPLEX_ABS"), ([_input(8, 8, dtype="c8")], {})),
+        "CONV_3D": ([volume, cube, bias], _STRIDES | {"stride_d": 2}),
+        "CONV_3D_TRANSPOSE": (
+            [_ints([1, 16, 16, 16, 8]), cube, volume, bias],
+            _STRIDES | {"stride_d": 2},
+        ),
+        "STABLEHLO_PAD": ([matrix, number], {"interior_padding": (1, 0)}),
+        "STABLEHLO_BROADCAST_IN_DIM": ([vector], {"broadcast_dimensions": (1,)}),
+        "STABLEHLO_GATHER": (
+            [matrix, ids],
+            {"offset_dims": (1,), "collapsed_slice_dims": (0,), "start_index_map": (0,)}
+            | {"index_vector_dim": 1, "slice_sizes": (1, 8)},
+        ),
+        "STABLEHLO_SCATTER": (
+            [matrix, ids, _input(8, 8)],
+            {"update_window_dims": (1,), "inserted_window_dims": (0,), "index_vector_dim": 1}
+            | {"scatter_dims_to_operand_dims": (0,)},
+        ),
+        "REDUCE_WINDOW": ([matrix, number, *[_ints([2, 2])] * 3], {"reduce_function": "ADD"}),
+        "STABLEHLO_REDUCE_WINDOW": ([matrix, number], {"window_dimensions": (2, 2)}),
         "ADD_N": ([x, x, x], {}),
         "FAKE_QUANT": ([x], {"min": -1.0, "max": 1.0, "num_bits": 8}),
         "LOCAL_RESPONSE_NORMALIZATION": ([x], {"radius": 2, "bias": 1, "alpha": 1, "beta": 0.5}),
@@ -105,7 +130,10 @@ def _sample_node(op: str, x: Value) -> Node:
     node = Node(op, list(inputs), [], operator.options(**fields) if operator.options else b"", 0)
     types = [np.dtype(operator.types[0])] * (2 if op in ("SPLIT", "SPLIT_V") else 1)
     types = list(operator.result_types(node)) if operator.result_types else types
-    node.outputs = [Value(f"y{i}", (), dtype) for i, dtype in enumerate(types)]
+    node.outputs = [Value(f"y{i}", _IMAGE, dtype) for i, dtype in enumerate(types)]
+    if hasattr(node.options, "callees"):
+        terms, total = [_input(), _input()], _input()
+        node.callees = [Graph([Node("STABLEHLO_ADD", [*terms], [total])], terms, [total])]
     return node
 
 

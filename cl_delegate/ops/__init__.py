@@ -2,6 +2,7 @@
 
 from cl_delegate.ops import (
     arithmetic,
+    bitcast,
     concatenation,
     constants,
     convolution,
@@ -23,15 +24,20 @@ from cl_delegate.ops import (
     searching,
     slicing,
     sorting,
+    spectral,
     spreading,
+    stablehlo_indexing,
+    stablehlo_windows,
     stateful,
     transposed_convolution,
     updating,
+    volumes,
 )
 from cl_delegate.ops.definition import Operator
 
 _FAMILIES = (
     arithmetic,
+    bitcast,
     concatenation,
     constants,
     convolution,
@@ -53,10 +59,14 @@ _FAMILIES = (
     searching,
     slicing,
     sorting,
+    spectral,
     spreading,
+    stablehlo_indexing,
+    stablehlo_windows,
     stateful,
     transposed_convolution,
     updating,
+    volumes,
 )
 
 REGISTRY: dict[str, Operator] = {

@@ -14,8 +14,9 @@ class Combination(enum.IntEnum):
     LATEST = 4
 
     def on(self, dtype: np.dtype[Any]) -> "Combination":
-        """A sum of truth values is their maximum, which stays 0 or 1."""
-        return Combination.MAXIMUM if self is Combination.SUM and dtype.kind == "b" else self
+        """For truth values, a sum is an or and a product an and."""
+        logical = {Combination.SUM: Combination.MAXIMUM, Combination.PRODUCT: Combination.MINIMUM}
+        return logical.get(self, self) if dtype.kind == "b" else self
 
     @property
     def on_host(self) -> np.ufunc:

@@ -18,11 +18,10 @@ from cl_delegate.ops.definition import (
     require,
     require_rank,
     row_major_steps,
-    tiles_of_slices,
 )
 from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.parts import Parts, made_of_parts, require_alike, require_indices, typed_like
-from cl_delegate.ops.remap import AXES, move_defines
+from cl_delegate.ops.remap import AXES, move_defines, slice_call
 
 _GIVES_ZERO = "an index out of range, or negative, gives zeros"
 
@@ -35,9 +34,7 @@ class GatherOptions:
 
 @dataclasses.dataclass(frozen=True)
 class FlatIndexOptions:
-    limits: tuple[int, ...] = ()
-    steps: tuple[int, ...] = ()
-    clamped: bool = False
+    shape: Shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,14 +74,8 @@ def _gather(node: Node, target: Target) -> KernelCall:
     source, sizes = node.input(0), _sizes(node)
     whole_rows = _axes(node)[1] < len(source.shape) - 1
     sizes["inner"] //= source.channels if whole_rows else 1
-    return KernelCall(
-        file="gather.cl",
-        tiles=tiles_of_slices(node.output, target),
-        reads={"src": source, "indices": node.input(1)},
-        writes={"dst": node.output},
-        ints=sizes,
-        defines=move_defines(whole_rows),
-    )
+    defines = move_defines(whole_rows)
+    return slice_call("gather.cl", node, target, ["src", "indices"], ints=sizes, defines=defines)
 
 
 def _gathered_constant(node: Node) -> NDArray[Any]:
@@ -101,7 +92,7 @@ def flat_indices(parts: Parts, indices: Value, shape: Sequence[int]) -> Value:
     """Row-major indices for the coordinates along the last axis. Out of range if one is."""
     if len(shape) == 1:
         return parts.reshape(indices, *indices.shape[:-1])
-    return parts("FLAT_INDEX", indices, limits=tuple(shape), steps=tuple(row_major_steps(shape)))
+    return parts("FLAT_INDEX", indices, shape=tuple(shape))
 
 
 def indexed_axes(indices: Value, shape: Shape) -> int:
@@ -112,24 +103,15 @@ def indexed_axes(indices: Value, shape: Shape) -> int:
 
 
 def _flat_index(node: Node, target: Target) -> KernelCall:
-    options, ints = node.options, {"length": len(node.options.limits)}
-    for name, numbers in (("limit", options.limits), ("step", options.steps)):
-        ints |= {f"{name}{i}": number for i, number in enumerate((*numbers, *[0] * AXES)[:AXES])}
-    return KernelCall(
-        file="flat_index.cl",
-        tiles=tiles_of_slices(node.output, target),
-        reads={"src": node.input(0)},
-        writes={"dst": node.output},
-        ints=ints,
-        defines={"CLAMPED": options.clamped},
-    )
+    shape = node.options.shape
+    ints = {f"size{i}": size for i, size in enumerate((*shape, *[1] * AXES)[:AXES])}
+    return slice_call("flat_index.cl", node, target, ["src"], ints=ints | {"length": len(shape)})
 
 
 def _flat_constant(node: Node) -> NDArray[Any]:
-    coordinates, limits = node.constant(0), np.array(node.options.limits, np.int64)
-    nearest = np.maximum(np.minimum(coordinates, limits - 1), 0)
-    inside = ((coordinates >= 0) & (coordinates < limits)).all(-1)
-    return np.where(inside | node.options.clamped, (nearest * node.options.steps).sum(-1), -1)
+    coordinates, shape = node.constant(0).astype(np.int64), node.options.shape
+    inside = ((coordinates >= 0) & (coordinates < shape)).all(-1)
+    return np.where(inside, (coordinates * row_major_steps(shape)).sum(-1), -1)
 
 
 def _gather_nd(node: Node, parts: Parts) -> Value:

@@ -51,7 +51,12 @@ def _l2_pool(node: Node, parts: Parts) -> Value:
 OPERATORS = (
     made_of_parts("L2_NORMALIZATION", _l2_normalization, folds=False, options=L2NormOptions),
     made_of_parts(
-        "LOCAL_RESPONSE_NORMALIZATION", _local_response, folds=False, options=LocalResponseOptions
+        "LOCAL_RESPONSE_NORMALIZATION",
+        _local_response,
+        folds=False,
+        options=LocalResponseOptions,
+        limits="the window reaches `radius` both ways, as in LiteRT's default kernel; "
+        "its reference kernel stops one short",
     ),
     made_of_parts("L2_POOL_2D", _l2_pool, folds=False, options=PoolOptions),
 )

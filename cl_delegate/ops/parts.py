@@ -172,3 +172,7 @@ def sizes_in(node: Node, position: int) -> list[int]:
 def around(shape: Shape, axis: int) -> tuple[int, int, int]:
     """The shape as three axes: those before `axis`, it, and those after."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

@@ -13,6 +13,7 @@ from cl_delegate.ops.definition import (
     require_rank,
     tiles_of_slices,
 )
+from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.reduction import reduction_node
 from cl_delegate.ops.window import (
     NO_EXTRA_PADDING,
@@ -118,6 +119,7 @@ OPERATORS = (
             name=name,
             infer=_infer_pool,
             options=PoolOptions,
+            types=FLOATS,
             decompose=_global_pool_as_reduction,
             variants=only_variant("pool", _pool),
         )

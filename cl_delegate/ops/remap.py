@@ -1,11 +1,12 @@
-"""The call of kernels/remap.cl, for every operator that only moves elements."""
+"""Calls of kernels in which a work item makes one slice, above all of kernels/remap.cl."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
-from cl_delegate.graph import Value
+from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import KernelCall, Target, tiles_of_slices
 
 AXES = 6
@@ -19,6 +20,19 @@ class Axis:
     step: int
     begin: int = 0  # Padding before the source's elements, which are `count` (None: all).
     count: int | None = None
+
+
+def slice_call(
+    file: str, node: Node, target: Target, names: Sequence[str], **fields: Any
+) -> KernelCall:
+    """The kernel reads the node's first inputs under `names`, and writes its result."""
+    return KernelCall(
+        file=file,
+        tiles=tiles_of_slices(node.output, target),
+        reads={name: node.input(position) for position, name in enumerate(names)},
+        writes={"dst": node.output},
+        **fields,
+    )
 
 
 def remap_call(

@@ -1,4 +1,4 @@
-"""Bilinear and nearest-neighbour resizing."""
+"""Bilinear and nearest-neighbour resizing, and resampling at given places."""
 
 import dataclasses
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.definition import (
-    FLOAT,
     KernelCall,
     Operator,
     Target,
@@ -15,6 +14,8 @@ from cl_delegate.ops.definition import (
     require_rank,
     tiles_of_slices,
 )
+from cl_delegate.ops.element_types import EVERY_TYPE, FLOATS
+from cl_delegate.ops.remap import slice_call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,18 +57,43 @@ def _resize(node: Node, target: Target) -> KernelCall:
     )
 
 
-OPERATORS = tuple(
+def _infer_resampler(node: Node) -> list[Shape]:
+    source, warp = node.operands
+    require_rank(source, 4, "input")
+    fits = len(warp.shape) == 4 and (warp.shape[0], warp.channels) == (source.shape[0], 2)
+    require(
+        fits, f"{warp.shape} is not an x and a y for each pixel of a batch of {source.shape[0]}"
+    )
+    return [(*warp.shape[:3], source.channels)]
+
+
+def _resample(node: Node, target: Target) -> KernelCall:
+    return slice_call("resample.cl", node, target, ["src", "warp"])
+
+
+OPERATORS = (
+    *(
+        Operator(
+            name=name,
+            infer=_infer,
+            inputs=2,
+            options=ResizeOptions,
+            types=types,
+            static_inputs=[1],
+            variants=only_variant(variant, _resize),
+        )
+        for name, variant, types in (
+            ("RESIZE_BILINEAR", "bilinear", FLOATS),
+            ("RESIZE_NEAREST_NEIGHBOR", "nearest", EVERY_TYPE),
+        )
+    ),
     Operator(
-        name=name,
-        infer=_infer,
+        name="Resampler",
+        infer=_infer_resampler,
         inputs=2,
-        options=ResizeOptions,
-        types=types,
-        static_inputs=[1],
-        variants=only_variant(variant, _resize),
-    )
-    for name, variant, types in (
-        ("RESIZE_BILINEAR", "bilinear", FLOAT),
-        ("RESIZE_NEAREST_NEIGHBOR", "nearest", (*FLOAT, "int8", "uint8", "int16")),
-    )
+        types=FLOATS,
+        variants=only_variant("resample", _resample),
+        custom=True,
+        limits="bilinear, with zeros outside the image",
+    ),
 )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.graph import Node, Value
 from cl_delegate.ops.combining import Combination
 from cl_delegate.ops.definition import (
     Candidate,
@@ -19,10 +19,10 @@ from cl_delegate.ops.definition import (
     only_variant,
     same_shape,
     streaming_cycles,
-    tiles_of_slices,
 )
 from cl_delegate.ops.element_types import SUMMABLE
-from cl_delegate.ops.parts import Parts, around, made_of_parts, single_integer
+from cl_delegate.ops.parts import Parts, around, made_of_parts, resized, single_integer
+from cl_delegate.ops.remap import slice_call
 
 # A work item sums so many elements of an axis, a multiple of four.
 _CHUNK = 64
@@ -99,22 +99,11 @@ def _scan(node: Node, target: Target) -> list[Candidate]:
     return [Candidate(build, streaming_cycles(tiles, target, 200 * min(count, _CHUNK)))]
 
 
-def _infer_slide(node: Node) -> list[Shape]:
-    shape, axis = node.input(0).shape, node.options.axis
-    return [(*shape[:axis], node.options.steps, *shape[axis + 1 :])]
-
-
 def _slide(node: Node, target: Target) -> KernelCall:
     ints = dataclasses.asdict(node.options)
     _, ints["count"], ints["inner"] = around(node.input(0).shape, ints.pop("axis"))
-    return KernelCall(
-        file="slide.cl",
-        tiles=tiles_of_slices(node.output, target),
-        reads={"src": node.input(0)},
-        writes={"dst": node.output},
-        defines=ints.pop("combination").defines(node.output.dtype),
-        ints=ints,
-    )
+    defines = ints.pop("combination").defines(node.output.dtype)
+    return slice_call("slide.cl", node, target, ["src"], ints=ints, defines=defines)
 
 
 OPERATORS = (
@@ -139,7 +128,7 @@ OPERATORS = (
     ),
     Operator(
         name="SLIDE",
-        infer=_infer_slide,
+        infer=lambda node: [resized(node.input(0).shape, node.options.axis, node.options.steps)],
         options=SlideOptions,
         types=(*SUMMABLE, "bool"),
         converts=True,

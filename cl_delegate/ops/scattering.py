@@ -17,7 +17,6 @@ from cl_delegate.ops.definition import (
     only_variant,
     require,
     require_rank,
-    tiles_of_slices,
 )
 from cl_delegate.ops.element_types import SUMMABLE
 from cl_delegate.ops.gathering import flat_indices, indexed_axes
@@ -31,6 +30,7 @@ from cl_delegate.ops.parts import (
     typed_like,
 )
 from cl_delegate.ops.reduction import reduction_node
+from cl_delegate.ops.remap import slice_call
 
 _DROPPED = "an index out of range, or negative, is skipped"
 _SEGMENT_OPERATORS = {
@@ -69,14 +69,9 @@ def scatter(
 
 def _scatter_rows(node: Node, target: Target) -> KernelCall:
     defines = node.options.combination.defines(node.output.dtype)
-    return KernelCall(
-        file="scatter.cl",
-        tiles=tiles_of_slices(node.output, target),
-        reads=dict(zip(("updates", "ids", "order", "base"), node.operands, strict=True)),
-        writes={"dst": node.output},
-        ints={"count": node.input(1).size},
-        defines=defines | {"SCALAR_BASE": node.input(3).size == 1},
-    )
+    defines["SCALAR_BASE"] = node.input(3).size == 1
+    names, ints = ("updates", "ids", "order", "base"), {"count": node.input(1).size}
+    return slice_call("scatter.cl", node, target, names, ints=ints, defines=defines)
 
 
 def _scattered_constant(node: Node) -> NDArray[Any]:

@@ -106,9 +106,8 @@ def _in_own_rank(node: Node, parts: Parts, value: Value, shape: Shape) -> Value:
 
 def _space_to_batch(node: Node, parts: Parts) -> Value:
     blocks = _Blocks.of(node)
-    padded = parts(
-        "PAD", parts.reshape(node.input(0), *blocks.shape), [[0, 0], *blocks.margins, [0, 0]]
-    )
+    amounts, fill = [[0, 0], *blocks.margins, [0, 0]], node.optional(3)
+    padded = parts("PADV2", parts.reshape(node.input(0), *blocks.shape), amounts, fill)
     (batch, height, width, channels), (down, across) = padded.shape, blocks.sizes
     require(
         height % down == width % across == 0, f"{blocks.sizes} do not divide {height} and {width}"
@@ -149,11 +148,14 @@ OPERATORS = (
     ),
     made_of_parts("REVERSE_V2", _reverse, inputs=2, types=EVERY_TYPE, static_inputs=[1]),
     made_of_parts("DILATE", _dilate, inputs=3, types=EVERY_TYPE, static_inputs=[1]),
-    *(
-        made_of_parts(name, describe, inputs=3, types=EVERY_TYPE, static_inputs=[1, 2])
-        for name, describe in (
-            ("SPACE_TO_BATCH_ND", _space_to_batch),
-            ("BATCH_TO_SPACE_ND", _batch_to_space),
-        )
+    made_of_parts(
+        "SPACE_TO_BATCH_ND",
+        _space_to_batch,
+        inputs=range(3, 5),  # A quantized one gets its zero point as a fourth.
+        types=EVERY_TYPE,
+        static_inputs=[1, 2],
+    ),
+    made_of_parts(
+        "BATCH_TO_SPACE_ND", _batch_to_space, inputs=3, types=EVERY_TYPE, static_inputs=[1, 2]
     ),
 )

@@ -11,11 +11,10 @@ from cl_delegate.ops.definition import (
     Target,
     only_variant,
     require,
-    tiles_of_slices,
 )
 from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.parts import require_alike, require_indices, typed_like
-from cl_delegate.ops.remap import AXES, move_defines
+from cl_delegate.ops.remap import AXES, move_defines, slice_call
 
 
 def _infer(node: Node) -> list[Shape]:
@@ -28,20 +27,14 @@ def _infer(node: Node) -> list[Shape]:
 
 
 def _update(node: Node, target: Target) -> KernelCall:
-    base, update, starts = node.operands
+    base, update, _ = node.operands
     whole_rows = bool(base.shape) and base.channels == update.channels
     axes = list(zip(base.shape, update.shape, strict=True))[: len(base.shape) - whole_rows]
     ints = {"last": len(axes) - 1}
     for number, (size, count) in enumerate(axes[::-1] + [(1, 1)] * (AXES - len(axes))):
         ints[f"size{number}"], ints[f"count{number}"] = size, count
-    return KernelCall(
-        file="update_slice.cl",
-        tiles=tiles_of_slices(base, target),
-        reads={"base": base, "src": update, "starts": starts},
-        writes={"dst": node.output},
-        ints=ints,
-        defines=move_defines(whole_rows, base=True),
-    )
+    names, defines = ("base", "src", "starts"), move_defines(whole_rows, base=True)
+    return slice_call("update_slice.cl", node, target, names, ints=ints, defines=defines)
 
 
 def _updated_constant(node: Node) -> NDArray[Any]:

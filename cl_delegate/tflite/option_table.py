@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cl_delegate.tflite import c_structs
+from cl_delegate.tflite.c_structs import C_TENSOR_TYPES as C_TENSOR_TYPES
 from cl_delegate.tflite.option_fields import ACTIVATION, ACTIVATIONS, Field, Row, type_field
-from cl_delegate.tflite.schema import TENSOR_TYPES
+from cl_delegate.tflite.stablehlo_options import STABLEHLO_ROWS
 from cl_delegate.tflite.stateful_options import STATEFUL_ROWS
 
 _PADDING = Field("padding", "b", members=("SAME", "VALID"))
-_MIRROR_MODE = Field("mode", "b", members=("REFLECT", "SYMMETRIC"))
 _STRIDES = (Field("stride_w"), Field("stride_h"))
 _FILTER = (Field("filter_width"), Field("filter_height"))
 _DILATIONS = (Field("dilation_w_factor", default=1), Field("dilation_h_factor", default=1))
@@ -23,6 +22,14 @@ _CORNERS = (Field("align_corners", "?", False), Field("half_pixel_centers", "?",
 _POOL = Row(5, (_PADDING, *_STRIDES, *_FILTER, ACTIVATION))
 _REDUCER = Row(27, [Field("keep_dims", "?", False)])
 _MASKS = [Field(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
+_DEPTH_STRIDE, _DEPTH_DILATION = Field("stride_d"), Field("dilation_d_factor", default=1)
+_CONV_3D = Row(
+    106,
+    (_PADDING, _DEPTH_STRIDE, *_STRIDES, ACTIVATION, _DEPTH_DILATION, *_DILATIONS),
+    from_c_struct=c_structs.in_order(
+        _PADDING, *_STRIDES, _DEPTH_STRIDE, *_DILATIONS, _DEPTH_DILATION, ACTIVATION
+    ),
+)
 
 BUILTIN_ROWS = {
     "CONV_2D": Row(1, (_PADDING, *_STRIDES, ACTIVATION, *_DILATIONS, _BIAS_TYPE)),
@@ -90,9 +97,13 @@ BUILTIN_ROWS = {
         ),
     ),
     "ONE_HOT": Row(61, [Field("axis")]),
-    "MIRROR_PAD": Row(77, [_MIRROR_MODE]),
+    "MIRROR_PAD": Row(77, [Field("mode", "b", members=("REFLECT", "SYMMETRIC"))]),
     "REVERSE_SEQUENCE": Row(87, (Field("seq_dim"), Field("batch_dim"))),
     "CUMSUM": Row(102, (Field("exclusive", "?", False), Field("reverse", "?", False))),
+    "CONV_3D": _CONV_3D,
+    "CONV_3D_TRANSPOSE": _CONV_3D,
+    "BUCKETIZE": Row(115, [Field("boundaries", "floats")], from_c_struct=c_structs.boundaries),
+    **STABLEHLO_ROWS,
     **STATEFUL_ROWS,
 }
 # LiteRT registers no earlier version of these.
@@ -108,14 +119,6 @@ CUSTOM_STRUCTS: dict[str, Sequence[Field]] = {
     "MaxPoolingWithArgmax2D": _C_POOL,
     "MaxUnpooling2D": _C_POOL,
 }
-
-
-# TfLiteType, by code. Zero means none, which stands where the schema has its default.
-C_TENSOR_TYPES = """
-    FLOAT32 FLOAT32 INT32 UINT8 INT64 STRING BOOL INT16 COMPLEX64 INT8 FLOAT16 FLOAT64 COMPLEX128
-    UINT64 RESOURCE VARIANT UINT32 UINT16 INT4 BFLOAT16 INT2 UINT4 FLOAT8_E4M3FN FLOAT8_E5M2
-""".split()  # noqa: SIM905
-_C_VECTOR_LENGTH = 8
 
 
 def custom_fields(op: str, stored: bytes) -> dict[str, Any]:
@@ -138,23 +141,4 @@ def c_struct_fields(
     if decode := BUILTIN_ROWS[op].from_c_struct:
         return decode(read, text_at)
     fields = [f for f in BUILTIN_ROWS[op].fields if f.kind != "unused" and f is not _BIAS_TYPE]
-    kinds = [
-        "i" if f.members else f"{_C_VECTOR_LENGTH + 1}i" if f.kind == "ints" else f.kind
-        for f in fields
-    ]
-    layout = struct.Struct("@" + "".join(kinds))
-    numbers = iter(layout.unpack(read(layout.size)))
-    decoded: dict[str, Any] = {}
-    for field in fields:
-        if field.kind == "ints":
-            *entries, count = itertools.islice(numbers, _C_VECTOR_LENGTH + 1)
-            decoded[field.name] = tuple(entries[:count])
-        elif field.members is TENSOR_TYPES:
-            decoded[field.name] = dataclasses.replace(field, members=C_TENSOR_TYPES).decode(
-                next(numbers)
-            )
-        else:
-            # These enumerations begin with "unknown" in C.
-            members = ("",) * (field in (_PADDING, _MIRROR_MODE)) + tuple(field.members)
-            decoded[field.name] = dataclasses.replace(field, members=members).decode(next(numbers))
-    return decoded
+    return c_structs.unpack_fields(fields, read)

@@ -3,11 +3,17 @@
 import dataclasses
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from cl_delegate.ops import REGISTRY
-from tests.support import Case, assert_close, case, check_drawn, noise, run_case
+from tests.support import Case, assert_close, case, check, check_drawn, noise, run_case
 from tools.accuracy import run_litert
+
+# Another type, storage or tiling is another build, so only --full draws them.
+THOROUGH = settings().max_examples > 10
+# For an operator with few options, where an example is mostly another build.
+few = settings(max_examples=max(1, settings().max_examples // 3))
 
 
 @dataclasses.dataclass
@@ -15,7 +21,7 @@ class Call:
     """Arrays are inputs of the model, and other operands constants.
 
     `expected` stands in where LiteRT has no kernel, and `reference` is false where only its default
-    resolver has one.
+    resolver has a right one.
     """
 
     name: str
@@ -48,7 +54,10 @@ class Call:
 def check_call(data, call, **options):
     """On the device, in a drawn configuration; and folded, if the operator can be."""
     subject = call.answered()
-    check_drawn(data, subject, **options)
+    if THOROUGH:
+        check_drawn(data, subject, **options)
+    else:
+        check(subject, **options)
     if REGISTRY[call.name].evaluate:
         outputs, plan = run_case(call.case(constant=True))
         assert all(operation.operators == ("COPY",) for operation in plan.operations)
@@ -63,8 +72,7 @@ def small_shapes(min_rank=0, max_rank=6, least=1):
 
 
 def types(*names):
-    """Mostly the first, since each other costs a build."""
-    return st.sampled_from([names[0]] * len(names) + list(names))
+    return st.sampled_from(names if THOROUGH else names[:1])
 
 
 def indices(shape, limit, dtype="i4", low=0):

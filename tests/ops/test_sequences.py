@@ -17,7 +17,8 @@ VARIANT_SAMPLES = {
         "LOCAL_RESPONSE_NORMALIZATION",
         [noise((2, 9, 11, c))],
         {"radius": 2, "bias": 1.0, "alpha": 0.5, "beta": 0.75},
-    ).case(),
+        reference=False,
+    ).answered(),
 }
 
 

@@ -58,7 +58,9 @@ def test_codes_equal_the_schemas():
 
 
 def test_every_option_type_has_a_row():
-    with_options = {name for name, operator in REGISTRY.items() if operator.options}
+    with_options = {
+        name for name, operator in REGISTRY.items() if operator.options and not operator.internal
+    }
     assert with_options == BUILTIN_ROWS.keys() | CUSTOM_STRUCTS.keys() | set(CUSTOM_MAPS)
 
 
@@ -72,6 +74,7 @@ def test_options_round_trip_and_mean_the_same_to_litert(op, data):
         "q": st.integers(-9, 9),
         "ints": st.tuples(st.integers(0, 9)),
         "longs": st.tuples(st.integers(0, 9)),
+        "floats": st.tuples(st.floats(-9, 9, width=32)),
         "text": st.sampled_from(["a", "name"]),
     }
     fields = [field for field in BUILTIN_ROWS[op].fields if field.kind != "unused"]
@@ -183,10 +186,9 @@ def setting(path, value):
         (setting("tensors.0.shape", [1, 2, 2, 4]), cld.ModelError, "does not fit"),
         (setting("tensors.0.shape", [1, -2, 2, 3]), cld.ModelError, "its shape"),
         (setting("tensors.0.shape", [2**30, 2**30, 2, 3]), cld.UnsupportedError, "elements"),
-        (setting("tensors.3.type", 17), cld.UnsupportedError, "INT4"),
+        (setting("tensors.3.type", 10), cld.UnsupportedError, "FLOAT64"),
         (setting("tensors.3.type", 99), cld.UnsupportedError, "TYPE_99"),
         (setting("tensors.3.externalBuffer", 1), cld.UnsupportedError, "another file"),
-        (setting("tensors.2.isVariable", True), cld.UnsupportedError, "variable"),
         (
             setting("operators.1.builtinOptions.fusedActivationFunction", 5),
             cld.UnsupportedError,

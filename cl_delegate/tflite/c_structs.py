@@ -1,0 +1,75 @@
+"""Decodes the C structs in which a live LiteRT node holds its options."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cl_delegate.errors import UnsupportedError
+from cl_delegate.tflite.option_fields import VECTOR_KINDS, Field
+from cl_delegate.tflite.schema import TENSOR_TYPES
+
+Read = Callable[[int], bytes]
+Decoder = Callable[[Read, Callable[[int], str]], dict[str, Any]]
+
+# TfLiteType, by code. Zero means none, which stands where the schema has its default.
+C_TENSOR_TYPES = """
+    FLOAT32 FLOAT32 INT32 UINT8 INT64 STRING BOOL INT16 COMPLEX64 INT8 FLOAT16 FLOAT64 COMPLEX128
+    UINT64 RESOURCE VARIANT UINT32 UINT16 INT4 BFLOAT16 INT2 UINT4 FLOAT8_E4M3FN FLOAT8_E5M2
+""".split()  # noqa: SIM905
+# These enumerations begin with "unknown" in C.
+_SHIFTED = (("SAME", "VALID"), ("REFLECT", "SYMMETRIC"))
+_VECTOR_LENGTH = 8
+
+
+def unpack_fields(fields: Sequence[Field], read: Read) -> dict[str, Any]:
+    """An enumeration is an int, and a vector an array with its length after it."""
+
+    def kind_of(field: Field) -> str:
+        if field.kind in VECTOR_KINDS:
+            return f"{_VECTOR_LENGTH}{VECTOR_KINDS[field.kind]}i"
+        return "i" if field.members else field.kind
+
+    layout = struct.Struct("@" + "".join(map(kind_of, fields)))
+    numbers = iter(layout.unpack(read(layout.size)))
+    decoded: dict[str, Any] = {}
+    for field in fields:
+        if field.kind in VECTOR_KINDS:
+            *entries, count = itertools.islice(numbers, _VECTOR_LENGTH + 1)
+            decoded[field.name] = tuple(entries[:count])
+        else:
+            members = C_TENSOR_TYPES if field.members is TENSOR_TYPES else field.members
+            members = ("", *members) if members in _SHIFTED else members
+            decoded[field.name] = dataclasses.replace(field, members=members).decode(next(numbers))
+    return decoded
+
+
+def in_order(*fields: Field) -> Decoder:
+    return lambda read, _: unpack_fields(fields, read)
+
+
+def bare_arrays(*fields: Field) -> Decoder:
+    """Arrays of int64 without lengths, which zeros fill."""
+
+    def decode(read: Read, _: object) -> dict[str, Any]:
+        layout = struct.Struct(f"@{_VECTOR_LENGTH}q")
+        arrays = [list(array) for array in layout.iter_unpack(read(len(fields) * layout.size))]
+        while arrays[0] and not any(array[-1] for array in arrays):
+            arrays = [array[:-1] for array in arrays]
+        return {field.name: tuple(array) for field, array in zip(fields, arrays, strict=True)}
+
+    return decode
+
+
+def boundaries(read: Read, _: object) -> dict[str, Any]:
+    count, address = struct.unpack("@iP", read(struct.calcsize("@iP")))
+    stored = ctypes.string_at(address, 4 * count) if count else b""
+    return {"boundaries": struct.unpack(f"<{count}f", stored)}
+
+
+def with_body(read: Read, _: object) -> dict[str, Any]:
+    raise UnsupportedError("its body is a subgraph, which the delegate does not read")
