@@ -37,8 +37,8 @@ def _local_response(node: Node, parts: Parts) -> Value:
     require_rank(source, 4, "input")
     require(options.radius >= 0, f"its radius is {options.radius}")
     radius = min(options.radius, source.channels)
-    window = {"axis": 3, "steps": source.channels, "window": 2 * radius + 1, "pad": radius}
-    sums = parts("SLIDE", parts("SQUARE", source), **window)
+    squares = parts("SQUARE", source)
+    sums = parts("SLIDE", squares, axis=3, steps=source.channels, window=2 * radius + 1, pad=radius)
     base = parts("ADD", parts("MUL", sums, options.alpha), options.bias)
     return parts("MUL", source, parts("POW", base, np.float32(-options.beta)))
 

@@ -123,6 +123,7 @@ def _segment_shape(node: Node) -> Shape:
 def _segments(combination: Combination, node: Node, parts: Parts) -> Value:
     data, count = node.input(0), single_integer(node, 2, "number of segments")
     require(count >= 0, f"it has {count} segments")
+    require_alike(node.output, data)
     shape, start = _segment_shape(node), combination.neutral(data.dtype)
     rows = scatter(parts, np.nan_to_num(start), node.input(1), data, count, combination)
     return parts.reshape(rows, count, *shape)

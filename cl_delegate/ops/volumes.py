@@ -5,6 +5,7 @@ joins the batch. What remains is a convolution in two dimensions, with its tuned
 """
 
 import dataclasses
+from typing import Any
 
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import require, require_rank
@@ -54,7 +55,7 @@ def _tap_offsets(parts: Parts, window: WindowAxis) -> Value:
     return parts("SUB", parts("MUL", parts.count(window.kernel), window.dilation), window.pad)
 
 
-def _plane_options(node: Node, *names: str) -> dict[str, object]:
+def _plane_options(node: Node, *names: str) -> dict[str, Any]:
     return {
         name: getattr(node.options, name) for name in ("padding", "stride_w", "stride_h", *names)
     }

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.compiler.mixed_graphs import mixed_graphs
 from tests.compiler.random_graphs import random_graphs
 from tests.support import STORAGES, assert_close, case, check, operators_of, run_case, weights
 
@@ -22,6 +23,11 @@ def test_fused_equals_unfused_and_the_oracle(subject, storage):
     assert_close(fused, subject.oracle())
     assert {len(operation.operators) for operation in unfused_plan.operations} == {1}
     assert len(fused_plan.operations) <= len(unfused_plan.operations)
+
+
+@given(mixed_graphs(), st.sampled_from([None] * 12 + STORAGES))
+def test_mixed_ranks_and_types_equal_the_oracle_exactly(subject, storage):
+    assert_close(run_case(subject, storage=storage)[0], subject.oracle(), tolerance=0)
 
 
 def residual(op, x):
