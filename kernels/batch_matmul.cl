@@ -1,6 +1,8 @@
 // Products of matrices that are computed at run time, with broadcast batches and either operand
 // transposed. A work item makes one slice of one row.
 
+#include "conv_terms.cl"
+
 // The matrix of an operand that belongs to `batch`: up to four batch axes, 0 the innermost.
 #define MATRIX(batch, step0, step1, step2, step3)                                     \
   (MOD(batch, args.size0) * (step0) + MOD(DIV(batch, args.size0), args.size1) * (step1) + \
@@ -17,16 +19,17 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     const int right =
         MATRIX(batch, args.right_step0, args.right_step1, args.right_step2, args.right_step3);
     const int first = left * args.rows * args.depth + MOD(row, args.rows) * args.left_row_step;
-    float4 sum = (float4)(0.0f);
+    args.dst::type sum = args.dst::zero_value;
     for (int k = 0; k < args.depth; ++k) {
 #if RIGHT_TRANSPOSED
       const int4 at = (right * columns + slice_channels(s, columns)) * args.depth + k;
-      const float4 factors = (float4)(args.right.ReadFlat(at.x), args.right.ReadFlat(at.y),
-                                      args.right.ReadFlat(at.z), args.right.ReadFlat(at.w));
+      const args.right::type factors =
+          (args.right::type)(args.right.ReadFlat(at.x), args.right.ReadFlat(at.y),
+                             args.right.ReadFlat(at.z), args.right.ReadFlat(at.w));
 #else
-      const float4 factors = args.right.ReadRow(right * args.depth + k, s);
+      const args.right::type factors = args.right.ReadRow(right * args.depth + k, s);
 #endif
-      sum += args.left.ReadFlat(first + k * args.left_depth_step) * factors;
+      sum += INPUT(args.left.ReadFlat(first + k * args.left_depth_step)) * SUMMED(WEIGHT(factors));
     }
     args.dst.WriteRow(sum, row, s);
   }

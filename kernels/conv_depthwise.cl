@@ -2,6 +2,7 @@
 //
 // A work item makes one slice of COLUMNS neighbouring pixels, which share the inputs that they
 // have in common. COLUMNS is 1 under horizontal dilation. Weights: [tap][slice] four-vectors.
+// INTEGERS are padded with their zero point, whose share of a sum the bias takes back.
 
 #include "conv_output.cl"
 
@@ -15,23 +16,28 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   if (b < args.dst.Batch()) {
     const int left = first_x * STRIDE_X - args.pad_x;
     const int top = MOD(line, args.dst.Height()) * args.stride_y - args.pad_y;
-    float4 sums[COLUMNS];
+    args.dst::type sums[COLUMNS];
 #pragma unroll
     for (int i = 0; i < COLUMNS; ++i) sums[i] = args.bias.Read(s);
 #pragma unroll
     for (int ky = 0; ky < KERNEL_HEIGHT; ++ky) {
       const int y = top + ky * args.dilation_y;
-      float4 inputs[SPAN];
+      args.src::type inputs[SPAN];
 #pragma unroll
       for (int i = 0; i < SPAN; ++i) {
         const int x = left + i * args.dilation_x;
         const bool inside = INSIDE(x, args.src.Width()) & INSIDE(y, args.src.Height());
-        const float4 value = args.src.Read(inside ? x : 0, inside ? y : 0, s, b);
+        const args.src::type value = args.src.Read(inside ? x : 0, inside ? y : 0, s, b);
+#if INTEGERS
+        inputs[i] = inside ? value : (int4)(args.input_zero_point);
+#else
         inputs[i] = inside ? value : (float4)(0.0f);
+#endif
       }
 #pragma unroll
       for (int kx = 0; kx < KERNEL_WIDTH; ++kx) {
-        const float4 weight = args.weights.Read((ky * KERNEL_WIDTH + kx) * args.dst.Slices() + s);
+        const args.src::type weight =
+            args.weights.Read((ky * KERNEL_WIDTH + kx) * args.dst.Slices() + s);
 #pragma unroll
         for (int i = 0; i < COLUMNS; ++i) sums[i] += inputs[i * STRIDE_X + kx] * weight;
       }

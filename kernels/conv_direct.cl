@@ -3,9 +3,11 @@
 // A group is SLICE_LANES x DEPTH_LANES x ROW_LANES work items. An item sums ROWS x SLICES results
 // over its share of the depth, STEPS slices at a time; the shares meet in local memory.
 // Weights: [tile of slices][step][input lane of 4][SLICES][DEPTH_LANES][SLICE_LANES] four-vectors.
+// NARROW_WEIGHTS have the input lane last, so that one read brings all four.
 
 #include "conv_input.cl"
 #include "conv_output.cl"
+#include "conv_weights.cl"
 
 #define ROW_LANES (GROUP_SIZE / (SLICE_LANES * DEPTH_LANES))
 #define TILE_ROWS (ROWS * ROW_LANES)
@@ -24,14 +26,14 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int first_slice = slice_tile * TILE_SLICES;
 
   int4 windows[ROWS];
-  float4 sums[ROWS * SLICES];
+  args.dst::type sums[ROWS * SLICES];
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
     windows[r] = window_of(PASS_ARGS, first_row + r * ROW_LANES + row_lane);
 #pragma unroll
     for (int j = 0; j < SLICES; ++j) {
-      const float4 bias = args.bias.Read(first_slice + j * SLICE_LANES + slice_lane);
-      sums[r * SLICES + j] = depth_lane == 0 ? bias : (float4)(0.0f);
+      const args.dst::type bias = args.bias.Read(first_slice + j * SLICE_LANES + slice_lane);
+      sums[r * SLICES + j] = depth_lane == 0 ? bias : args.dst::zero_value;
     }
   }
 
@@ -41,17 +43,23 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   for (int first_step = 0; first_step < args.steps; first_step += STEPS) {
 #pragma unroll
     for (int step = 0; step < STEPS; ++step, weight += 4 * SLICES * plane) {
-      float4 inputs[ROWS];
+      args.src::type inputs[ROWS];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r)
         inputs[r] =
             read_input(PASS_ARGS, windows[r], (first_step + step) * DEPTH_LANES + depth_lane);
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
+#if NARROW_WEIGHTS
+        const int step_start = weight - MOD(LANE, plane);
+        const SIXTEEN w = READ_WEIGHTS(16, DIV(step_start, 4) + j * plane + MOD(LANE, plane));
+        const args.dst::type wx = w.s0123, wy = w.s4567, wz = w.s89ab, ww = w.scdef;
+#else
         const float4 wx = args.weights.Read(weight + j * plane);
         const float4 wy = args.weights.Read(weight + (SLICES + j) * plane);
         const float4 wz = args.weights.Read(weight + (2 * SLICES + j) * plane);
         const float4 ww = args.weights.Read(weight + (3 * SLICES + j) * plane);
+#endif
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
           sums[r * SLICES + j] += inputs[r].x * wx;
@@ -64,20 +72,21 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   }
 
 #if SPLIT_DEPTH
+  __local args.dst::type* shares = (__local args.dst::type*)scratch;
 #pragma unroll
   for (int i = 0; i < ROWS * SLICES; ++i) {
-    scratch[depth_lane * SHARE_STRIDE + (i / SLICES * ROW_LANES + row_lane) * TILE_SLICES +
-            i % SLICES * SLICE_LANES + slice_lane] = sums[i];
+    shares[depth_lane * SHARE_STRIDE + (i / SLICES * ROW_LANES + row_lane) * TILE_SLICES +
+           i % SLICES * SLICE_LANES + slice_lane] = sums[i];
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (LANE < TILE_RESULTS) {
-    float4 totals[OWN_RESULTS];
+    args.dst::type totals[OWN_RESULTS];
 #pragma unroll
     for (int i = 0; i < OWN_RESULTS; ++i) {
-      totals[i] = scratch[i * GROUP_SIZE + LANE];
+      totals[i] = shares[i * GROUP_SIZE + LANE];
 #pragma unroll 8
       for (int share = 1; share < DEPTH_LANES; ++share)
-        totals[i] += scratch[share * SHARE_STRIDE + i * GROUP_SIZE + LANE];
+        totals[i] += shares[share * SHARE_STRIDE + i * GROUP_SIZE + LANE];
     }
     WRITE_RESULTS(OWN_RESULTS, totals[i], first_row + DIV(i * GROUP_SIZE + LANE, TILE_SLICES),
                   first_slice + MOD(i * GROUP_SIZE + LANE, TILE_SLICES));

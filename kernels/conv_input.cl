@@ -1,6 +1,7 @@
 // A convolution's input as a matrix, never stored: a row for each output pixel, and `depth` slices
 // in a row, tap after tap. POINTWISE: the matrix is the tensor itself. SEPARABLE: it is the result
-// of a depthwise convolution, computed on demand.
+// of a depthwise convolution, computed on demand. INTEGERS are padded with their zero point, whose
+// share of a sum the bias takes back.
 
 // A row's window: left, top, batch, and the row. A row past the end stands for the last.
 INLINE int4 window_of(ARGS, const int any_row) {
@@ -16,36 +17,42 @@ INLINE int4 window_of(ARGS, const int any_row) {
 }
 
 #if !POINTWISE
-INLINE float4 read_tap(ARGS, const int4 window, const int kx, const int ky, const int s) {
+INLINE args.src::type read_tap(ARGS, const int4 window, const int kx, const int ky, const int s) {
   const int x = window.x + kx * args.dilation_x, y = window.y + ky * args.dilation_y;
   const bool inside = INSIDE(x, args.src.Width()) & INSIDE(y, args.src.Height());
   // Reading a valid address either way keeps the loads free of branches, so they overlap.
-  const float4 value = args.src.Read(inside ? x : 0, inside ? y : 0, s, window.z);
+  const args.src::type value = args.src.Read(inside ? x : 0, inside ? y : 0, s, window.z);
+#if INTEGERS
+  return inside ? value : (int4)(args.input_zero_point);
+#else
   return inside ? value : (float4)(0.0f);
+#endif
 }
 #endif
 
 // Slice `any_k` of a row; zero past the end, which only a `ragged` depth reaches.
-INLINE float4 read_input(ARGS, const int4 window, const int any_k) {
+INLINE args.src::type read_input(ARGS, const int4 window, const int any_k) {
   const bool exists = !args.ragged || any_k < args.depth;
   const int k = exists ? any_k : 0;
 #if POINTWISE
-  const float4 value = args.src.ReadRow(window.w, k);
+  const args.src::type value = args.src.ReadRow(window.w, k);
 #else
 #if SEPARABLE
-  float4 value = args.depthwise_bias.Read(k);
+  args.src::type value = args.depthwise_bias.Read(k);
 #pragma unroll
   for (int tap = 0; tap < KERNEL_HEIGHT * KERNEL_WIDTH; ++tap) {
     value += read_tap(PASS_ARGS, window, tap % KERNEL_WIDTH, tap / KERNEL_WIDTH, k) *
              args.depthwise_weights.Read(tap * args.depth + k);
   }
   args.depthwise.Link(value, window.w, k);
+#if !INTEGERS
   if (args.src.Channels() % 4) value = first_lanes_float(value, args.src.Channels() - 4 * k);
+#endif
 #else
   const int tap = DIV(k, args.src.Slices());
-  const float4 value = read_tap(PASS_ARGS, window, MOD(tap, args.kernel_width),
-                                DIV(tap, args.kernel_width), MOD(k, args.src.Slices()));
+  const args.src::type value = read_tap(PASS_ARGS, window, MOD(tap, args.kernel_width),
+                                        DIV(tap, args.kernel_width), MOD(k, args.src.Slices()));
 #endif
 #endif
-  return exists ? value : (float4)(0.0f);
+  return exists ? value : args.src::zero_value;
 }

@@ -6,6 +6,7 @@
 
 #include "conv_input.cl"
 #include "conv_output.cl"
+#include "conv_weights.cl"
 
 #define ROW_LANES (GROUP_SIZE / SLICE_LANES)
 #define TILE_ROWS (ROWS * ROW_LANES)
@@ -18,20 +19,25 @@
 #define WEIGHT_LOADS ((STEP_WEIGHTS + GROUP_SIZE - 1) / GROUP_SIZE)
 
 INLINE void fetch_step(ARGS, const int4* windows, const int slice_tile, const int step,
-                       float4* inputs, float4* weights) {
+                       args.dst::type* inputs, args.dst::type* weights) {
 #pragma unroll
   for (int i = 0; i < INPUT_LOADS; ++i)
     inputs[i] = read_input(PASS_ARGS, windows[i], 4 * step + MOD(i * GROUP_SIZE + LANE, 4));
 #pragma unroll
   for (int i = 0; i < WEIGHT_LOADS; ++i) {
-    weights[i] = args.weights.Read((slice_tile * args.steps + step) * STEP_WEIGHTS +
-                                   MOD(i * GROUP_SIZE + LANE, STEP_WEIGHTS));
+    const int index =
+        (slice_tile * args.steps + step) * STEP_WEIGHTS + MOD(i * GROUP_SIZE + LANE, STEP_WEIGHTS);
+#if NARROW_WEIGHTS
+    weights[i] = READ_WEIGHTS(4, index);
+#else
+    weights[i] = args.weights.Read(index);
+#endif
   }
 }
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  __local float4* staged_inputs = scratch;
-  __local float4* staged_weights = scratch + 4 * INPUT_STRIDE;
+  __local args.dst::type* staged_inputs = (__local args.dst::type*)scratch;
+  __local args.dst::type* staged_weights = staged_inputs + 4 * INPUT_STRIDE;
   const int slice_lane = MOD(LANE, SLICE_LANES), row_lane = DIV(LANE, SLICE_LANES);
   const int slice_tile = MOD(tile, args.slice_tiles);
   const int first_row = DIV(tile, args.slice_tiles) * TILE_ROWS;
@@ -41,12 +47,12 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #pragma unroll
   for (int i = 0; i < INPUT_LOADS; ++i)
     windows[i] = window_of(PASS_ARGS, first_row + DIV(i * GROUP_SIZE + LANE, 4));
-  float4 sums[ROWS * SLICES];
+  args.dst::type sums[ROWS * SLICES];
 #pragma unroll
   for (int i = 0; i < ROWS * SLICES; ++i)
     sums[i] = args.bias.Read(first_slice + i % SLICES * SLICE_LANES);
 
-  float4 next_inputs[INPUT_LOADS], next_weights[WEIGHT_LOADS];
+  args.dst::type next_inputs[INPUT_LOADS], next_weights[WEIGHT_LOADS];
   fetch_step(PASS_ARGS, windows, slice_tile, 0, next_inputs, next_weights);
 #pragma unroll 1
   for (int step = 0; step < args.steps; ++step) {
@@ -68,13 +74,13 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     for (int k = 0; k < 4; ++k) {
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
-        const __local float4* w =
+        const __local args.dst::type* w =
             staged_weights + 4 * k * TILE_SLICES + j * SLICE_LANES + slice_lane;
-        const float4 wx = w[0], wy = w[TILE_SLICES];
-        const float4 wz = w[2 * TILE_SLICES], ww = w[3 * TILE_SLICES];
+        const args.dst::type wx = w[0], wy = w[TILE_SLICES];
+        const args.dst::type wz = w[2 * TILE_SLICES], ww = w[3 * TILE_SLICES];
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-          const float4 input = staged_inputs[k * INPUT_STRIDE + r * ROW_LANES + row_lane];
+          const args.dst::type input = staged_inputs[k * INPUT_STRIDE + r * ROW_LANES + row_lane];
           sums[r * SLICES + j] += input.x * wx;
           sums[r * SLICES + j] += input.y * wy;
           sums[r * SLICES + j] += input.z * wz;

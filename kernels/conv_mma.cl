@@ -11,6 +11,7 @@
 
 #include "conv_input.cl"
 #include "conv_output.cl"
+#include "conv_weights.cl"
 #include "nvidia_mma.cl"
 
 #define ROW_WARPS (GROUP_SIZE / (32 * BLOCK_WARPS * DEPTH_WARPS))
@@ -79,7 +80,13 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       for (int j = 0; j < BLOCKS; ++j) {
         const int block = (first_block + j) * args.steps + step;
 #if HALF_WEIGHTS
+#if NARROW_WEIGHTS
+        const float8 w = READ_WEIGHTS(8, 32 * block + lane);  // Small integers are exact in half.
+        weights[i][j][0] =
+            (uint4)(pack_half2(w.s01), pack_half2(w.s23), pack_half2(w.s45), pack_half2(w.s67));
+#else
         weights[i][j][0] = args.weights.Read(32 * block + lane);
+#endif
         weights[i][j][1] = weights[i][j][0].zwzw;
 #else
         weights[i][j][0] = args.weights.Read(64 * block + lane);

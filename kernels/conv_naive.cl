@@ -1,13 +1,15 @@
 // Any convolution: groups, depth multipliers, weights that are computed at run time.
 // A work item makes one slice of one pixel, an element at a time.
 
-INLINE float convolve(ARGS, const int row, const int channel) {
-  if (channel >= args.dst.Channels()) return 0.0f;
+#include "conv_terms.cl"
+
+INLINE args.dst::scalar_type convolve(ARGS, const int row, const int channel) {
+  if (channel >= args.dst.Channels()) return 0;
   const int line = DIV(row, args.out_width), b = DIV(line, args.out_height);
   const int left = MOD(row, args.out_width) * args.stride_x - args.pad_x;
   const int top = MOD(line, args.out_height) * args.stride_y - args.pad_y;
   const int first_input = DIV(channel, args.group_outputs) * args.group_inputs;
-  float sum = 0.0f;
+  args.dst::scalar_type sum = 0;
   for (int ky = 0; ky < args.kernel_height; ++ky) {
     for (int kx = 0; kx < args.kernel_width; ++kx) {
       const int x = left + kx * args.dilation_x, y = top + ky * args.dilation_y;
@@ -17,7 +19,8 @@ INLINE float convolve(ARGS, const int row, const int channel) {
       const int weight = channel * args.weights_per_output +
                          (ky * args.kernel_width + kx) * args.weights_per_tap;
       for (int c = 0; c < args.group_inputs; ++c)
-        sum += args.src.ReadFlat(input + c) * args.weights.ReadFlat(weight + c);
+        sum += INPUT(args.src.ReadFlat(input + c)) *
+               (args.dst::scalar_type)WEIGHT(args.weights.ReadFlat(weight + c));
     }
   }
 #if HAS_BIAS
@@ -30,9 +33,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * GROUP_SIZE + LANE;
   const int row = DIV(item, args.dst.Slices()), s = MOD(item, args.dst.Slices());
   if (row < args.dst.Rows()) {
-    const float4 sum =
-        (float4)(convolve(PASS_ARGS, row, 4 * s), convolve(PASS_ARGS, row, 4 * s + 1),
-                 convolve(PASS_ARGS, row, 4 * s + 2), convolve(PASS_ARGS, row, 4 * s + 3));
+    const args.dst::type sum =
+        (args.dst::type)(convolve(PASS_ARGS, row, 4 * s), convolve(PASS_ARGS, row, 4 * s + 1),
+                         convolve(PASS_ARGS, row, 4 * s + 2), convolve(PASS_ARGS, row, 4 * s + 3));
     args.dst.WriteRow(sum, row, s);
   }
 }

@@ -8,11 +8,11 @@
   _Pragma("unroll") for (int i = 0; i < (count); ++i)                                        \
     store_result(PASS_ARGS, value_of, row_of, slice_of)
 
-INLINE float4 finish_result(ARGS, float4 value, const int row, const int s) {
+INLINE args.dst::type finish_result(ARGS, args.dst::type value, const int row, const int s) {
   args.dst.Link(value, min(row, args.dst.Rows() - 1), min(s, args.dst.Slices() - 1));
   return value;
 }
 
-INLINE void store_result(ARGS, const float4 value, const int row, const int s) {
+INLINE void store_result(ARGS, const args.dst::type value, const int row, const int s) {
   if (row < args.dst.Rows() && s < args.dst.Slices()) args.dst.StoreRow(value, row, s);
 }

@@ -1,29 +1,44 @@
 // Transposed convolution, as a gather: a work item makes one slice of one pixel from the taps that
 // reach it. The weights are an OHWI tensor.
 
+#include "conv_terms.cl"
+
+INLINE args.dst::scalar_type multiply(ARGS, const args.dst::type input, const int row, const int k) {
+  const args.dst::type weights = SUMMED(WEIGHT(args.weights.ReadRow(row, k)));
+#if INTEGERS
+  const args.dst::type terms = input * weights;
+  return terms.x + terms.y + terms.z + terms.w;
+#else
+  return dot(input, weights);
+#endif
+}
+
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #include "output_pixel.cl"
   if (b < args.dst.Batch()) {
     const int taps = args.kernel_height * args.kernel_width;
     const int4 filters = slice_channels(s, args.dst.Channels()) * taps;
     const int reach_x = x + args.pad_x, reach_y = y + args.pad_y;
-    float4 sum = (float4)(0.0f);
+    args.dst::type sum = args.dst::zero_value;
     for (int ky = MOD(reach_y, args.stride_y); ky < args.kernel_height; ky += args.stride_y) {
       for (int kx = MOD(reach_x, args.stride_x); kx < args.kernel_width; kx += args.stride_x) {
         const int in_x = (reach_x - kx) / args.stride_x, in_y = (reach_y - ky) / args.stride_y;
         if (!INSIDE(in_x, args.src.Width()) || !INSIDE(in_y, args.src.Height())) continue;
         const int4 rows = filters + ky * args.kernel_width + kx;
         for (int k = 0; k < args.src.Slices(); ++k) {
-          const float4 input = args.src.Read(in_x, in_y, k, b);
-          sum += (float4)(dot(input, args.weights.ReadRow(rows.x, k)),
-                          dot(input, args.weights.ReadRow(rows.y, k)),
-                          dot(input, args.weights.ReadRow(rows.z, k)),
-                          dot(input, args.weights.ReadRow(rows.w, k)));
+          args.src::type read = INPUT(args.src.Read(in_x, in_y, k, b));
+#if INTEGERS
+          read = first_lanes_int(read, args.src.Channels() - 4 * k);
+#endif
+          const args.dst::type input = SUMMED(read);
+          sum += (args.dst::type)(
+              multiply(PASS_ARGS, input, rows.x, k), multiply(PASS_ARGS, input, rows.y, k),
+              multiply(PASS_ARGS, input, rows.z, k), multiply(PASS_ARGS, input, rows.w, k));
         }
       }
     }
 #if HAS_BIAS
-    sum += args.bias.ReadRow(0, s);
+    sum += SUMMED(args.bias.ReadRow(0, s));
 #endif
     args.dst.WriteRow(sum, row, s);
   }

@@ -63,22 +63,58 @@ class Case:
     model: bytes = dataclasses.field(repr=False)
     inputs: list = dataclasses.field(repr=False)
     expected: list | None = dataclasses.field(default=None, repr=False)
+    graph: object = None  # Compiled instead of the model's, which has state.
 
     def oracle(self):
         return self.expected or run_litert(self.model, self.inputs, reference=True)
 
 
+@dataclasses.dataclass
+class Scaled:
+    """Quantized data, for an input of a `case` or a constant in it."""
+
+    data: np.ndarray
+    quantization: cld.Quantization
+    int4: bool = False
+
+    def _repr_pretty_(self, printer, cycle):
+        printer.text(f"{self.data.dtype}{self.data.shape}, {self.quantization}")
+
+    @property
+    def real(self):
+        along = [-1 if axis == self.quantization.axis else 1 for axis in range(self.data.ndim)]
+        steps = self.data - np.reshape(self.quantization.zero_points, along)
+        return steps.astype(np.float32) * np.float32(self.quantization.scales).reshape(along)
+
+
+def scale(size, zero_point=0):
+    return cld.Quantization((float(np.float32(size)),), (int(zero_point),))
+
+
 def case(describe, *inputs, expected=None):
     """`describe(op, *symbols)` returns the outputs. A shape as an input stands for noise."""
     arrays = [noise(x, seed=i) if isinstance(x, tuple) else x for i, x in enumerate(inputs)]
+    scales = [x.quantization if isinstance(x, Scaled) else None for x in arrays]
+    arrays = [x.data if isinstance(x, Scaled) else x for x in arrays]
     builder = cld.ModelBuilder()
-    symbols = [builder.input(array.shape, array.dtype) for array in arrays]
-    model = builder.build(describe(builder.op, *symbols))
+
+    def op(name, /, *operands, **options):
+        operands = [
+            builder.constant(x.data, x.quantization, int4=x.int4) if isinstance(x, Scaled) else x
+            for x in operands
+        ]
+        return builder.op(name, *operands, **options)
+
+    symbols = [
+        builder.input(array.shape, array.dtype, quantization=quantization)
+        for array, quantization in zip(arrays, scales, strict=True)
+    ]
+    model = builder.build(describe(op, *symbols))
     return Case(model, arrays, expected and expected(*arrays))
 
 
 def compile_case(subject, chooser=cheapest, **options):
-    graph = read_network(subject.model).graphs[0]
+    graph = subject.graph or read_network(subject.model).graphs[0]
     shapes = [array.shape for array in subject.inputs]
     environment = cld.cl.Environment.shared()
     return compile_graph(graph, shapes, environment, cld.Options(**options), chooser=chooser)
@@ -110,6 +146,21 @@ def check(subject, chooser=cheapest, **options):
     outputs, plan = run_case(subject, chooser, **options)
     assert_close(outputs, subject.oracle(), TOLERANCE[options.get("precision", "f32")])
     return plan
+
+
+def check_steps(subject, **options):
+    """For quantized results that may be one step from the oracle's."""
+    for found, wanted in zip(run_case(subject, **options)[0], subject.oracle(), strict=True):
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        np.testing.assert_allclose(found.astype(int), wanted, rtol=0, atol=1)
+
+
+def constant_bytes(subject, **options):
+    """What the plan's constants take on the device."""
+    steps = compile_case(subject, **options).steps
+    tensors = {value for step in steps for value in step.reads.values() if value.data is not None}
+    packed = [array for step in steps for array in step.packed.values()]
+    return sum(array.nbytes for array in [*packed, *(value.data for value in tensors)])
 
 
 def check_drawn(data, subject, **options):

@@ -14,6 +14,9 @@ from cl_delegate.ops.rearrangement import pad_amounts, pads_with_zeros
 # Bounds a kernel's parameters: a device may allow only 1,024 bytes of them, and 8 images.
 _MAX_LINKED_OPERANDS = 4
 _MAX_LINKED_NODES = 32
+# In words of four bytes, for numbers and for constants of integers, which are never images.
+_MAX_LINKED_WORDS, _WORDS_PER_CONSTANT = 96, 8
+_NUMBER_TYPES = ("float32", "int32", "int16", "int8", "uint8")
 
 
 @dataclasses.dataclass(eq=False)
@@ -46,6 +49,11 @@ class Group:
 
 def is_expression(node: Node) -> bool:
     return REGISTRY[node.op].expression is not None
+
+
+def is_number(value: Value) -> bool:
+    """Linked code gets such a constant as an argument, and not as a tensor."""
+    return value.data is not None and value.size == 1 and value.dtype.name in _NUMBER_TYPES
 
 
 def appends_zero_channels(node: Node) -> bool:
@@ -84,7 +92,7 @@ def _join(node: Node, group: Group) -> bool:
         return False
     if is_expression(node) or appends_zero_channels(node):
         linked = [node, *group.linked]
-        if len(linked) > _MAX_LINKED_NODES or len(_operands(linked)) > _MAX_LINKED_OPERANDS:
+        if len(linked) > _MAX_LINKED_NODES or not _has_room(linked, _MAX_LINKED_OPERANDS):
             return False
         group.linked = linked
     elif group.anchor is None and computed_type(node.output.dtype) == computed_type(
@@ -96,10 +104,13 @@ def _join(node: Node, group: Group) -> bool:
     return True
 
 
-def _operands(linked: list[Node]) -> set[Value]:
-    """The tensors that linked code reads. A scalar constant is passed as a number."""
-    read = {v for node in linked for v in node.operands[: None if is_expression(node) else 1]}
-    return {v for v in read if v.data is None or v.size > 1} - {node.output for node in linked}
+def _has_room(linked: list[Node], max_operands: int) -> bool:
+    """Whether a kernel can take all that the linked code reads."""
+    read = [v for node in linked for v in node.operands[: None if is_expression(node) else 1]]
+    tensors = {value for value in read if not is_number(value)} - {node.output for node in linked}
+    integers = {value for value in tensors if value.data is not None and value.dtype.kind in "iu"}
+    words = sum(map(is_number, read)) + _WORDS_PER_CONSTANT * len(integers)
+    return len(tensors - integers) <= max_operands and words <= _MAX_LINKED_WORDS
 
 
 def fuse_separable(
@@ -119,7 +130,7 @@ def fuse_separable(
             continue
         if len(consumers[middle]) > 1 or middle in graph.outputs:
             continue
-        if len(_operands(before.linked + group.linked)) > _MAX_LINKED_OPERANDS + 1:
+        if not _has_room(before.linked + group.linked, _MAX_LINKED_OPERANDS + 1):
             continue
         options = Separable(before.anchor, pointwise)
         joined = pointwise.derive(SEPARABLE, [before.anchor.input(0)], pointwise.output, options)

@@ -3,10 +3,8 @@
 import itertools
 import math
 
-import numpy as np
-
 from cl_delegate.cl._types import computed_type
-from cl_delegate.compiler.fusion import is_expression
+from cl_delegate.compiler.fusion import is_expression, is_number
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import KernelCall, row_major_steps
@@ -42,19 +40,27 @@ class _Linker:
             slices = f"{source}.Slices()"
             read = f"{source}.ReadRow(out_row, min(out_slice, {slices} - 1))"
             return f"out_slice < {slices} ? {read} : {source}::zero_value"
-        for operand in node.operands:
-            if operand not in self._variables:
-                self._declare(operand, self._read(operand))
         make_expression = REGISTRY[node.op].expression
         assert make_expression is not None
         expression = make_expression(node)
+        if expression.include and expression.include not in self._call.includes:
+            self._call.includes.append(expression.include)
+        operands = [
+            self._tensor(operand) if position in expression.tables else self._variable(operand)
+            for position, operand in enumerate(node.operands)
+        ]
         numbers = {name: self._float(number) for name, number in expression.floats.items()}
-        operands = (self._variables[operand] for operand in node.operands)
         return expression.template.format(*operands, T=_vector_type(node.output), **numbers)
 
+    def _variable(self, operand: Value) -> str:
+        if operand not in self._variables:
+            self._declare(operand, self._read(operand))
+        return self._variables[operand]
+
     def _read(self, operand: Value) -> str:
-        if operand.data is not None and operand.size == 1 and operand.dtype == np.float32:
-            return f"(float4)({self._float(operand.data.item())})"
+        if operand.data is not None and is_number(operand):
+            argument = self._float if operand.dtype.kind == "f" else self._int
+            return f"({_vector_type(operand)})({argument(operand.data.item())})"
         tensor, row = self._tensor(operand), self._row(operand)
         if operand.channels == self._shape[-1]:
             return f"{tensor}.ReadRow({row}, out_slice)"

@@ -45,9 +45,10 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
     for name, part in (("depthwise", group.depthwise), ("dst", group)):
         if part is not None and part.linked:
             links[name] = link(call, part.linked, part.anchor.output if part.anchor else None, name)
+    source = "".join(map(read_kernel_file, [*call.includes, call.file]))
     operation = GPUOperation(
         name=call.file.removesuffix(".cl") + "_kernel",
-        source=read_kernel_file(call.file).replace("STATEMENTS", call.statements),
+        source=source.replace("STATEMENTS", call.statements),
         tiles=call.tiles,
         group_size=target.group_size,
         defines=call.defines,

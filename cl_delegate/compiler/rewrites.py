@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY, reshaping
 from cl_delegate.ops.elementwise import ACTIVATIONS
-from cl_delegate.ops.rearrangement import pad_amounts, pads_with_zeros
+from cl_delegate.ops.quantized import compact_weights, rules
+from cl_delegate.ops.rearrangement import pad_amounts
 
 # These change nothing when their result has their first input's shape.
 _IDLE_AT_SAME_SHAPE = reshaping.NAMES | {
@@ -25,7 +26,9 @@ _NEUTRAL_OPERAND = {"ADD": 0, "SUB": 0, "MUL": 1, "DIV": 1}
 
 
 def simplify(graph: Graph) -> None:
-    graph.nodes = [part for node in graph.nodes for part in _decomposed(node)]
+    """Quantized nodes go first: every later pass sees stored integers, and no scales."""
+    for replace in (rules.lower, _decomposed, compact_weights.gather_before_expanding):
+        graph.nodes = [part for node in graph.nodes for part in replace(node)]
     _remove_no_ops(graph)
     _fold_padding(graph)
     _remove_dead_nodes(graph)
@@ -51,7 +54,7 @@ def _decomposed(node: Node) -> Iterator[Node]:
 
 
 def _is_no_op(node: Node) -> bool:
-    if node.input(0).shape != node.output.shape:
+    if (node.input(0).shape, node.input(0).dtype) != (node.output.shape, node.output.dtype):
         return False
     if node.op in _NEUTRAL_OPERAND:
         operand = node.input(1).data
@@ -74,13 +77,21 @@ def _remove_no_ops(graph: Graph) -> None:
     graph.outputs = [replaced.get(value, value) for value in graph.outputs]
 
 
+def _pads_with(node: Node, number: int) -> bool:
+    if node.op not in ("PAD", "PADV2"):
+        return False
+    fill = node.optional(2)
+    return number == 0 if fill is None else fill.data is not None and fill.data.item() == number
+
+
 def _fold_padding(graph: Graph) -> None:
     producers = graph.producers()
     for node in graph.nodes:
         if node.op not in ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D"):
             continue
         pad = producers.get(node.input(0))
-        if pad is None or not pads_with_zeros(pad) or not pad.input(0).size:
+        zero = getattr(node.options, "input_zero_point", 0)
+        if pad is None or not _pads_with(pad, zero) or not pad.input(0).size:
             continue
         batch, height, width, channels = pad_amounts(pad)
         if batch == channels == (0, 0):

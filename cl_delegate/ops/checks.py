@@ -4,6 +4,7 @@ from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS, MAX_RANK
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import refuse_if, require
+from cl_delegate.ops.quantized import rules
 
 
 def check_arity(node: Node) -> None:
@@ -23,6 +24,7 @@ def infer_shapes(node: Node) -> list[Shape]:
     require(node.outputs, "it has no output")
     for value in (*node.operands, *node.outputs):
         refuse_if(value.refusal, f"its tensor {value.name!r} {value.refusal}")
+    node = rules.stand_in(node)
     _check_types(node)
     shapes = operator.infer(node)
     for shape in shapes:
@@ -38,12 +40,12 @@ def can_evaluate(node: Node) -> bool:
     """Whether its operator's `evaluate` would give the node's result."""
     operator = REGISTRY[node.op]
     known = not operator.reads_data or all(value.data is not None for value in node.operands)
-    return operator.evaluate is not None and known and len(node.outputs) == 1
+    has_way = operator.evaluate is not None and len(node.outputs) == 1
+    return has_way and known and rules.allows_evaluation(node)
 
 
 def _check_types(node: Node) -> None:
     operator, dtype = REGISTRY[node.op], node.output.dtype
-    unpacks = node.op in ("DEQUANTIZE", "DENSIFY")
     for position, value in enumerate(node.inputs):
         if value is None:
             continue
@@ -52,10 +54,8 @@ def _check_types(node: Node) -> None:
             require(is_number, f"input {position} is {value.dtype}, not an integer")
             refuse_if(value.data is None, f"input {position} is computed at run time")
         elif operator.reads_data:
-            refuse_if(value.quantization and not unpacks, f"it is quantized ({value.dtype})")
             mixed = value.dtype != dtype and not operator.converts
             refuse_if(mixed, f"it mixes {value.dtype} and {dtype}")
     for value in node.outputs:
-        refuse_if(value.quantization and not unpacks, f"it is quantized ({value.dtype})")
         require(value.dtype == dtype or operator.result_types, "its outputs differ in type")
     refuse_if(dtype.name not in operator.types, f"it has no kernel for {dtype}")

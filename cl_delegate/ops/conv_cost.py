@@ -1,7 +1,8 @@
 """Estimates, in cycles, that choose among the tilings of a convolution without measuring.
 
 Each kernel's work is counted, and each kind of work has a price. The prices are a non-negative
-least-squares fit to times of random tilings on an H100.
+least-squares fit to times of random tilings on an H100. Only float kernels were measured: integer
+ones are counted in the same way, with products at half the rate.
 """
 
 import operator
@@ -27,6 +28,9 @@ class Work(NamedTuple):
     serial_sums: int  # Shares of a split depth that one work item adds.
     traffic: float  # Bytes that the whole group moves past its own cache.
 
+
+# Instructions that scale one slice of integer sums.
+_REQUANTIZATION = 60
 
 # Cycles for each of `terms`, by price list and by whether the kernel is chained.
 # fmt: off
@@ -110,11 +114,13 @@ def unrolled_steps(steps: int, room: int, target: Target) -> int:
 def _tiles_and_traffic(
     product: Product, target: Target, rows: int, slices: int
 ) -> tuple[int, float]:
-    slice_bytes = 8 if target.half else 16
+    slice_bytes = product.input_bits // 2 or (8 if target.half else 16)
     # Neighbouring rows share the taps of a line.
     overlap = product.depthwise_taps**0.5 or product.taps**-0.5
     inputs = min(rows, product.rows) * product.depth * slice_bytes * overlap
-    weights = slices * product.depth * (32 if product.half_weights else 64)
+    weights = (
+        slices * product.depth * (2 * product.weight_bits or (32 if product.half_weights else 64))
+    )
     weights += 16 * product.depth * product.depthwise_taps
     outputs = min(rows, product.rows) * min(slices, product.slices) * slice_bytes
     tiles = ceil_div(product.rows, rows) * ceil_div(product.slices, slices)
@@ -124,7 +130,18 @@ def _tiles_and_traffic(
 def _read_instructions(product: Product, target: Target) -> int:
     """For one slice of one row of the input matrix."""
     one = (2 if product.taps == 1 and not product.depthwise_taps else 12) + 4 * target.half
+    if product.input_bits and product.depthwise_taps:
+        return product.depthwise_taps * (one + 8) + _REQUANTIZATION
     return product.depthwise_taps * (one + 4) or one
+
+
+def _multiply_instructions(product: Product) -> int:
+    """For one slice of the input by four of weights."""
+    return 32 if product.input_bits else 16
+
+
+def _finish_instructions(product: Product) -> int:
+    return 20 + _REQUANTIZATION * bool(product.input_bits)
 
 
 def _direct(
@@ -138,7 +155,7 @@ def _direct(
 ) -> Work:
     rounds, results = ceil_div(product.depth, depth_lanes * unrolled), rows * slices
     steps, tile_rows = rounds * unrolled, rows * target.group_size // (slice_lanes * depth_lanes)
-    step = 16 * results + rows * _read_instructions(product, target)
+    step = _multiply_instructions(product) * results + rows * _read_instructions(product, target)
     step += 4 * slices * (5 if product.half_weights else 1)
     reads = steps * rows * (product.depthwise_taps or 1)
     apart = min(8, product.depth) / min(8, product.depth, depth_lanes)
@@ -146,11 +163,11 @@ def _direct(
     return Work(
         tiles=tiles,
         rounds=rounds * (1 + product.depthwise_taps // 9),
-        code=unrolled * step + 20 * ceil_div(results, depth_lanes),
-        arithmetic=steps * step + 20 * results,
+        code=unrolled * step + _finish_instructions(product) * ceil_div(results, depth_lanes),
+        arithmetic=steps * step + _finish_instructions(product) * results,
         input_reads=reads,
         input_lines=reads * ceil_div(4, slice_lanes) * apart / ceil_div(slice_lanes, 4),
-        weight_reads=steps * (4 * slices + product.depthwise_taps),
+        weight_reads=steps * ((1 if product.weight_bits else 4) * slices + product.depthwise_taps),
         output_lines=results * max(4, 32 / slice_lanes) / depth_lanes,
         exchanges=2 * results * (depth_lanes > 1),
         serial_sums=depth_lanes - 1,
@@ -161,14 +178,18 @@ def _direct(
 def _matmul(product: Product, target: Target, rows: int, slices: int, slice_lanes: int) -> Work:
     steps, results = ceil_div(product.depth, 4), rows * slices
     reads = ceil_div(4 * rows, slice_lanes)
-    step = 64 * results + reads * _read_instructions(product, target) + 20
+    step = (
+        4 * _multiply_instructions(product) * results
+        + reads * _read_instructions(product, target)
+        + 20
+    )
     tile_rows = rows * target.group_size // slice_lanes
     tiles, traffic = _tiles_and_traffic(product, target, tile_rows, slices * slice_lanes)
     return Work(
         tiles=tiles,
         rounds=steps,
-        code=step + 20 * results,
-        arithmetic=steps * step + 20 * results,
+        code=step + _finish_instructions(product) * results,
+        arithmetic=steps * step + _finish_instructions(product) * results,
         input_reads=steps * reads,
         input_lines=8 * steps * reads,
         weight_reads=steps * ceil_div(16 * slices * slice_lanes, target.group_size),
@@ -211,20 +232,24 @@ def _mma(
     )
 
 
-def depthwise(target: Target, tiles: int, columns: int, taps: int, reads: int) -> Work:
+def depthwise(
+    target: Target, tiles: int, columns: int, taps: int, reads: int, integers: bool
+) -> Work:
     instructions = reads * (12 + 4 * target.half) + taps * (1 + 4 * columns) + 20 * columns
+    instructions += integers * columns * (4 * taps + _REQUANTIZATION)
+    slice_bytes = 4 if integers else 8 if target.half else 16
     return Work(
         tiles=tiles,
         rounds=ceil_div(reads + taps, 18),
         code=instructions,
         arithmetic=instructions,
         input_reads=reads,
-        input_lines=reads * (2 if target.half else 4),
+        input_lines=reads * slice_bytes // 4,
         weight_reads=taps,
         output_lines=columns * 4,
         exchanges=0,
         serial_sums=0,
-        traffic=target.group_size * (8 if target.half else 16) * (columns + reads / taps**0.5),
+        traffic=target.group_size * slice_bytes * (columns + reads / taps**0.5),
     )
 
 

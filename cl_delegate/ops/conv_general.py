@@ -6,7 +6,13 @@ from collections.abc import Iterator
 
 from cl_delegate.graph import Node
 from cl_delegate.ops import conv_cost
-from cl_delegate.ops.conv_problem import bias_of, depthwise_weights, is_plain_depthwise, window_of
+from cl_delegate.ops.conv_problem import (
+    bias_of,
+    depthwise_weights,
+    is_plain_depthwise,
+    window_of,
+    with_zero_points,
+)
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div, tiles_of_slices
 from cl_delegate.ops.window import window_ints
 
@@ -32,7 +38,7 @@ def _naive_call(node: Node, target: Target) -> KernelCall:
         "weights_per_output": 1 if is_depthwise else weights.size // weights.shape[0],
         "weights_per_tap": weights.channels,
     }
-    return KernelCall(
+    call = KernelCall(
         file="conv_naive.cl",
         tiles=tiles_of_slices(node.output, target),
         reads={"src": source, "weights": weights} | ({"bias": bias} if bias else {}),
@@ -40,6 +46,7 @@ def _naive_call(node: Node, target: Target) -> KernelCall:
         ints=ints,
         defines={"HAS_BIAS": bias is not None},
     )
+    return with_zero_points(call, node.options, source, weights)
 
 
 def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
@@ -52,9 +59,8 @@ def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
         items = lines * ceil_div(horizontal.steps, columns) * node.output.slices
         tiles = ceil_div(items, target.group_size)
         reads = vertical.kernel * ((columns - 1) * horizontal.stride + horizontal.kernel)
-        work = conv_cost.depthwise(
-            target, tiles, columns, vertical.kernel * horizontal.kernel, reads
-        )
+        taps, integers = vertical.kernel * horizontal.kernel, node.output.dtype.kind != "f"
+        work = conv_cost.depthwise(target, tiles, columns, taps, reads, integers)
         cycles = conv_cost.cycles("depthwise", work, target) if target.is_gpu else 1 / columns
         yield Candidate(
             functools.partial(_depthwise_call, node, columns, tiles), cycles, (columns,)
@@ -63,7 +69,7 @@ def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
 
 def _depthwise_call(node: Node, columns: int, tiles: int) -> KernelCall:
     vertical, horizontal = window_of(node)
-    return KernelCall(
+    call = KernelCall(
         file="conv_depthwise.cl",
         tiles=tiles,
         reads={"src": node.input(0)},
@@ -78,3 +84,4 @@ def _depthwise_call(node: Node, columns: int, tiles: int) -> KernelCall:
             "STRIDE_X": horizontal.stride,
         },
     )
+    return with_zero_points(call, node.options, node.input(0), node.input(1))

@@ -31,7 +31,7 @@ class MmaTiling(NamedTuple):
 
 
 def from_registers(node: Node, target: Target) -> Iterator[Candidate]:
-    if is_product(node):
+    if is_product(node) and node.output.dtype.kind == "f":
         product = product_of(node, target)
         for cycles, tiling in _tilings(product, target):
             yield Candidate(functools.partial(_call, node, product, target, tiling), cycles, tiling)
@@ -70,13 +70,14 @@ def _scratch(tiling: MmaTiling, target: Target) -> int:
     return 32 * tiling.row_blocks * tiling.blocks * target.group_size * (tiling.depth_warps > 1)
 
 
-def _fragments(matrix: NDArray[Any]) -> NDArray[np.uint32]:
+def _fragments(matrix: NDArray[Any]) -> NDArray[Any]:
     """Lane 4g + t gets slice t of channel 4 (g / 2) + g % 2 of a block, and of that plus two."""
     blocks, steps = matrix.shape[0] // 16, matrix.shape[1] // 16
     # Axes: block, g / 2, which of the two, g % 2, step, t, lane of the slice.
     split = matrix.reshape(blocks, 4, 2, 2, steps, 4, 4)
-    order = (0, 4, 1, 3, 5, 2, 6) if matrix.dtype == np.float16 else (0, 4, 2, 1, 3, 5, 6)
-    return split.transpose(order).ravel().view(np.uint32)
+    order = (0, 4, 2, 1, 3, 5, 6) if matrix.dtype == np.float32 else (0, 4, 1, 3, 5, 2, 6)
+    ordered = split.transpose(order).ravel()
+    return ordered if matrix.dtype == np.int8 else ordered.view(np.uint32)
 
 
 def _call(node: Node, product: Product, target: Target, tiling: MmaTiling) -> KernelCall:

@@ -67,7 +67,7 @@ def _direct_tilings(product: Product, target: Target) -> list[tuple[float, Direc
         wasteful = slices * slice_lanes >= 2 * product.slices or depth_lanes >= 2 * product.depth
         if wasteful or slice_lanes * depth_lanes > target.group_size:
             continue
-        if product.depthwise_taps and rows > 2:
+        if (product.depthwise_taps and rows > 2) or (product.long_sums and depth_lanes > 1):
             continue
         reads = rows * max(1, product.depthwise_taps) + 4 * slices
         steps = conv_cost.unrolled_steps(ceil_div(product.depth, depth_lanes), 24 // reads, target)
@@ -92,12 +92,13 @@ def _direct_call(node: Node, product: Product, target: Target, tiling: DirectTil
     extent = steps * depth_lanes, slice_tiles * slices * slice_lanes
     weights = weight_matrix(node, product, *extent)
     weights = weights.reshape(slice_tiles, slices, slice_lanes, 4, steps, depth_lanes, 4)
+    order = (0, 4, 1, 5, 2, 6, 3) if product.weight_bits else (0, 4, 6, 1, 5, 2, 3)
     call = KernelCall(
         file="conv_direct.cl",
         tiles=ceil_div(product.rows, tile_rows) * slice_tiles,
         reads={},
         writes={},
-        packed={"weights": weights.transpose(0, 4, 6, 1, 5, 2, 3)},
+        packed={"weights": weights.transpose(order)},
         ints={"slice_tiles": slice_tiles, "steps": steps},
         defines={name.upper(): size for name, size in tiling._asdict().items()}
         | {"SPLIT_DEPTH": depth_lanes > 1},
@@ -110,6 +111,8 @@ def matmul(node: Node, target: Target) -> Iterator[Candidate]:
     if not is_product(node):
         return
     product = product_of(node, target)
+    if product.long_sums:
+        return
     for (rows, slices), slice_lanes in itertools.product(
         ((1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)), (1, 4, 8, 16)
     ):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.graph import Node
+from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import KernelCall, Target, ceil_div
 from cl_delegate.ops.window import WindowAxis, slide, window_ints
 
@@ -16,6 +16,14 @@ from cl_delegate.ops.window import WindowAxis, slide, window_ints
 SEPARABLE = "SEPARABLE_CONV_2D"
 # Kernels unroll a depthwise window.
 MAX_DEPTHWISE_TAPS = 49
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProductOptions:
+    """What the compiler adds to the options of a node that multiplies stored integers."""
+
+    input_zero_point: int = 0
+    weights_zero_point: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +41,10 @@ class Product:
     slices: int
     taps: int  # Of a full convolution; they are part of the depth.
     depthwise_taps: int  # Of a separable one; else zero.
-    half_weights: bool
+    half_weights: bool  # They are exact in half, and stored in no more.
+    weight_bits: int = 0  # Of integer weights: 8 or 4.
+    input_bits: int = 0  # Of integer inputs.
+    long_sums: bool = False  # They need 64 bits.
 
 
 def window_of(node: Node) -> tuple[WindowAxis, WindowAxis]:
@@ -48,7 +59,21 @@ def window_of(node: Node) -> tuple[WindowAxis, WindowAxis]:
 
 
 def has_constant_weights(node: Node) -> bool:
-    return all(value.data is not None for value in node.inputs[1:] if value is not None)
+    """And of a type that can be packed."""
+    known = all(value.data is not None for value in node.inputs[1:] if value is not None)
+    return known and node.input(1).dtype.name in ("float32", "int8")
+
+
+def with_zero_points(
+    call: KernelCall, options: ProductOptions, source: Value, weights: Value
+) -> KernelCall:
+    """Adds what says how the two factors are stored."""
+    call.defines["INTEGERS"] = source.dtype.kind != "f"
+    call.defines["NARROW_WEIGHTS"] = weights.dtype.kind != "f"
+    if call.defines["NARROW_WEIGHTS"]:
+        call.ints["input_zero_point"] = options.input_zero_point
+        call.ints["weights_zero_point"] = options.weights_zero_point
+    return call
 
 
 def is_product(node: Node) -> bool:
@@ -72,6 +97,7 @@ def is_plain_depthwise(node: Node) -> bool:
         and has_constant_weights(node)
         and node.output.channels == node.input(0).channels
         and node.input(1).rows <= MAX_DEPTHWISE_TAPS
+        and node.output.dtype != np.int64
     )
 
 
@@ -79,22 +105,28 @@ def product_of(node: Node, target: Target) -> Product:
     multiplying = _multiplying(node)
     weights = multiplying.input(1)
     taps = weights.rows // weights.shape[0]
+    is_narrow, source = weights.dtype == np.int8, multiplying.input(0)
     return Product(
         rows=node.output.rows,
         depth=taps * weights.slices,
         slices=node.output.slices,
         taps=taps,
         depthwise_taps=node.options.depthwise.input(1).rows if node.op == SEPARABLE else 0,
-        half_weights=_fits_half(multiplying.constant(1), target),
+        half_weights=is_narrow or _fits_half(multiplying.constant(1), target),
+        weight_bits=(4 if weights.is_int4 else 8) if is_narrow else 0,
+        input_bits=0 if source.dtype.kind == "f" else 8 * source.dtype.itemsize,
+        long_sums=node.output.dtype == np.int64,
     )
 
 
 def weight_matrix(node: Node, product: Product, depth: int, slices: int) -> NDArray[Any]:
-    """The weights as [4 * slices][4 * depth], padded with zeros."""
-    weights = _multiplying(node).constant(1)
+    """The weights as [4 * slices][4 * depth], padded with their zero."""
+    weights, zero = _multiplying(node).constant(1), _multiplying(node).options.weights_zero_point
     filters, channels = weights.shape[0], weights.shape[-1]
-    by_tap = padded(weights.reshape(filters, product.taps, channels), 4 * ceil_div(channels, 4))
-    matrix = np.zeros((4 * slices, 4 * depth), np.float16 if product.half_weights else np.float32)
+    by_tap = weights.reshape(filters, product.taps, channels)
+    by_tap = padded(by_tap, 4 * ceil_div(channels, 4), zero)
+    dtype = np.int8 if product.weight_bits else np.float16 if product.half_weights else np.float32
+    matrix = np.full((4 * slices, 4 * depth), zero, dtype)
     matrix[:filters, : 4 * product.depth] = by_tap.reshape(filters, -1)
     return matrix
 
@@ -111,6 +143,15 @@ def product_call(
     call.ints |= window_ints(vertical, horizontal)
     call.ints |= {"depth": product.depth, "ragged": int(depth > product.depth)}
     call.defines |= {"POINTWISE": is_pointwise(node), "SEPARABLE": is_separable}
+    with_zero_points(
+        call, _multiplying(node).options, reading.input(0), _multiplying(node).input(1)
+    )
+    if product.input_bits:
+        call.ints["input_zero_point"] = reading.options.input_zero_point
+    if product.weight_bits:
+        call.defines["NIBBLE_WEIGHTS"] = product.weight_bits == 4
+    if product.weight_bits == 4:
+        call.packed["weights"] = nibbles(call.packed["weights"].reshape(-1))
     if is_separable:
         call.defines |= {"KERNEL_HEIGHT": vertical.kernel, "KERNEL_WIDTH": horizontal.kernel}
         call.packed["depthwise_weights"] = depthwise_weights(reading)
@@ -119,20 +160,43 @@ def product_call(
 
 
 def depthwise_weights(node: Node) -> NDArray[Any]:
-    """They are few, so they stay in float at every precision."""
-    return padded(node.constant(1), 4 * node.output.slices)
+    """They are few, so they stay in float at every precision. Integers lose their zero point."""
+    weights = node.constant(1)
+    if weights.dtype.kind != "f":
+        weights = weights.astype(np.int16) - node.options.weights_zero_point
+    return padded(weights, 4 * node.output.slices)
 
 
 def bias_of(node: Node, slices: int) -> NDArray[Any]:
-    bias = np.zeros(0, np.float32) if node.optional(2) is None else node.constant(2).reshape(-1)
-    return padded(bias, 4 * slices)
+    """It takes back what the input's zero point adds to each sum."""
+    bias = np.zeros(4 * slices, node.output.dtype)
+    if node.optional(2) is not None:
+        bias[: node.output.channels] = node.constant(2).reshape(-1)
+    if node.options.input_zero_point:
+        filters = filter_rows(node)
+        sums = filters.sum(1, np.int64) - node.options.weights_zero_point * filters.shape[1]
+        bias[: node.output.channels] -= node.options.input_zero_point * sums
+    return bias
 
 
-def padded(array: NDArray[Any], length: int) -> NDArray[Any]:
-    """With zeros at the end of the last axis."""
+def filter_rows(node: Node) -> NDArray[Any]:
+    """The constant weights, with a row for each output channel."""
+    weights = node.constant(1)
+    if node.op == "DEPTHWISE_CONV_2D":
+        return weights.reshape(-1, weights.shape[-1]).T
+    return weights.reshape(len(weights), -1)
+
+
+def nibbles(numbers: NDArray[Any]) -> NDArray[np.uint8]:
+    """Two 4-bit numbers of the last axis to a byte, the first in the low half."""
+    return np.asarray((numbers[..., ::2] & 15) | (numbers[..., 1::2] << 4)).view(np.uint8)
+
+
+def padded(array: NDArray[Any], length: int, fill: int = 0) -> NDArray[Any]:
+    """At the end of the last axis."""
     if array.shape[-1] == length:
         return array
-    result = np.zeros((*array.shape[:-1], length), array.dtype)
+    result = np.full((*array.shape[:-1], length), fill, array.dtype)
     result[..., : array.shape[-1]] = array
     return result
 

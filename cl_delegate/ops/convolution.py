@@ -4,14 +4,14 @@ import dataclasses
 
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops import conv_general, conv_mma, conv_portable
-from cl_delegate.ops.conv_problem import SEPARABLE, window_of
+from cl_delegate.ops.conv_problem import SEPARABLE, ProductOptions, window_of
 from cl_delegate.ops.definition import Operator, Variant, refuse_if, require, require_rank
 from cl_delegate.ops.reshaping import reshape_node
 from cl_delegate.ops.window import NO_EXTRA_PADDING, ExtraPadding
 
 
 @dataclasses.dataclass(frozen=True)
-class ConvOptions:
+class ConvOptions(ProductOptions):
     padding: str = "SAME"
     stride_w: int = 0
     stride_h: int = 0
@@ -19,12 +19,12 @@ class ConvOptions:
     dilation_w_factor: int = 1
     dilation_h_factor: int = 1
     depth_multiplier: int = 0  # Redundant: like LiteRT, the kernels go by the shapes.
-    quantized_bias_type: str = "FLOAT32"  # Concerns only quantized activations, which are refused.
+    quantized_bias_type: str = "FLOAT32"  # INT32 changes how 16-bit activations round.
     extra_padding: ExtraPadding = NO_EXTRA_PADDING
 
 
 @dataclasses.dataclass(frozen=True)
-class FullyConnectedOptions:
+class FullyConnectedOptions(ProductOptions):
     fused_activation_function: str = "NONE"
     weights_format: str = "DEFAULT"
     keep_num_dims: bool = False
@@ -87,7 +87,6 @@ _PRODUCTS = (
     Variant("wide", conv_portable.wide),
     Variant("mma", conv_mma.from_registers, needs_ptx=True),
 )
-_QUANTIZED_WEIGHTS = "quantized weights are expanded to float at load"
 
 OPERATORS = (
     Operator(
@@ -97,7 +96,7 @@ OPERATORS = (
         options=ConvOptions,
         weights_input=1,
         variants=_PRODUCTS,
-        limits=f"groups and run-time weights use `naive`; {_QUANTIZED_WEIGHTS}",
+        limits="groups and run-time weights use `naive`",
     ),
     Operator(
         name="DEPTHWISE_CONV_2D",
@@ -106,7 +105,7 @@ OPERATORS = (
         options=ConvOptions,
         weights_input=1,
         variants=(_NAIVE, Variant("depthwise", conv_general.depthwise)),
-        limits=f"depth multipliers and run-time weights use `naive`; {_QUANTIZED_WEIGHTS}",
+        limits="depth multipliers and run-time weights use `naive`",
     ),
     Operator(
         name="FULLY_CONNECTED",
@@ -116,7 +115,7 @@ OPERATORS = (
         weights_input=1,
         decompose=_flatten_input,
         variants=_PRODUCTS,
-        limits=f"run-time weights use `naive`; {_QUANTIZED_WEIGHTS}",
+        limits="run-time weights use `naive`",
     ),
     Operator(
         name=SEPARABLE,

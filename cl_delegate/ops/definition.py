@@ -55,6 +55,7 @@ class KernelCall:
     floats: dict[str, float] = dataclasses.field(default_factory=dict)
     defines: dict[str, int] = dataclasses.field(default_factory=dict)
     scratch_bytes: int = 0
+    includes: list[str] = dataclasses.field(default_factory=list)  # Files that linked code needs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Expression:
 
     template: str
     floats: dict[str, float] = dataclasses.field(default_factory=dict)
+    tables: tuple[int, ...] = ()  # Operands that stand for their whole tensor, to be indexed.
+    include: str | None = None  # The file of kernels/ that defines its functions.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

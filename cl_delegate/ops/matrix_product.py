@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.conv_problem import ProductOptions, with_zero_points
 from cl_delegate.ops.convolution import FullyConnectedOptions
 from cl_delegate.ops.definition import (
     KernelCall,
@@ -21,7 +22,7 @@ _BATCH_AXES = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class BatchMatMulOptions:
+class BatchMatMulOptions(ProductOptions):
     adj_x: bool = False
     adj_y: bool = False
     asymmetric_quantize_inputs: bool = False  # Inputs stay in float, so they are never quantized.
@@ -47,7 +48,12 @@ def _as_fully_connected(node: Node) -> list[Node] | None:
     if right is None or right.ndim != 2 or not right.size or node.options.adj_x:
         return None
     weights = Value.constant(right if node.options.adj_y else np.ascontiguousarray(right.T))
-    options = FullyConnectedOptions(keep_num_dims=True)
+    weights.is_int4 = node.input(1).is_int4
+    options = FullyConnectedOptions(
+        keep_num_dims=True,
+        input_zero_point=node.options.input_zero_point,
+        weights_zero_point=node.options.weights_zero_point,
+    )
     return [node.derive("FULLY_CONNECTED", [node.input(0), weights], node.output, options)]
 
 
@@ -64,7 +70,7 @@ def _multiply(node: Node, target: Target) -> KernelCall:
         axes = zip(batch_axes(value), row_major_steps(batch_axes(value)), strict=True)
         steps = [step * (size > 1) for size, step in axes]
         ints |= {f"{name}_step{i}": step for i, step in enumerate(reversed(steps))}
-    return KernelCall(
+    call = KernelCall(
         file="batch_matmul.cl",
         tiles=tiles_of_slices(node.output, target),
         reads=reads,
@@ -72,6 +78,7 @@ def _multiply(node: Node, target: Target) -> KernelCall:
         ints=ints,
         defines={"RIGHT_TRANSPOSED": node.options.adj_y},
     )
+    return with_zero_points(call, node.options, node.input(0), node.input(1))
 
 
 OPERATORS = (

@@ -3,6 +3,7 @@
 import dataclasses
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.conv_problem import ProductOptions, with_zero_points
 from cl_delegate.ops.definition import (
     KernelCall,
     Operator,
@@ -16,12 +17,12 @@ from cl_delegate.ops.window import WindowAxis, slide, unslide, window_ints
 
 
 @dataclasses.dataclass(frozen=True)
-class TransposeConvOptions:
+class TransposeConvOptions(ProductOptions):
     padding: str = "SAME"
     stride_w: int = 0
     stride_h: int = 0
     fused_activation_function: str = "NONE"
-    quantized_bias_type: str = "FLOAT32"  # Concerns only quantized activations, which are refused.
+    quantized_bias_type: str = "FLOAT32"  # INT32 changes how 16-bit activations round.
 
 
 def _operands(node: Node) -> tuple[Value, Value, Value | None]:
@@ -63,7 +64,7 @@ def _infer(node: Node) -> list[Shape]:
 
 def _gather(node: Node, target: Target) -> KernelCall:
     source, weights, bias = _operands(node)
-    return KernelCall(
+    call = KernelCall(
         file="conv_transposed.cl",
         tiles=tiles_of_slices(node.output, target),
         reads={"src": source, "weights": weights} | ({"bias": bias} if bias else {}),
@@ -71,6 +72,7 @@ def _gather(node: Node, target: Target) -> KernelCall:
         ints=window_ints(*_window(node, node.output.shape)),
         defines={"HAS_BIAS": bias is not None},
     )
+    return with_zero_points(call, node.options, source, weights)
 
 
 _BUILTIN = Operator(

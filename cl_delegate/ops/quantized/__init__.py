@@ -1,5 +1,13 @@
-"""Operators on quantized tensors, in LiteRT's integer arithmetic."""
+"""Operators on quantized tensors, in LiteRT's integer arithmetic.
 
-from cl_delegate.ops.definition import Operator
+`rules` says how each operator treats them, and lowers a node into operators on stored integers.
+"""
 
-OPERATORS: tuple[Operator, ...] = ()
+from cl_delegate.ops.quantized import conversion, formulas, reductions, resizing
+
+OPERATORS = (
+    *conversion.OPERATORS,
+    *formulas.OPERATORS,
+    *reductions.OPERATORS,
+    *resizing.OPERATORS,
+)

@@ -1,0 +1,95 @@
+"""Elementwise operators on two quantized tensors, and the clamping activations."""
+
+import math
+
+import numpy as np
+
+from cl_delegate.graph import Node, Value
+from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.quantized.fixed_point import quantize_multiplier
+from cl_delegate.ops.quantized.formulas import centered, integers, requantize, result_range
+from cl_delegate.ops.quantized.scales import scale_of, zero_point_of
+
+# Scales this near a power of two, in their logarithm, count as one.
+_POWER_OF_TWO_TOLERANCE = 1e-3
+
+
+def add_or_subtract(node: Node, parts: Parts) -> Value:
+    if shifts := _power_of_two_shifts(node):
+        return _combine(node, parts, 2, [2.0 ** (shift - 1) for shift in shifts], 1)
+    gain = 1 << (15 if node.output.dtype == np.int16 else 20)
+    common, factors = _common_scale(node)
+    return _combine(node, parts, gain, factors, common / (gain * scale_of(node.output)))
+
+
+def squared_difference(node: Node, parts: Parts) -> Value:
+    gain = 1 if node.output.dtype == np.int16 else 128
+    common, factors = _common_scale(node)
+    factor = (common / gain) ** 2 / scale_of(node.output)
+    return _combine(node, parts, gain, factors, factor)
+
+
+def _common_scale(node: Node) -> tuple[float, list[float]]:
+    """A scale in which both inputs and their sum fit, and the factor that takes each there."""
+    scales = [scale_of(value) for value in node.operands]
+    return 2 * max(scales), [scale / (2 * max(scales)) for scale in scales]
+
+
+def _power_of_two_shifts(node: Node) -> list[int] | None:
+    """For int16 tensors that LiteRT adds after only a shift of one of them."""
+    values = (*node.operands, node.output)
+    if node.output.dtype != np.int16 or not node.options.pot_scale_int16:
+        return None
+    logarithms = [math.log2(scale_of(value)) for value in values]
+    if any(abs(x - round(x)) >= _POWER_OF_TWO_TOLERANCE for x in logarithms):
+        return None
+    shifts = [round(x) - round(logarithms[2]) for x in logarithms[:2]]
+    return shifts if max(shifts) == 0 else None
+
+
+def _combine(node: Node, parts: Parts, gain: int, factors: list[float], factor: float) -> Value:
+    """Each input is multiplied by `gain` and its own factor, and what they give by `factor`."""
+    numbers = []
+    for value, own in zip(node.operands, factors, strict=True):
+        numbers += integers(zero_point_of(value), *quantize_multiplier(own))
+    numbers += [*integers(gain, *quantize_multiplier(factor)), *result_range(node)]
+    return parts(f"QUANTIZED_{node.op}", *node.operands, *numbers)
+
+
+def multiply(node: Node, parts: Parts) -> Value:
+    first, second = node.operands
+    scaling = quantize_multiplier(scale_of(first) * scale_of(second) / scale_of(node.output))
+    if first.dtype != node.output.dtype:  # From int16 to 8 bits, as fractions of one.
+        scaling = np.array(1 << 16, np.int32), np.array(-8, np.int32)
+    numbers = [*integers(zero_point_of(first), zero_point_of(second)), *scaling]
+    return parts(
+        "QUANTIZED_MUL", first, second, *numbers, *result_range(node), dtype=node.output.dtype
+    )
+
+
+def prelu(node: Node, parts: Parts) -> Value:
+    source, slope = node.operands
+    numbers = integers(
+        zero_point_of(source),
+        zero_point_of(slope),
+        *quantize_multiplier(scale_of(source) / scale_of(node.output)),
+        *quantize_multiplier(scale_of(source) * scale_of(slope) / scale_of(node.output)),
+    )
+    return parts("QUANTIZED_PRELU", source, slope, *numbers, *result_range(node))
+
+
+def clamp(node: Node, parts: Parts) -> Value:
+    source = node.input(0)
+    steps = centered(parts, source, zero_point_of(source))
+    factor = scale_of(source) / scale_of(node.output)
+    return requantize(node, parts, steps, factor, activation=node.op)
+
+
+def compare(node: Node, parts: Parts) -> Value:
+    """LiteRT compares the real values in 256ths, so those nearer than that may be equal."""
+
+    def comparable(value: Value) -> Value:
+        numbers = integers(zero_point_of(value), *quantize_multiplier(scale_of(value)))
+        return parts("COMPARABLE", value, *numbers, dtype=np.int32)
+
+    return parts(node.op, *map(comparable, node.operands), dtype=np.bool_)

@@ -1,0 +1,130 @@
+"""QUANTIZE and DEQUANTIZE, and the way through float for operators with no integer form."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.definition import Expression, Operator, refuse_if
+from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.quantized import scales
+from cl_delegate.ops.quantized.formulas import INCLUDE, centered, integers, requantize
+
+_INTEGERS = (*scales.QUANTIZED_TYPES, "int32")
+
+
+def _infer_quantize(node: Node) -> list[Shape]:
+    source, result = node.input(0), node.output
+    if source.dtype == np.float32:
+        refuse_if(result.dtype == np.int32, "it quantizes floats to int32")
+        scales.require_valid_scales(result)
+        scales.require_scale_for_each_channel(result, source.shape)
+    else:
+        refuse_if(source.dtype.name not in _INTEGERS, f"it has no kernel for {source.dtype}")
+        scales.require_one_scale(source)
+        scales.require_one_scale(result)
+    return [source.shape]
+
+
+def _infer_dequantize(node: Node) -> list[Shape]:
+    source = node.input(0)
+    if len(node.inputs) > 1:  # It is lowered, and its scales are operands.
+        return [source.shape]
+    if source.dtype != np.float16 and not (source.dtype.kind == "f" and source.data is not None):
+        known = source.data is not None or source.dtype.name in scales.QUANTIZED_TYPES
+        refuse_if(not known, f"it has no kernel for {source.dtype}")
+        scales.require_valid_scales(source)
+        scales.require_scale_for_each_channel(source, source.shape)
+    return [source.shape]
+
+
+def _quantize_node(origin: Node, source: Value, result: Value) -> Node:
+    """Both sides of the division are scaled by a power of two, which keeps it from underflowing."""
+    scale, zero_point = scales.broadcast_scales(result)
+    gain = np.asarray(np.exp2(np.clip(-np.frexp(scale)[1], -120, 120)), np.float32)
+    low, high = scales.limits_of(result)
+    numbers = [gain, scale * gain, 1 / (scale * gain), *integers(zero_point, low, high)]
+    return origin.derive("QUANTIZE", [source, *map(Value.constant, numbers)], result)
+
+
+def _quantize(node: Node) -> Expression:
+    return Expression("clamp(count_steps({0} * {1}, {2}, {3}) + {4}, {5}, {6})", include=INCLUDE)
+
+
+def dequantize_node(origin: Node, source: Value, result: Value) -> Node:
+    numbers = map(Value.constant, scales.broadcast_scales(source))
+    return origin.derive("DEQUANTIZE", [source, *numbers], result)
+
+
+def _dequantize(node: Node) -> Expression:
+    if len(node.inputs) == 1:
+        return Expression("{0}")
+    return Expression("rounded_product(convert_float4({0} - {2}), {1})", include=INCLUDE)
+
+
+def _dequantized_constant(node: Node) -> NDArray[np.float32]:
+    scales.EXPANDED_FROM[node.output] = node.input(0)
+    return scales.dequantized(node.input(0))
+
+
+def lower_quantize(node: Node) -> list[Node]:
+    source = node.input(0)
+    if source.dtype == np.float32:
+        return [_quantize_node(node, source, node.output)]
+    parts = Parts(node, -math.inf)
+    steps = centered(parts, source, scales.zero_point_of(source))
+    factor = scales.scale_of(source) / scales.scale_of(node.output)
+    return parts.finish([requantize(node, parts, steps, factor)])
+
+
+def lower_dequantize(node: Node) -> list[Node]:
+    return [dequantize_node(node, node.input(0), node.output)]
+
+
+def real_valued(value: Value) -> Value:
+    """A tensor of the same shape for the real numbers, in float32 at every precision."""
+    return Value(f"{value.name}/real", value.shape, np.dtype(np.float32), keep_float=True)
+
+
+def with_real_values(node: Node, values: Iterable[Value]) -> tuple[Node, dict[Value, Value]]:
+    """The same node on floats, and the float that stands for each of those tensors."""
+    real = {value: real_valued(value) for value in values}
+    inputs = [value and real.get(value, value) for value in node.inputs]
+    outputs = [real.get(value, value) for value in node.outputs]
+    return dataclasses.replace(node, inputs=inputs, outputs=outputs), real
+
+
+def through_float(node: Node) -> list[Node]:
+    middle, real = with_real_values(node, filter(scales.is_quantized, node.operands + node.outputs))
+    before, after = [], []
+    for value, floats in real.items():
+        if value in node.outputs:
+            after.append(_quantize_node(node, floats, value))
+        elif value.data is None:
+            before.append(dequantize_node(node, value, floats))
+        else:
+            floats.data = scales.dequantized(value)
+    return [*before, middle, *after]
+
+
+OPERATORS = (
+    Operator(
+        name="QUANTIZE",
+        infer=_infer_quantize,
+        types=_INTEGERS,
+        converts=True,
+        expression=_quantize,
+        limits="from float32, or between scales; it saturates, and a NaN gives the zero point",
+    ),
+    Operator(
+        name="DEQUANTIZE",
+        infer=_infer_dequantize,
+        converts=True,
+        evaluate=_dequantized_constant,
+        expression=_dequantize,
+        limits="from float16, int8, uint8 or int16, or from any quantized constant",
+    ),
+)

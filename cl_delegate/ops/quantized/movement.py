@@ -1,0 +1,43 @@
+"""The operators that move stored integers, and still need to know what they stand for."""
+
+import numpy as np
+
+from cl_delegate.graph import Node, Value
+from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.quantized.fixed_point import round_away
+from cl_delegate.ops.quantized.formulas import clamped, look_up
+from cl_delegate.ops.quantized.scales import saturated, scale_of, zero_point_of
+
+
+def _zero_of(value: Value) -> np.generic:
+    zero: np.generic = value.dtype.type(zero_point_of(value))
+    return zero
+
+
+def pad(node: Node, parts: Parts) -> Value:
+    return parts("PADV2", *node.inputs[:2], node.optional(2) or _zero_of(node.output))
+
+
+def space_to_batch(node: Node, parts: Parts) -> Value:
+    """An exclusive or takes the zero point to zero, which the operator pads with, and back."""
+    zero = _zero_of(node.output)
+    if not zero or not any(node.integers(2)):
+        return parts(node.op, *node.operands)
+    moved = parts(node.op, parts("BITWISE_XOR", node.input(0), zero), *node.operands[1:])
+    return parts("BITWISE_XOR", moved, zero)
+
+
+def concatenate(node: Node, parts: Parts) -> Value:
+    result = node.output
+
+    def in_steps_of_result(value: Value) -> Value:
+        same = (scale_of(value), zero_point_of(value)) == (scale_of(result), zero_point_of(result))
+        if same or value.dtype == np.int16:  # LiteRT copies those whatever their scale.
+            return value
+        factor = np.float32(scale_of(value)) * (1 / np.float32(scale_of(result)))
+        stored = np.arange(256).astype(value.dtype).astype(np.float32)
+        steps = round_away(stored * factor + np.float32(-zero_point_of(value)) * factor)
+        return look_up(parts, value, saturated(steps, result))
+
+    joined = parts(node.op, *map(in_steps_of_result, node.operands), axis=node.options.axis)
+    return clamped(node, parts, joined)

@@ -1,0 +1,205 @@
+"""How each operator treats quantized tensors: its checks, and its lowering to stored integers."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from cl_delegate.graph import Node, Value
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.definition import Operator, refuse_if
+from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.quantized import (
+    arithmetic,
+    conversion,
+    movement,
+    products,
+    reductions,
+    resizing,
+    scales,
+    softmax,
+    tables,
+)
+from cl_delegate.ops.quantized.scales import QUANTIZED_TYPES, is_quantized
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rule:
+    treatment: str  # For the operator table of the docs.
+    # Checks types and scales, and gives the node that the operator's own checks should see.
+    stand_in: Callable[[Node], Node]
+    lower: Callable[[Node], list[Node]] | None = None  # None: the node runs as it is.
+    without_scales: bool = False  # It also serves 8-bit and 16-bit tensors that have none.
+
+
+def _tensors(node: Node) -> list[Value]:
+    static = REGISTRY[node.op].static_inputs
+    return [v for i, v in enumerate(node.inputs) if v and i not in static] + node.outputs
+
+
+def _check_activation(node: Node) -> None:
+    activation = scales.activation_of(node)
+    if activation != "NONE" and node.output.dtype.kind != "f":
+        refuse_if(activation not in scales.CLAMPS, f"it is quantized, and fuses {activation}")
+        scales.require_one_scale(node.output)
+
+
+def _as_stored(node: Node) -> Node:
+    for value in filter(is_quantized, _tensors(node)):
+        scales.require_valid_scales(value)
+    return node
+
+
+def _as_floats(node: Node, need_scales: bool = True, mixes: tuple[str, ...] = ()) -> Node:
+    """`mixes` are the types that may differ from that of the first quantized tensor."""
+    numbers = [value for value in _tensors(node) if value.dtype.name in QUANTIZED_TYPES]
+    for value in _tensors(node):
+        differs = value.dtype != numbers[0].dtype and value.dtype.name not in mixes
+        is_number = value in numbers or value.dtype.kind == "f"
+        refuse_if(differs and is_number, f"it mixes {numbers[0].dtype} and {value.dtype}")
+    for value in numbers:
+        if need_scales or value.quantization:
+            scales.require_one_scale(value)
+    return conversion.with_real_values(node, numbers)[0]
+
+
+def _exact(
+    describe: Callable[[Node, Parts], Value],
+    stand_in: Callable[[Node], Node] = _as_floats,
+    treatment: str = "exact",
+    without_scales: bool = False,
+) -> _Rule:
+    def checked(node: Node) -> Node:
+        _check_activation(node)
+        return stand_in(node)
+
+    def lower(node: Node) -> list[Node]:
+        parts = Parts(node, -math.inf)  # Evaluation on the host knows nothing of mixed types.
+        with np.errstate(all="ignore"):  # Extreme scales give infinite factors, which saturate.
+            return parts.finish([describe(node, parts)])
+
+    return _Rule(treatment, checked, lower, without_scales)
+
+
+def _sloped(node: Node) -> Node:
+    return _as_floats(node, mixes=("int8",) if node.output.dtype == np.int16 else ())
+
+
+def _widening(node: Node) -> Node:
+    return _as_floats(node, mixes=("int16",))
+
+
+def _multiplied(node: Node) -> Node:
+    narrows = all(value.dtype == np.int16 for value in node.operands)
+    return _as_floats(node, mixes=QUANTIZED_TYPES if narrows else ())
+
+
+def _is_plain_concatenation(node: Node) -> bool:
+    same = all(value.quantization == node.output.quantization for value in node.operands)
+    return same and scales.activation_of(node) == "NONE"
+
+
+_STORED = _Rule("stored integers", _as_stored)
+_IN_FLOAT = _Rule("through float", _as_floats, conversion.through_float)
+_TABLE = _exact(tables.tabulate, treatment="table")
+
+# LiteRT ignores the scales of these, also where they differ from tensor to tensor.
+_ON_STORED_INTEGERS = """
+    ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BITCAST BITWISE_XOR BROADCAST_TO CAST DENSIFY DEPTH_TO_SPACE
+    DILATE DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS FILL GATHER GATHER_ND MATRIX_DIAG
+    MATRIX_SET_DIAG MAXIMUM MINIMUM MIRROR_PAD ONE_HOT PACK REDUCE_MAX REDUCE_MIN REDUCE_WINDOW
+    RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE REVERSE_V2 RIGHT_SHIFT SCATTER_ND SELECT
+    SELECT_V2 SLICE SPACE_TO_DEPTH SPARSE_TO_DENSE SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2
+    TRANSPOSE UNIQUE UNPACK WHERE ZEROS_LIKE
+"""
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+
+_RULES = {
+    **dict.fromkeys(_ON_STORED_INTEGERS.split(), _STORED),
+    **dict.fromkeys(tables.FUNCTIONS, _TABLE),
+    **dict.fromkeys(products.NAMES, _exact(products.lower, products.stand_in, without_scales=True)),
+    **dict.fromkeys(("ADD", "SUB"), _exact(arithmetic.add_or_subtract)),
+    **dict.fromkeys(scales.CLAMPS.keys() - {"NONE"}, _exact(arithmetic.clamp)),
+    **dict.fromkeys(_COMPARISONS, _exact(arithmetic.compare)),
+    **dict.fromkeys(("MEAN", "SUM"), _exact(reductions.mean_or_sum)),
+    **dict.fromkeys(("PAD", "PADV2"), _exact(movement.pad, _as_stored)),
+    **{
+        name: _exact(lower, lambda node: _as_floats(node, need_scales=False), without_scales=True)
+        for name, lower in (
+            ("AVERAGE_POOL_2D", reductions.pool),
+            ("MAX_POOL_2D", reductions.pool),
+            ("RESIZE_BILINEAR", resizing.bilinear),
+        )
+    },
+    "CONCATENATION": _exact(movement.concatenate),
+    "DEQUANTIZE": _Rule("exact", lambda node: node, conversion.lower_dequantize),
+    "MUL": _exact(arithmetic.multiply, _multiplied),
+    "PRELU": _exact(arithmetic.prelu, _sloped),
+    "QUANTIZE": _Rule("exact", lambda node: node, conversion.lower_quantize),
+    "REDUCE_PROD": _exact(reductions.product),
+    "SOFTMAX": _exact(softmax.softmax, _widening),
+    "SPACE_TO_BATCH_ND": _exact(movement.space_to_batch, _as_stored),
+    "SQUARED_DIFFERENCE": _exact(arithmetic.squared_difference),
+}
+
+
+def treatment(operator: Operator) -> str:
+    """How it treats quantized tensors, in the words of docs/quantization.md, or nothing."""
+    rule = _rule_of_operator(operator)
+    return rule.treatment if rule else ""
+
+
+def _minds_its_own_scales(operator: Operator) -> bool:
+    """It is made by the compiler, becomes other operators early, or computes nothing itself."""
+    computes = operator.expression or operator.variants or operator.decompose
+    return bool(operator.internal or operator.expand or not operator.reads_data or not computes)
+
+
+def _rule_of_operator(operator: Operator) -> _Rule | None:
+    if operator.name in _RULES:
+        return _RULES[operator.name]
+    if _minds_its_own_scales(operator):
+        return None
+    if operator.name.startswith("STABLEHLO_"):
+        return _STORED
+    return _IN_FLOAT if "float32" in operator.types and not operator.custom else None
+
+
+def _rule(node: Node) -> _Rule | None:
+    """None for a node that scales do not concern."""
+    operator = REGISTRY[node.op]
+    rule, tensors = _rule_of_operator(operator), _tensors(node)
+    if node.op == "QUANTIZE":
+        return rule
+    if not any(map(is_quantized, tensors)):
+        is_narrow = any(value.dtype.name in QUANTIZED_TYPES for value in tensors)
+        return rule if rule and rule.without_scales and is_narrow else None
+    is_unable = rule is None and not _minds_its_own_scales(operator)
+    refuse_if(is_unable, "it has no kernel for quantized tensors")
+    if node.op == "CONCATENATION" and _is_plain_concatenation(node):
+        return _STORED
+    return rule
+
+
+def stand_in(node: Node) -> Node:
+    """Checks what concerns scales, and gives the node that the operator's own checks should see."""
+    rule = _rule(node)
+    return node if rule is None else rule.stand_in(node)
+
+
+def allows_evaluation(node: Node) -> bool:
+    """Whether the operator's `evaluate`, which knows no scales, would be right."""
+    rule = _rule(node)
+    return rule is None or rule.lower is None or node.op == "DEQUANTIZE"
+
+
+def lower(node: Node) -> list[Node]:
+    rule = _rule(node)
+    if rule is None or rule.lower is None:
+        return [node]
+    if not any(value.size for value in node.outputs):
+        return []
+    if node.op == "SOFTMAX" and not softmax.has_fixed_point_form(node):
+        return conversion.through_float(node)
+    return rule.lower(node)
