@@ -1,0 +1,71 @@
+"""Programs and scripts that work today keep working. Additions are welcome."""
+
+import json
+
+import click
+import pytest
+
+from tools.public_interface import PINNED, breaking_changes, current, describe, describe_command
+
+
+def test_nothing_that_was_promised_has_changed():
+    pinned = json.loads(PINNED.read_text())
+    assert {"load", "Model.run", "GpuData.buf_size", "cl.Buffer", "cl-delegate run"} <= set(pinned)
+    assert breaking_changes(pinned, current()) == []
+
+
+@pytest.mark.parametrize(
+    ("function", "breaks"),
+    [
+        (lambda a, b=1, *, c=2: 0, False),
+        (lambda a, b=1, d=0, *, e=0, c=2, **more: 0, False),
+        (lambda a=0, b=1, c=2: 0, False),
+        (lambda x, b=1, *, c=2: 0, True),
+        (lambda a, /, b=1, *, c=2: 0, True),
+        (lambda a, d=0, b=1, *, c=2: 0, True),
+        (lambda a, *, b=1, c=2: 0, True),
+        (lambda a, b, *, c=2: 0, True),
+        (lambda a, b=3, *, c=2: 0, True),
+        (lambda a, b=1: 0, True),
+        (lambda a, b=1, *, c=2, d: 0, True),
+        (7, True),
+    ],
+)
+def test_changes_of_a_signature(function, breaks):
+    pinned = describe("f", lambda a, b=1, *, c=2: 0)
+    assert bool(breaking_changes(pinned, describe("f", function))) == breaks
+
+
+def test_changes_of_a_class():
+    class Old:
+        def __init__(self):
+            self.size, self.name, self.shape, self._own = 1, 2, 3, 4
+
+    class New:
+        size = property(lambda self: 1)
+
+        def shape(self):
+            return 3
+
+    assert breaking_changes(describe("C", Old), describe("C", New)) == [
+        "C.name is gone",
+        "C.shape was an attribute, and must now be called",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "breaks"),
+    [
+        (["--mode", "-m"], {"type": click.Choice("abc"), "default": "a"}, False),
+        (["--kind"], {"type": click.Choice("ab"), "default": "a"}, True),
+        (["--mode"], {"type": click.Choice("a"), "default": "a"}, True),
+        (["--mode"], {"type": click.Choice("ab"), "default": "b"}, True),
+        (["--mode"], {"type": click.Choice("ab"), "required": True}, True),
+    ],
+)
+def test_changes_of_a_flag(flags, settings, breaks):
+    def command(*option, **keywords):
+        return describe_command("c", click.Command("c", params=[click.Option(option, **keywords)]))
+
+    pinned = command("--mode", type=click.Choice("ab"), default="a")
+    assert bool(breaking_changes(pinned, command(*flags, **settings))) == breaks
