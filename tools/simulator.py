@@ -35,6 +35,7 @@ def run_apart(compiled, inputs):
     executable.enqueue()
     outputs = [np.empty(value.shape, value.dtype) for value in graph.outputs]
     for value, output in zip(graph.outputs, outputs, strict=True):
-        block, offset, _ = compiled.memory.places[value]
-        environment.queue.read_buffer(executable.memory[block].handle, output, offset)
+        if value.size:
+            block, offset, _ = compiled.memory.places[value]
+            environment.queue.read_buffer(executable.memory[block].handle, output, offset)
     return outputs

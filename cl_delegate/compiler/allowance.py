@@ -9,6 +9,7 @@ from cl_delegate.ops import REGISTRY
 _BASE_BYTES = 512 << 20
 # Each stored byte may be unpacked to a float, which is then packed for a kernel, and rearranged.
 _BYTES_PER_STORED_BYTE = 16
+_SHAPE_BYTES = 48
 # Of an input that gives a shape, axes or sizes. Planning turns each into a Python number.
 MAX_STATIC_ELEMENTS = 1 << 16
 
@@ -24,9 +25,9 @@ class Allowance:
 
     def affords_folding(self, node: Node) -> bool:
         """Takes the result's share if so. Most is held back for temporary arrays and weights."""
-        if node.op == "DENSIFY" or not REGISTRY[node.op].reads_data:
-            return True  # These allocate next to nothing, and have no kernel.
-        size = node.output.size * node.output.dtype.itemsize
+        size = sum(value.size * value.dtype.itemsize for value in node.outputs)
+        if node.op == "DENSIFY" or size <= _SHAPE_BYTES:
+            return True  # These allocate next to nothing, and may have no kernel.
         if affords := size <= self._left // 4:
             self._left -= size
         return affords
