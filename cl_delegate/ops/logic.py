@@ -142,7 +142,9 @@ OPERATORS = (
         limits="a count out of range counts as the nearest in range",
     ),
     # The schema has no such operators, so only eager calls make them.
+    _binary("BITWISE_AND", "{0} & {1}", np.bitwise_and, *INTEGERS, "bool", internal=True),
     _binary("BITWISE_OR", "{0} | {1}", np.bitwise_or, *INTEGERS, "bool", internal=True),
+    _binary("SHIFT_LEFT", _shift, np.left_shift, *INTEGERS, internal=True),
     _binary("SHIFT_RIGHT", _shift, np.right_shift, *INTEGERS, internal=True),
     dataclasses.replace(
         expression_operator("SELECT_V2", _select, np.where, inputs=3, types=EVERY_TYPE),

@@ -80,8 +80,8 @@ def _reduction(op: str) -> Callable[..., Tensor]:
 
 add, subtract, multiply, divide = map(_binary, ("ADD", "SUB", "MUL", "DIV"))
 power, maximum, minimum = map(_binary, ("POW", "MAXIMUM", "MINIMUM"))
-bitwise_and, bitwise_or, bitwise_xor = map(_binary, ("STABLEHLO_AND", "BITWISE_OR", "BITWISE_XOR"))
-left_shift, right_shift = map(_binary, ("STABLEHLO_SHIFT_LEFT", "SHIFT_RIGHT"))
+bitwise_and, bitwise_or, bitwise_xor = map(_binary, ("BITWISE_AND", "BITWISE_OR", "BITWISE_XOR"))
+left_shift, right_shift = map(_binary, ("SHIFT_LEFT", "SHIFT_RIGHT"))
 equal, not_equal = _binary("EQUAL", bool), _binary("NOT_EQUAL", bool)
 less, less_equal = _binary("LESS", bool), _binary("LESS_EQUAL", bool)
 greater, greater_equal = _binary("GREATER", bool), _binary("GREATER_EQUAL", bool)
