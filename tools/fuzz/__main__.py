@@ -54,21 +54,26 @@ def main() -> int:
     faulthandler.enable(os.dup(2))
     own = own_models()
     corpus = [(n, own.get(n) or Path(n).read_bytes()) for n in arguments.models or sorted(own)]
-    trial.limit_this_process()
+    if arguments.save:
+        arguments.save.mkdir(parents=True, exist_ok=True)
+    # Oclgrind keeps a record of each byte.
+    trial.limit_this_process(*[1 << 20] * arguments.simulate)
     counts = collections.Counter[str]()
     for number in range(arguments.first, arguments.first + arguments.cases):
         chance = random.Random(f"{arguments.seed}:{number}")
         name, original = corpus[number % len(corpus)]
         model = mutated(original, chance)
+        saved = arguments.save and arguments.save / f"{arguments.seed}-{number}.tflite"
+        if saved:  # Beforehand, so that it outlasts a crash.
+            saved.write_bytes(model)
         outcome, message = trial.verdict(trial.load_unbuilt, model, chance)
         if outcome == "loaded" and arguments.simulate:
             outcome, message = simulated_verdict(model, chance)
         counts[outcome] += 1
         if outcome not in ("loaded", "refused") and counts[outcome] == 1:
             print(f"Case {number}, from {name}: {outcome}: {message}", flush=True)
-            if arguments.save:
-                arguments.save.mkdir(parents=True, exist_ok=True)
-                (arguments.save / f"{arguments.seed}-{number}.tflite").write_bytes(model)
+        elif saved:
+            saved.unlink()
     for outcome, count in counts.most_common():
         print(count, outcome)
     return int(bool(counts.keys() - {"loaded", "refused"}))

@@ -110,7 +110,7 @@ def _retype(graph: Graph, chance: random.Random) -> None:
         value.dtype, value.is_int4 = dtype, False
         value.quantization = cld.Quantization((0.1,), (0,)) if scaled else None
         with np.errstate(all="ignore"):
-            value.data = None if value.data is None else value.data.astype(dtype)
+            value.data = None if value.data is None else value.data.real.astype(dtype)
 
 
 def _rescale(graph: Graph, chance: random.Random) -> None:

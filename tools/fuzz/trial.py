@@ -31,7 +31,7 @@ class Hang(BaseException):
     pass
 
 
-def limit_this_process() -> None:
+def limit_this_process(device_bytes: int = MAX_BYTES // 4) -> None:
     """Linux only."""
 
     def give_up(*_):
@@ -41,7 +41,7 @@ def limit_this_process() -> None:
     assert environment.supported_storages and environment.device.supports_int64  # Real builds.
     # A CPU's buffers lie in this process, and a model has the right to fill its device.
     limits = environment.device.limits
-    environment.device.limits = dataclasses.replace(limits, global_memory_size=MAX_BYTES // 4)
+    environment.device.limits = dataclasses.replace(limits, global_memory_size=device_bytes)
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + MAX_BYTES,) * 2)
     signal.signal(signal.SIGPROF, give_up)
@@ -50,6 +50,7 @@ def limit_this_process() -> None:
 def verdict(action, *arguments) -> tuple[str, str]:
     """ "loaded", "refused", or a fault's kind and place; and the message."""
     signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 3 * MAX_SECONDS)  # Ends a hang outside Python.
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", RuntimeWarning)  # numpy's, of an overflow or a NaN.
@@ -66,7 +67,8 @@ def verdict(action, *arguments) -> tuple[str, str]:
         place = f"{last.filename.removeprefix(_PACKAGE + '/')}:{last.lineno}"
         return f"{type(error).__name__} at {place}", ascii(str(error))[:300]
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        for timer in (signal.ITIMER_PROF, signal.ITIMER_VIRTUAL):
+            signal.setitimer(timer, 0)
     return "loaded", ""
 
 
