@@ -1,7 +1,8 @@
 """What failed when `cl-delegate doctor` last ran, in a file for each device and driver.
 
-A feature is one of the names here, a storage or a convolution variant; or one of the last two
-`in_half`. Users keep these files, so a change of what they mean needs a new FORMAT.
+A feature is one of the names here, a storage or a convolution variant, or a form of one of the last
+two, such as "matmul in half". Users keep these files, so a change of what those names mean needs a
+new FORMAT.
 """
 
 from __future__ import annotations
@@ -21,13 +22,11 @@ from cl_delegate.errors import InputError, printable
 FORMAT = 1
 BASICS, HALF, INT64 = "basic kernels", "half precision", "64-bit integers"
 VENDOR_KERNELS, CHAINING, VENDOR_CHAINING = "vendor kernels", "chaining", "vendor chaining"
+QUANTIZED = "quantized kernels"
+IN_HALF, IN_INTEGERS, WITH_INT8_WEIGHTS = "in half", "in integers", "with int8 weights"
 
 _log = logging.getLogger("cl_delegate")
 _ignored = False
-
-
-def in_half(feature: str) -> str:
-    return f"{feature} in half"
 
 
 def refusal(device_name: str, feature: str) -> str:

@@ -95,10 +95,9 @@ class CLDevice:
             return False  # Another vendor's assembler may abort on PTX instead of refusing it.
         return not self._fault_in(_health.VENDOR_KERNELS) and self._passes_probe("PTX")
 
-    def _fault_in(self, feature: str, half: bool = False) -> bool:
-        """Whether `cl-delegate doctor` found one."""
-        failed = self._failed_features
-        return feature in failed or (half and _health.in_half(feature) in failed)
+    def _fault_in(self, feature: str, *forms: str) -> bool:
+        """Whether `cl-delegate doctor` found one in the feature, or in one of those forms of it."""
+        return not self._failed_features.isdisjoint([feature, *(f"{feature} {f}" for f in forms)])
 
     def _passes_probe(self, capability: str) -> bool:
         """Builds and runs that part of kernels/probe.cl, which answers 42 where it works."""

@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from cl_delegate.cl import _types
+from cl_delegate.cl import _health, _types
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.gpu_object import AccessType, GPUObjectDescriptor, GPUResources
 from cl_delegate.errors import InputError
@@ -127,8 +127,8 @@ class TensorDescriptor(GPUObjectDescriptor):
     def obstacle(self, context: CLContext) -> str | None:
         """Why the device cannot hold this tensor, or None if it can."""
         limits = context.device.limits
-        is_half = self.dtype == np.float16
-        if not self.is_dense and context.device._fault_in(self.storage.name, is_half):
+        forms = [_health.IN_HALF] if self.dtype == np.float16 else []
+        if not self.is_dense and context.device._fault_in(self.storage.name, *forms):
             return f"`cl-delegate doctor` found a fault in {self.storage.name} storage"
         if self.storage in IMAGE_KINDS and (reason := self._image_obstacle(context)):
             return reason

@@ -87,6 +87,7 @@ def compile_graph(
 
     half = targets[0].half
     ranges = estimate_ranges(graph, {}) if half else {}
+    _require_health(graph, device, options)
     rewrites.simplify(graph)
     _require_capabilities(graph, device, options)
     rewrites.isolate_boundary(graph, convert=forced_storage is not None)
@@ -116,9 +117,17 @@ def compile_graph(
     )
 
 
+def _require_health(graph: Graph, device: CLDevice, options: Options) -> None:
+    needs = {
+        _health.HALF: options.precision != "f32",
+        _health.QUANTIZED: any(v.quantization for node in graph.nodes for v in node.outputs),
+    }
+    for feature, is_needed in needs.items():
+        if is_needed and device._fault_in(feature):
+            raise DeviceError(_health.refusal(device.name, feature))
+
+
 def _require_capabilities(graph: Graph, device: CLDevice, options: Options) -> None:
-    if options.precision != "f32" and device._fault_in(_health.HALF):
-        raise DeviceError(_health.refusal(device.name, _health.HALF))
     for node in graph.nodes:
         if lacking := missing_capability(node, device):
             raise DeviceError(f"{node.label} needs {lacking}, which {device.name} lacks")

@@ -34,8 +34,16 @@ class RestrictedSelector(Selector):
         choices = super()._choices_for(node, target)
         if not self._device._failed_features:
             return choices
-        usable = [c for c in choices if not self._device._fault_in(c.variant.name, target.half)]
+        forms = _forms(parts[-1], target)
+        usable = [c for c in choices if not self._device._fault_in(c.variant.name, *forms)]
         name = choices[0].variant.name if choices and not usable else None
         if name is not None and (node.op != SEPARABLE or name == self._forced):
             raise DeviceError(_health.refusal(self._device.name, f"the variant {name!r}"))
         return usable
+
+
+def _forms(node: Node, target: Target) -> list[str]:
+    if node.output.dtype.kind != "f":
+        return [_health.IN_INTEGERS]
+    is_compact = any(value.dtype.kind != "f" for value in node.operands[1:2])
+    return [_health.IN_HALF] * target.half + [_health.WITH_INT8_WEIGHTS] * is_compact

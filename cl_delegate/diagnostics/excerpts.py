@@ -15,7 +15,8 @@ import numpy as np
 
 from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Network, Node, Shape, Value
-from cl_delegate.ops.constants import dequantized
+from cl_delegate.ops.quantized.compact_weights import _as_litert_reads
+from cl_delegate.ops.quantized.scales import dequantized
 from cl_delegate.tflite import schema
 
 
@@ -102,7 +103,7 @@ class Excerpts:
             if value and value.quantization and value.data is not None and value.data.itemsize == 1:
                 tensor, buffer = self._schema.TensorT(), self._schema.BufferT()
                 tensor.shape, tensor.buffer = list(value.shape), len(self._model.buffers)
-                buffer.data = dequantized(value).reshape(-1).view(np.uint8)
+                buffer.data = dequantized(_as_litert_reads(value)).reshape(-1).view(np.uint8)
                 operator.inputs[position] = len(subgraph.tensors)
                 subgraph.tensors.append(tensor)
                 self._model.buffers.append(buffer)

@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import dataclasses
 import json
@@ -9,7 +10,7 @@ import pytest
 import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.cl import _health
-from cl_delegate.diagnostics import examination, known_answers
+from cl_delegate.diagnostics import examination, known_answers, problems
 from cl_delegate.ops.convolution import VARIANT_NAMES
 from tests.cli.test_run import invoke
 from tests.support import assert_close, case, weights
@@ -44,18 +45,26 @@ def convolution():
     return case(lambda op, x: op("CONV_2D", x, weights(8, 3, 3, 8), weights(8)), (1, 5, 5, 8))
 
 
-def test_a_sound_device_passes_and_loses_its_old_record(environment):
+def test_every_storage_and_variant_has_a_test_after_what_it_needs():
+    seen = set()
+    for test in known_answers.known_answers():
+        assert seen >= set(test.needs)
+        seen.add(test.feature)
+    assert {*VARIANT_NAMES, *cld.TensorStorageType.__members__} - seen == {"naive"}
+
+
+def test_a_sound_device_passes_and_loses_its_old_record(environment, monkeypatch, request):
+    tests = list(known_answers.known_answers())
+    if not request.config.option.full:  # Of the storages and variants, one each.
+        others = {*VARIANT_NAMES, *cld.TensorStorageType.__members__} - {"separable", "BUFFER"}
+        tests = [test for test in tests if test.feature.split()[0] not in others]
+        monkeypatch.setattr(known_answers, "known_answers", lambda: tests)
     _health.remember(_health.record_path(environment.device.handle), {_health.BASICS: "old"})
     report, checks = doctor(environment)
-    assert report["passed"] and report["platforms"]
-    assert {*VARIANT_NAMES, *cld.TensorStorageType.__members__} - checks.keys() == {"naive"}
-    for name in (
-        "half precision",
-        "matmul in half",
-        *(s.name for s in environment.supported_storages),
-    ):
+    assert report["passed"] and report["platforms"] and len(checks) == len(tests)
+    for name in ("half precision", "BUFFER in half", "separable in integers"):
         assert checks[name]["status"] == "passed"
-    assert (checks["mma"]["status"] == "passed") == environment.device.supports_ptx
+    assert (checks["vendor kernels"]["status"] == "passed") == environment.device.supports_ptx
     assert not reopened(environment).device._failed_features
 
 
@@ -64,7 +73,7 @@ def crashing():
 
 
 def with_a_wrong_answer():
-    model, given, answer = known_answers._window()
+    model, given, answer = problems.float_layers([problems.WINDOW])
     return model, given, answer * np.float32(1.001)
 
 
@@ -114,6 +123,22 @@ def test_asking_for_what_failed_is_refused(environment, features, options):
     with pytest.raises(cld.DeviceError):
         cld.load(convolution().model, device, **options)
     cld.load(convolution().model, device, conv_variant=options.get("conv_variant"))
+
+
+def test_a_fault_in_one_form_of_a_variant_spares_the_others(environment):
+    forms = {
+        "in integers": problems.quantized_layers([problems.WINDOW])[0],
+        "with int8 weights": problems.float_layers([problems.WINDOW], compact=True)[0],
+        "in half": convolution().model,
+    }
+    for failed in forms:
+        device = record(environment, f"matmul {failed}")
+        for form, model in forms.items():
+            precision = "f16" if form == "in half" else "f32"
+            with pytest.raises(cld.DeviceError) if form == failed else contextlib.nullcontext():
+                cld.load(model, device, precision, conv_variant="matmul")
+    with pytest.raises(cld.DeviceError, match="fault in quantized kernels"):
+        cld.load(forms["in integers"], record(environment, _health.QUANTIZED))
 
 
 def test_a_failed_capability_is_not_offered(environment):

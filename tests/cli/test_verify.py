@@ -14,10 +14,10 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.compiler import lowering, memory_plan
-from cl_delegate.diagnostics import taps
+from cl_delegate.diagnostics import problems, taps
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.diagnostics.float32_search import find_float32_nodes
-from cl_delegate.ops import REGISTRY
+from cl_delegate.ops import REGISTRY, conv_problem
 from cl_delegate.ops.definition import Expression
 from cl_delegate.runtime import executable
 from tests.cli.test_run import invoke
@@ -253,6 +253,19 @@ def test_operators_without_a_reference_kernel_use_the_default_resolver():
 def test_quantized_weights_are_dequantized_for_the_oracle(shared):
     report = verified(files=[shared / "cases/int8_dense_residual.tflite"])
     assert report["oracle"]["weights_dequantized"] and report["finding"] == "agrees"
+
+
+def test_a_quantized_model_is_measured_in_steps_and_must_be_exact(monkeypatch):
+    model, given, _ = problems.quantized_layers([problems.DEPTHWISE, problems.POINTWISE])
+    Path("model.tflite").write_bytes(model)
+    np.savez("inputs.npz", given)
+    error = verified()["outputs"][0]["error"]
+    assert error == {"absolute": 0, "relative": 0, "in_steps": True}
+    bias_of = conv_problem.bias_of
+    monkeypatch.setattr(conv_problem, "bias_of", lambda *arguments: bias_of(*arguments) + 3)
+    result = invoke("verify", "model.tflite", "--save-node", "bug.tflite")
+    assert result.exit_code == 3 and "It fails alone too" in result.stdout
+    assert "node 1 (CONV_2D): its own error is 1 step, and it inherits 0 steps" in result.stdout
 
 
 def save(builder, outputs, *inputs):
