@@ -1,5 +1,6 @@
 """Oclgrind simulates a GPU, and reports accesses out of bounds, races and divergent barriers."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,8 @@ def test_every_portable_variant_is_clean_and_planted_faults_are_not(request):
     command += ["--full"] * request.config.option.full
     result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
-    sections = (text.partition("\n") for text in result.stderr.split(simulation.HEADING)[1:])
+    log = re.sub(r"(?m)^INFO: .*\n", "", result.stderr)  # LiteRT's.
+    sections = (text.partition("\n") for text in log.split(simulation.HEADING)[1:])
     reports = {heading: report for heading, _, report in sections}
 
     overrun = reports.pop("planted overrun")

@@ -15,12 +15,16 @@ from cl_delegate.tflite.writer import write_network
 
 @functools.cache
 def own_models() -> dict[str, bytes]:
-    samples = {op: _sample(op) for op, operator in REGISTRY.items() if not operator.internal}
-    return samples | {"network": _network()}
+    """An internal operator's sample is a model that leads to it, if there is one."""
+    names = {_network(): "network"}
+    for op in REGISTRY:
+        graph = sample_graph(op)
+        if not any(REGISTRY[node.op].internal for node in graph.nodes):
+            names.setdefault(_written(graph), op)
+    return {name: model for model, name in names.items()}
 
 
-def _sample(op: str) -> bytes:
-    main = sample_graph(op)
+def _written(main: Graph) -> bytes:
     with contextlib.suppress(cld.Error):  # Samples leave the shapes of their results open.
         planned = specialize(main, [value.shape for value in main.inputs])
         for value, known in zip(main.outputs, planned.outputs, strict=True):
