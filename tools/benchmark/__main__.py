@@ -12,7 +12,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
-from tools.benchmark import chart, footprint
+from tools.benchmark import chart, footprint, quantized
 from tools.benchmark.engines import ENGINES, OURS, XNNPACK_THREADS, applies, device_name
 from tools.benchmark.measurement import Job, measure
 from tools.benchmark.report import Measurements, report
@@ -36,7 +36,7 @@ def _measure_all(workloads: list[Workload], engines: list[str], seconds: float) 
         ]
         list(pool.map(functools.partial(measure, seconds=0), builds))
         own = workloads if "cl-delegate" in engines else []
-        arenas = pool.map(footprint.arena_bytes, [workload.path for workload in own])
+        arenas = pool.map(footprint.arena_of, own)
         measured = Measurements(
             machine, [], {}, {}, {w.name: a for w, a in zip(own, arenas, strict=True)}
         )
@@ -53,7 +53,9 @@ def _measure_starts(measured: Measurements, workloads: list[Workload], engines: 
     starting = [engine for engine in ("cl-delegate", "litert-gpu") if engine in engines]
     for workload in workloads:
         measured.warm_start_s[workload.name] = {
-            engine: footprint.warm_start_seconds(engine, workload) for engine in starting
+            engine: footprint.warm_start_seconds(engine, workload)
+            for engine in starting
+            if applies(engine, workload, False, False)
         }
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as pool:
         loads = {
@@ -65,7 +67,7 @@ def _measure_starts(measured: Measurements, workloads: list[Workload], engines: 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.benchmark", description=__doc__)
-    everything = [*BENCHMARK_SET, *SEEDED, *SCALED]
+    everything = [*BENCHMARK_SET, *quantized.NAMES, *SEEDED, *SCALED]
     parser.add_argument(
         "--models", nargs="+", default=everything, metavar="NAME", help=Workload.__doc__
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from examples.networks import seeded_weights
+from tools.benchmark import quantized
 from tools.benchmark.workloads import SCALED, Workload
 
 XNNPACK_THREADS = min(8, os.cpu_count() or 1)
@@ -20,7 +21,7 @@ def _unchanged(value: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Runner:
-    """Only `run` is timed. It returns once the results are complete."""
+    """Only `run` is timed. It takes a list of inputs, and returns once the results are complete."""
 
     run: Callable[[Any], Any]
     stage: Callable[[Any], Any] = _unchanged
@@ -33,14 +34,14 @@ def project(workload: Workload, half: bool, resident: bool, **options: Any) -> R
 
     model = cld.load(workload.path, precision="f32_f16" if half else "f32", **options)
     if not resident:
-        return Runner(model.run)
+        return Runner(lambda xs: model.run(*xs))
 
     def run(x: cld.Tensor) -> list[cld.Tensor]:
         results = model.run(x, keep_on_gpu=True)
         cld.synchronize()
         return results
 
-    return Runner(run, cld.tensor, lambda results: [y.numpy() for y in results])
+    return Runner(run, lambda xs: cld.tensor(xs[0]), lambda results: [y.numpy() for y in results])
 
 
 def streamed(workload: Workload, half: bool, resident: bool) -> Runner:
@@ -49,13 +50,31 @@ def streamed(workload: Workload, half: bool, resident: bool) -> Runner:
 
     latest = [workload.cases()[0][0]]
     model = cld.load(workload.path, precision="f32_f16" if half else "f32")
-    results = model.stream(latest[0] for _ in itertools.count())
+    results = model.stream(tuple(latest[0]) for _ in itertools.count())
 
     def run(x: Any) -> list[Any]:
         latest[0] = x
         return next(results)
 
     return Runner(run, fetch=lambda _: next(results))
+
+
+def _allocate(
+    interpreter: Any, workload: Workload
+) -> tuple[Callable[[Any], None], Callable[[], list[Any]]]:
+    """Sizes it for the workload. Gives what sets its inputs and gets its outputs."""
+    for detail, x in zip(interpreter.get_input_details(), workload.cases()[0][0], strict=True):
+        if tuple(detail["shape"]) != x.shape:
+            interpreter.resize_tensor_input(detail["index"], x.shape)
+    interpreter.allocate_tensors()
+    sources = [detail["index"] for detail in interpreter.get_input_details()]
+    results = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def set_inputs(xs: Any) -> None:
+        for index, x in zip(sources, xs, strict=True):
+            interpreter.set_tensor(index, x)
+
+    return set_inputs, lambda: [interpreter.get_tensor(index) for index in results]
 
 
 def delegated(workload: Workload, half: bool, resident: bool) -> Runner:
@@ -66,13 +85,11 @@ def delegated(workload: Workload, half: bool, resident: bool) -> Runner:
 
     delegate = cld.GpuDelegate(precision="f32_f16" if half else "f32", require_whole_graph=True)
     interpreter = Interpreter(str(workload.path), experimental_delegates=[delegate])
-    interpreter.allocate_tensors()
-    source = interpreter.get_input_details()[0]["index"]
-    results = [detail["index"] for detail in interpreter.get_output_details()]
+    set_inputs, get_outputs = _allocate(interpreter, workload)
     return Runner(
         lambda x: interpreter.invoke(),
-        fetch=lambda _: [interpreter.get_tensor(index) for index in results],
-        before_run=lambda x: interpreter.set_tensor(source, x),
+        fetch=lambda _: get_outputs(),
+        before_run=set_inputs,
     )
 
 
@@ -94,11 +111,11 @@ def litert_gpu(workload: Workload, half: bool, resident: bool) -> Runner:
     inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
     expected = workload.cases()[0][1]
 
-    def run(x: Any) -> list[Any]:
-        inputs[0].write(x)
+    def run(xs: Any) -> list[Any]:
+        inputs[0].write(xs[0])
         model.run_by_index(0, inputs, outputs)
         return [
-            buffer.read(y.size, np.float32) for buffer, y in zip(outputs, expected, strict=True)
+            buffer.read(y.size, y.dtype.type) for buffer, y in zip(outputs, expected, strict=True)
         ]
 
     return Runner(
@@ -110,14 +127,12 @@ def xnnpack(workload: Workload, half: bool, resident: bool) -> Runner:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(str(workload.path), num_threads=XNNPACK_THREADS)
-    interpreter.allocate_tensors()
-    source = interpreter.get_input_details()[0]["index"]
-    results = [detail["index"] for detail in interpreter.get_output_details()]
+    set_inputs, get_outputs = _allocate(interpreter, workload)
 
-    def run(x: Any) -> list[Any]:
-        interpreter.set_tensor(source, x)
+    def run(xs: Any) -> list[Any]:
+        set_inputs(xs)
         interpreter.invoke()
-        return [interpreter.get_tensor(index) for index in results]
+        return get_outputs()
 
     return Runner(run)
 
@@ -139,7 +154,7 @@ def pytorch(workload: Workload, half: bool, resident: bool) -> Runner:
             module.weight, module.bias = (torch.nn.Parameter(torch.from_numpy(a)) for a in arrays)
     dtype = torch.float16 if half else torch.float32
     network = network.to("cuda", dtype, memory_format=torch.channels_last)
-    source = torch.zeros(workload.cases()[0][0].shape, device="cuda")
+    source = torch.zeros(workload.cases()[0][0][0].shape, device="cuda")
 
     def forward() -> Any:
         return network(source.permute(0, 3, 1, 2).to(dtype)).float()
@@ -162,8 +177,8 @@ def pytorch(workload: Workload, half: bool, resident: bool) -> Runner:
         return [result.cpu().numpy()]
 
     if resident:
-        return Runner(run, lambda x: torch.from_numpy(x).cuda(), lambda y: [y.cpu().numpy()])
-    return Runner(run, torch.from_numpy)
+        return Runner(run, lambda xs: torch.from_numpy(xs[0]).cuda(), lambda y: [y.cpu().numpy()])
+    return Runner(run, lambda xs: torch.from_numpy(xs[0]))
 
 
 ENGINES: dict[str, Callable[[Workload, bool, bool], Runner]] = {
@@ -181,6 +196,8 @@ OURS = ("cl-delegate", "stream", "delegate", "portable")
 def applies(engine: str, workload: Workload, half: bool, resident: bool) -> bool:
     if workload.name in SCALED:
         return engine == "cl-delegate" and not half
+    if (engine, workload.name) == ("litert-gpu", quantized.DYNAMIC_RANGE):
+        return False  # It takes only fixed shapes.
     if engine == "pytorch" or resident:
         return workload.network is not None and engine in ("pytorch", "cl-delegate")
     return not half or engine not in ("xnnpack", "portable", "delegate")

@@ -4,13 +4,15 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from tools.benchmark.workloads import Workload
 
 _PROLOGUE = """
 import sys, time, numpy
-path, x, half = sys.argv[1], numpy.load(sys.argv[2])["arr_0"], sys.argv[3] == "True"
+path, arrays, half = sys.argv[1], numpy.load(sys.argv[2]), sys.argv[3] == "True"
+xs = [arrays[key] for key in arrays if key.startswith("x")]
 """
 # Whole programs, as a user would write them. Each prints its seconds from the start of the load.
 _PROGRAMS = {
@@ -18,7 +20,7 @@ _PROGRAMS = {
 from cl_delegate import load
 start = time.perf_counter()
 model = load(path, precision="f32_f16" if half else "f32")
-model.run(x)
+model.run(*xs)
 """,
     "litert-gpu": """
 from ai_edge_litert.compiled_model import CompiledModel
@@ -29,9 +31,9 @@ start = time.perf_counter()
 options = Options(HardwareAccelerator.GPU, gpu_options=GpuOptions(enforce_f32=not half))
 model = CompiledModel.from_file(path, options=options)
 inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
-inputs[0].write(x)
+inputs[0].write(xs[0])
 model.run_by_index(0, inputs, outputs)
-outputs[0].read(1, numpy.float32)
+outputs[0].read(1, arrays["y0"].dtype.type)
 """,
 }
 _EPILOGUE = 'print("first result", time.perf_counter() - start, flush=True)'
@@ -81,7 +83,13 @@ def cold_load_seconds(workload: Workload, half: bool) -> float | None:
     return times and times[1]
 
 
-def arena_bytes(model: Path | bytes, **options: object) -> tuple[int, int]:
+def arena_of(workload: Workload) -> tuple[int, int]:
+    return arena_bytes(workload.path, [x.shape for x in workload.cases()[0][0]])
+
+
+def arena_bytes(
+    model: Path | bytes, shapes: Sequence[tuple[int, ...]] = (), **options: object
+) -> tuple[int, int]:
     """The arena's size, and the largest sum of its tensors that are alive at one step."""
     from cl_delegate.cl import Environment
     from cl_delegate.compiler.memory_plan import lifetimes_of
@@ -90,7 +98,7 @@ def arena_bytes(model: Path | bytes, **options: object) -> tuple[int, int]:
     from cl_delegate.tflite.reader import read_network
 
     graph = read_network(model).graphs[0]
-    shapes = [value.shape for value in graph.inputs]
+    shapes = shapes or [value.shape for value in graph.inputs]
     compiled = compile_graph(graph, shapes, Environment.shared(), make_options(**options))
     times = range(len(compiled.steps))
     tensors = [

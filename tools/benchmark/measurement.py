@@ -5,7 +5,6 @@ import statistics
 import time
 from typing import Any
 
-from tools import accuracy
 from tools.benchmark.engines import ENGINES
 from tools.benchmark.workloads import Workload
 
@@ -55,5 +54,5 @@ def measure(job: Job, seconds: float) -> Result:
             timed(inputs[len(times) % 2])
     faults: list[str] = []
     for x, (_, expected) in zip(inputs, cases, strict=True):
-        faults += accuracy.faults(job.workload.name, job.half, runner.fetch(timed(x)), expected)
+        faults += job.workload.faults(job.half, runner.fetch(timed(x)), expected)
     return Result(*identity, 1e3 * statistics.median(times), tuple(faults))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cl_delegate.tflite.reader import read_network
 from examples import networks
 from tools import accuracy
+from tools.benchmark import quantized
 
 BENCHMARK_SET = (
     "deeplabv3_257_f32",
@@ -23,6 +24,9 @@ BENCHMARK_SET = (
 SEEDED = ("mobilenet_v2@1", "resnet50@1", "mobilenet_v2@32", "resnet50@32")
 # Ten times the batch and ten times the pixels of the first of those.
 SCALED = ("mobilenet_v2@10", "mobilenet_v2@1@708")
+
+
+Arrays = list[NDArray[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +50,14 @@ class Workload:
         return self.folder / f"{self.name}.{number}.npz"
 
     def prepare(self) -> None:
-        """Writes the model if it is seeded, and two inputs with LiteRT's outputs for them."""
+        """Writes the model if it is seeded, and two sets of inputs with the right outputs."""
+        for number, (inputs, outputs) in enumerate(self._make_cases()):
+            named: dict[str, Any] = {f"x{i}": x for i, x in enumerate(inputs)}
+            np.savez(self.case_path(number), **named, **{f"y{i}": y for i, y in enumerate(outputs)})
+
+    def _make_cases(self) -> list[tuple[Arrays, Arrays]]:
+        if self.name in quantized.NAMES:
+            return [quantized.case(self.name, number) for number in range(2)]
         if self.network:
             batch, size = map(int, [*self.name.split("@")[1:], "224"][:2])
             architecture = getattr(networks, self.network)
@@ -57,14 +68,17 @@ class Workload:
         else:
             shape = read_network(self.path).graphs[0].inputs[0].shape
             inputs = [accuracy.photo_input(self.name, photo, shape) for photo in accuracy.PHOTOS]
-        for number, x in enumerate(inputs):
-            outputs = accuracy.run_litert(self.path.read_bytes(), [x])
-            np.savez(self.case_path(number), x, *outputs)
+        return [([x], accuracy.run_litert(self.path.read_bytes(), [x])) for x in inputs]
 
-    def cases(self) -> list[tuple[NDArray[Any], list[NDArray[Any]]]]:
+    def cases(self) -> list[tuple[Arrays, Arrays]]:
         cases = []
         for number in range(2):
             with np.load(self.case_path(number)) as arrays:
-                x, *outputs = (arrays[f"arr_{i}"] for i in range(len(arrays)))
-            cases.append((x, outputs))
+                inputs, outputs = ([arrays[k] for k in arrays if k[0] == side] for side in "xy")
+            cases.append((inputs, outputs))
         return cases
+
+    def faults(self, half: bool, outputs: Arrays, expected: Arrays) -> list[str]:
+        rules = quantized if self.name in quantized.NAMES else accuracy
+        found: list[str] = rules.faults(self.name, half, outputs, expected)
+        return found
