@@ -10,9 +10,6 @@ from tests.support import PRECISIONS, STORAGES, assert_close, noise
 from tools import accuracy
 from tools.benchmark.footprint import arena_bytes
 
-# Its operator is not implemented, so it must be refused and never run wrongly.
-REFUSED_CASES = {"cumsum_options"}
-
 
 def check_model(name, **options):
     with cld.load(accuracy.model_path(name), **options) as model:
@@ -63,17 +60,13 @@ def test_seeded_network(network, batch, precision):
     )
 
 
-@pytest.mark.parametrize("storage", [None, "TEXTURE_2D"])
+@pytest.mark.parametrize("storage", STORAGES)
 def test_regression_cases(shared, storage):
     paths = sorted((shared / "cases").glob("*.tflite"))
-    assert len(paths) > len(REFUSED_CASES)
+    assert paths
     for path in paths:
         half = path.stem.endswith("_f16")
         options = {"storage": storage, "precision": "f16" if half else "f32"}
-        if path.stem in REFUSED_CASES:
-            with pytest.raises(cld.UnsupportedError):
-                cld.load(path, **options)
-            continue
         with np.load(path.with_suffix(".npz")) as arrays:
             inputs, outputs = (
                 [arrays[f"{side}{i}"] for i in range(sum(key.startswith(side) for key in arrays))]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.graph import Graph
 from cl_delegate.tflite.builder import ModelBuilder, Symbol
 from cl_delegate.tflite.reader import read_network
@@ -63,7 +64,78 @@ def _running_total(builder: ModelBuilder, x: Symbol) -> Any:
     return total
 
 
+def _weights(*shape: int) -> Any:
+    return sample_array(shape, np.dtype(np.float32))
+
+
+def _direction(builder: ModelBuilder, op: str) -> tuple[list[Any], list[Symbol]]:
+    """The weights and the states of a layer of eight units."""
+    matrix, bias = _weights(8, 8), _weights(8)
+    if "RNN" in op:
+        return [matrix, matrix, bias], [builder.variable((1, 8))]
+    tensors = [*[matrix] * 8, *[None] * 3, *[bias] * 4, None, None]
+    return tensors, [builder.variable((1, 8)) for _ in range(2)]
+
+
+def _recurrent(op: str, builder: ModelBuilder, x: Symbol) -> Any:
+    tensors, states = _direction(builder, op)
+    inputs = tensors + states
+    if op.startswith("BI"):
+        more_states = _direction(builder, op)[1]
+        inputs = (
+            [*inputs, *tensors, *more_states, *[None] * 3]
+            if "RNN" in op
+            else [*tensors, *inputs, *more_states, *[None] * 9]
+        )
+    x = builder.op("RESHAPE", x, [1, 1, 8]) if "SEQUENCE" in op else x
+    return builder.op(op, x, *inputs, fused_activation_function="TANH")
+
+
+def _basic_lstm(builder: ModelBuilder, x: Symbol) -> Any:
+    options: dict[str, Any] = {"kernel_type": "BASIC", "fused_activation_function": "TANH"}
+    return builder.op("LSTM", x, x, _weights(32, 16), _weights(32), x, **options)
+
+
+def _svdf(builder: ModelBuilder, x: Symbol) -> Any:
+    return builder.op(
+        "SVDF", x, _weights(8, 8), _weights(8, 4), None, builder.variable((1, 32)), rank=2
+    )
+
+
+def _suppression(version: int, builder: ModelBuilder, x: Symbol) -> Any:
+    inputs: list[Any] = [builder.input((8, 4)), builder.input((8,)), 4, *[0.5] * (version - 2)]
+    return builder.op(f"NON_MAX_SUPPRESSION_V{version}", *inputs)
+
+
+def _detections(builder: ModelBuilder, x: Symbol) -> Any:
+    options: dict[str, Any] = {f"{axis}_scale": 5.0 for axis in "yxhw"} | {"nms_iou_threshold": 0.5}
+    options |= {"max_detections": 4, "max_classes_per_detection": 1, "num_classes": 4}
+    inputs = builder.input((1, 8, 4)), builder.input((1, 8, 4)), np.abs(_weights(8, 4))
+    return builder.op("TFLite_Detection_PostProcess", *inputs, **options)
+
+
+def _where(builder: ModelBuilder, x: Symbol) -> Any:
+    return builder.op("WHERE", x, result_shape=(None, 2))
+
+
+def _unique(builder: ModelBuilder, x: Symbol) -> Any:
+    return builder.op("UNIQUE", builder.op("RESHAPE", x, [8]), result_shape=(None,))
+
+
+_LAYERS = [
+    f"{form}{kind}"
+    for kind in ("LSTM", "RNN")
+    for form in ("", "UNIDIRECTIONAL_SEQUENCE_", "BIDIRECTIONAL_SEQUENCE_")
+]
 _DESCRIPTIONS: dict[str, _Describe] = {
+    **{op: functools.partial(_recurrent, op) for op in _LAYERS},
+    **dict.fromkeys(("RECURRENT_LAYER", "RECURRENCE"), functools.partial(_recurrent, "LSTM")),
+    "BASIC_LSTM_CELL": _basic_lstm,
+    **dict.fromkeys(("SVDF", "SVDF_STEP"), _svdf),
+    **{f"NON_MAX_SUPPRESSION_V{v}": functools.partial(_suppression, v) for v in (4, 5)},
+    **dict.fromkeys(("TFLite_Detection_PostProcess", "DETECTIONS", "SELECT_BOXES"), _detections),
+    **dict.fromkeys(("WHERE", "MARK_NONZERO", "MARKED_COORDINATES"), _where),
+    **dict.fromkeys(("UNIQUE", "MARK_FIRSTS", "MARKED_ELEMENTS"), _unique),
     "IF": _if,
     "STABLEHLO_CASE": _case,
     "WHILE": _while,

@@ -9,23 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from cl_delegate.errors import Error, InputError, ModelError, one_of
+from cl_delegate.errors import Error, InputError
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.checks import can_evaluate, check_arity, infer_shapes
 from cl_delegate.ops.constants import expand_weights
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.ops.stateful import control
-from cl_delegate.tflite import schema
-from cl_delegate.tflite.decoding import checked_quantization
-from cl_delegate.tflite.option_fields import VECTOR_KINDS
-from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
+from cl_delegate.tflite import declaring
 from cl_delegate.tflite.writer import write_network
 
-# The schema's defaults for these are zeros, which no model can use.
-_USABLE_DEFAULTS: dict[str, Any] = {"stride_w": 1, "stride_h": 1, "beta": 1.0}
 _DEFAULT_SIGNATURE = "serving_default"
-_OUTPUT_TYPE_FIELDS = ("out_type", "out_data_type", "output_type")
 
 
 class Symbol:
@@ -62,15 +56,15 @@ class ModelBuilder:
     ) -> Symbol:
         """Adds an input. A size of None may change from run to run, and is declared as 1."""
         name = name or f"input{len(self._graph.inputs)}"
-        value = _set_shape(Value(name, (), _checked_type(np.dtype(dtype))), shape)
-        self._graph.inputs.append(_quantized(value, quantization))
+        value = declaring.set_shape(Value(name, (), declaring.checked_type(np.dtype(dtype))), shape)
+        self._graph.inputs.append(declaring.quantized(value, quantization))
         return Symbol(self, value)
 
     def constant(
         self, data: ArrayLike, quantization: Quantization | None = None, *, int4: bool = False
     ) -> Symbol:
         """A constant with scales. With `int4`, int8 data from -8 to 7 is stored two to a byte."""
-        value = _quantized(self._value_of(data), quantization)
+        value = declaring.quantized(self._value_of(data), quantization)
         assert value.data is not None
         if int4 and (value.dtype != np.int8 or ((value.data < -8) | (value.data > 7)).any()):
             raise InputError("int4 takes int8 data from -8 to 7")
@@ -85,12 +79,14 @@ class ModelBuilder:
         quantization: Quantization | None = None,
     ) -> Symbol:
         """The state of a recurrent operator. It starts at zero, and lasts from run to run."""
-        value = Value("state", tuple(shape), _checked_type(np.dtype(dtype)), is_variable=True)
-        return Symbol(self, _quantized(value, quantization))
+        value = Value(
+            "state", tuple(shape), declaring.checked_type(np.dtype(dtype)), is_variable=True
+        )
+        return Symbol(self, declaring.quantized(value, quantization))
 
     def handle(self) -> Symbol:
         """Adds an input that names a resource variable, for a subgraph."""
-        self._graph.inputs.append(_handle())
+        self._graph.inputs.append(declaring.handle())
         return Symbol(self, self._graph.inputs[-1])
 
     def subgraph(self) -> ModelBuilder:
@@ -141,21 +137,22 @@ class ModelBuilder:
         if operator is None or operator.internal:
             raise InputError(f"{name} is not a supported operator; see docs/operators.md")
         values = [None if item is None else self._value_of(item) for item in inputs]
-        node = Node(name, values, [], _options_of(name, options), len(self._graph.nodes))
+        node = Node(name, values, [], declaring.options_of(name, options), len(self._graph.nodes))
         node.intermediates = [
-            _quantized(Value("intermediate", (0,), np.dtype(np.int16)), q) for q in intermediates
+            declaring.quantized(Value("intermediate", (0,), np.dtype(np.int16)), q)
+            for q in intermediates
         ]
         try:
             check_arity(node)
             if name in control.NAMES:
                 node.outputs = self._results_of_call(node)
             elif name in ("VAR_HANDLE", "ASSIGN_VARIABLE"):
-                node.outputs = [_handle()] if name == "VAR_HANDLE" else []
+                node.outputs = [declaring.handle()] if name == "VAR_HANDLE" else []
             else:
-                node.outputs = _results_of(node, result_dtype, result_quantization)
+                node.outputs = declaring.results_of(node, result_dtype, result_quantization)
                 self._declare_shapes(node, result_shape)
                 for value in node.outputs:
-                    _quantized(value, value.quantization)
+                    declaring.quantized(value, value.quantization)
         except Error as error:
             raise InputError(f"{name}: {error}") from None
         self._graph.nodes.append(node)
@@ -186,7 +183,7 @@ class ModelBuilder:
     def _declare_shapes(self, node: Node, given: Sequence[int | None] | None) -> None:
         if given is not None:
             for value in node.outputs:
-                _set_shape(value, given)
+                declaring.set_shape(value, given)
             return
         operator = REGISTRY[node.op]
         planned = dataclasses.replace(
@@ -194,7 +191,8 @@ class ModelBuilder:
         )
         if operator.weights_input is not None:
             expand_weights(planned, operator.weights_input)
-        for value, shape in zip(node.outputs, infer_shapes(planned), strict=True):
+        shapes = operator.infer(planned) if operator.expand else infer_shapes(planned)
+        for value, shape in zip(node.outputs, shapes, strict=True):
             value.shape = shape
         if operator.evaluate and can_evaluate(planned) and node.output.dtype.kind == "i":
             data = np.asarray(operator.evaluate(planned), node.output.dtype)
@@ -208,98 +206,4 @@ class ModelBuilder:
         array = np.array(item)
         if not isinstance(item, np.ndarray | np.generic) and array.dtype.kind in "if":
             array = array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
-        return Value.constant(array.astype(_checked_type(array.dtype), copy=False))
-
-
-def _handle() -> Value:
-    return Value("handle", (), np.dtype(object), is_handle=True)
-
-
-def _set_shape(value: Value, shape: Sequence[int | None]) -> Value:
-    value.shape = tuple(1 if size is None else size for size in shape)
-    if None in shape:
-        value.shape_signature = tuple(-1 if size is None else size for size in shape)
-    return value
-
-
-def _quantized(value: Value, quantization: Quantization | None) -> Value:
-    if quantization is not None:
-        if value.dtype.kind not in "iu":
-            raise InputError(f"a quantized tensor holds integers, not {value.dtype}")
-        scales = np.array(quantization.scales, np.float32).tolist()  # As the file will have them.
-        zero_points = [int(number) for number in quantization.zero_points]
-        try:
-            value.quantization = checked_quantization(scales, zero_points, quantization.axis, value)
-        except ModelError as error:
-            raise InputError(f"a quantized tensor is wrong: {error}") from None
-    return value
-
-
-def _checked_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype.name.upper() not in schema.READABLE_TYPES:
-        raise InputError(f"a model cannot hold {dtype}; floats must be float32 or float16")
-    return np.dtype(dtype.name)
-
-
-def _options_of(op: str, given: dict[str, Any]) -> Any:
-    if op.startswith(CUSTOM_PREFIX) and given.keys() <= {"custom_options"}:
-        return bytes(given.get("custom_options", b""))
-    stored = BUILTIN_ROWS[op].fields if op in BUILTIN_ROWS else CUSTOM_STRUCTS.get(op, ())
-    fields = {field.name: field for field in stored if field.kind != "unused"}
-    if unknown := given.keys() - fields.keys():
-        raise InputError(
-            f"{op} has no option {one_of(unknown)}; it has: {one_of(fields) or 'none'}"
-        )
-    for name, value in given.items():
-        fields[name].encode(value)
-    chosen = {name: value for name, value in _USABLE_DEFAULTS.items() if name in fields} | given
-    chosen = {
-        name: tuple(v) if fields[name].kind in VECTOR_KINDS else v for name, v in chosen.items()
-    }
-    option_type = REGISTRY[op].options
-    return option_type(**chosen) if option_type else None
-
-
-def _results_of(
-    node: Node, dtype: DTypeLike | None, quantization: Quantization | None
-) -> list[Value]:
-    """Without shapes. What is given concerns the results of the first one's usual type."""
-    operator, source = REGISTRY[node.op], _data_input(node)
-    if operator.result_types:
-        usual = list(operator.result_types(node))
-    else:
-        usual = [_usual_type(node, source)] * getattr(
-            node.options, "num_splits", getattr(node.options, "num", 1)
-        )
-    results = [Value(f"{node.op.lower()}{node.index}:{i}", (), t) for i, t in enumerate(usual)]
-    for value in results:
-        if value.dtype == usual[0]:
-            value.dtype = value.dtype if dtype is None else _checked_type(np.dtype(dtype))
-            inherits = source is not None and source.dtype == value.dtype and node.op != "CAST"
-            chosen = quantization or (source.quantization if source and inherits else None)
-            if chosen:  # It is checked against a shape that has room for its scales.
-                value.shape = (len(chosen.scales),) * (1 + max(0, chosen.axis))
-            _quantized(value, chosen).shape = ()
-    return results
-
-
-def _data_input(node: Node) -> Value | None:
-    """The input whose type a result usually has."""
-    operator = REGISTRY[node.op]
-    others = (*operator.static_inputs, operator.weights_input)
-    found = [
-        v
-        for position, v in enumerate(node.inputs)
-        if v and position not in others and not v.is_handle
-    ]
-    if operator.result_types:
-        found = [value for value in found if value.dtype == operator.result_types(node)[0]]
-    return next(iter(found), None)
-
-
-def _usual_type(node: Node, source: Value | None) -> np.dtype[Any]:
-    operator = REGISTRY[node.op]
-    if source is not None and not operator.converts:
-        return source.dtype
-    named = (getattr(node.options, field, None) for field in _OUTPUT_TYPE_FIELDS)
-    return np.dtype(next(filter(None, named), operator.types[0]).lower())
+        return Value.constant(array.astype(declaring.checked_type(array.dtype), copy=False))

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from cl_delegate.tflite.option_fields import Field, Row
+from cl_delegate.tflite.option_fields import ACTIVATION, Field, Row, type_field
 
 _Read = Callable[[int], bytes]
 _TextAt = Callable[[int], str]
@@ -35,7 +35,28 @@ def _indices(*roles: str) -> list[Field]:
 
 _ABOUT_COMPOSITE = ("composite_attributes", "composite_attributes_format", "version")
 
+_CLIPS = (ACTIVATION, Field("cell_clip", "f"), Field("proj_clip", "f"))
+_ASYMMETRIC, _TIME_MAJOR, _MERGE, _DIAGONAL = (
+    Field(name, "?", False)
+    for name in (
+        "asymmetric_quantize_inputs",
+        "time_major",
+        "merge_outputs",
+        "diagonal_recurrent_tensors",
+    )
+)
+
 STATEFUL_ROWS = {
+    "SVDF": Row(6, (Field("rank"), ACTIVATION, _ASYMMETRIC)),
+    "RNN": Row(7, (ACTIVATION, _ASYMMETRIC)),
+    "LSTM": Row(14, (*_CLIPS, Field("kernel_type", "b", members=("FULL", "BASIC")), _ASYMMETRIC)),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": Row(31, (_TIME_MAJOR, ACTIVATION, _ASYMMETRIC)),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": Row(
+        69, (*_CLIPS, _MERGE, Field("time_major", "?", True), _ASYMMETRIC)
+    ),
+    "BIDIRECTIONAL_SEQUENCE_RNN": Row(70, (_TIME_MAJOR, ACTIVATION, _MERGE, _ASYMMETRIC)),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Row(71, (*_CLIPS, _TIME_MAJOR, _ASYMMETRIC, _DIAGONAL)),
+    "UNIQUE": Row(80, [type_field("idx_out_type")]),
     "IF": Row(92, _indices("then", "else")),
     "WHILE": Row(93, _indices("cond", "body")),
     "CALL_ONCE": Row(103, _indices("init")),
@@ -59,4 +80,4 @@ STATEFUL_ROWS = {
     ),
 }
 # Custom operators whose options are a FlexBuffers map, with their option type's field names.
-CUSTOM_MAPS: tuple[str, ...] = ()
+CUSTOM_MAPS = ("TFLite_Detection_PostProcess",)

@@ -1,5 +1,5 @@
-"""Operators that choose among boxes."""
+"""Operators that find things: boxes, nonzero elements and distinct values."""
 
-from cl_delegate.ops.definition import Operator
+from cl_delegate.ops.detection import finding, post_process, suppression
 
-OPERATORS: tuple[Operator, ...] = ()
+OPERATORS = (*finding.OPERATORS, *post_process.OPERATORS, *suppression.OPERATORS)

@@ -1,0 +1,166 @@
+"""TFLite_Detection_PostProcess: decodes an SSD's boxes, and chooses among them."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.definition import Operator, refuse_if, require
+from cl_delegate.ops.detection.suppression import count_found, select_boxes
+from cl_delegate.ops.parts import Parts, made_of_parts
+
+_IN_FLOAT = "DETECTIONS"
+
+
+@dataclasses.dataclass(frozen=True)
+class PostProcessOptions:
+    max_detections: int = 0
+    max_classes_per_detection: int = 0
+    detections_per_class: int = 100
+    use_regular_nms: bool = False
+    nms_score_threshold: float = 0.0
+    nms_iou_threshold: float = 0.0
+    num_classes: int = 0
+    y_scale: float = 0.0
+    x_scale: float = 0.0
+    h_scale: float = 0.0
+    w_scale: float = 0.0
+
+
+def _check(node: Node) -> None:
+    (encodings, scores, anchors), options = node.operands, node.options
+    for value in node.operands:
+        refuse_if(value.dtype != np.float32, f"it has no kernel for {value.dtype}")
+    count = anchors.rows
+    require(anchors.shape == (count, 4) and count, f"its anchors have the shape {anchors.shape}")
+    fits = encodings.shape[:-1] == scores.shape[:-1] == (1, count) and encodings.channels >= 4
+    require(fits, f"{encodings.shape} and {scores.shape} do not fit {count} anchors")
+    classes = options.num_classes
+    require(classes > 0 and scores.channels - classes in (0, 1), f"it has {classes} classes")
+    require(0 < options.nms_iou_threshold <= 1, f"its overlap limit is {options.nms_iou_threshold}")
+    counts = options.max_detections, options.max_classes_per_detection, options.detections_per_class
+    require(
+        min(counts[: 2 + options.use_regular_nms]) > 0, f"its limits on detections are {counts}"
+    )
+    refuse_if(counts[0] * counts[1] > 1 << 24, f"its limits on detections are {counts}")
+
+
+def _decode(node: Node, parts: Parts) -> Value:
+    """From offsets to the anchors' centres and sizes, to (top, left, bottom, right)."""
+    encodings, anchors, options = node.input(0), node.input(2), node.options
+    encodings = parts.reshape(encodings, *encodings.shape[1:])
+    scales = np.array(
+        [[options.y_scale, options.x_scale], [options.h_scale, options.w_scale]], np.float32
+    )
+    shift, growth = (parts("DIV", parts.cut(encodings, 1, 2 * i, 2), scales[i]) for i in range(2))
+    sizes = parts.cut(anchors, 1, 2, 2)
+    centres = parts("ADD", parts("MUL", shift, sizes), parts.cut(anchors, 1, 0, 2))
+    halves = parts("MUL", parts("EXP", growth), parts("MUL", sizes, 0.5))
+    return parts(
+        "CONCATENATION", parts("SUB", centres, halves), parts("ADD", centres, halves), axis=1
+    )
+
+
+def _select(
+    node: Node, parts: Parts, boxes: Value, scores: Value, turns: int
+) -> tuple[Value, Value]:
+    limits = node.options.nms_iou_threshold, node.options.nms_score_threshold, 0.0
+    return select_boxes(parts, boxes, scores, *limits, turns=turns, tensorflow=False)
+
+
+def _by_best_class(node: Node, parts: Parts, boxes: Value, scores: Value) -> list[Value]:
+    """The chosen anchors, and for each a row of its best classes and one of their scores."""
+    turns, kept = (
+        node.options.max_detections,
+        min(node.options.max_classes_per_detection, scores.channels),
+    )
+    best = parts.reshape(parts("REDUCE_MAX", scores, [1]), 1, scores.rows)
+    chosen = parts.reshape(_select(node, parts, boxes, best, turns)[0], turns)
+    rows = parts("GATHER", scores, parts("MAXIMUM", chosen, 0))
+    classes = parts("ARG_SORT", rows, kept=kept, descending=True)
+    return [chosen, classes, parts("GATHER", rows, classes, axis=1, batch_dims=1)]
+
+
+def _by_each_class(node: Node, parts: Parts, boxes: Value, scores: Value) -> list[Value]:
+    """The same, with one class for each."""
+    most = node.options.max_detections
+    turns = min(node.options.detections_per_class, most)
+    chosen, kept = _select(node, parts, boxes, parts("TRANSPOSE", scores, [1, 0]), turns)
+    spare = [[0, max(0, most - chosen.size)]]
+    chosen = parts("PADV2", parts.reshape(chosen, chosen.size), spare, -1)
+    kept = parts("PADV2", parts.reshape(kept, kept.size), spare, 0.0)
+    ranked = parts("SELECT_V2", parts("LESS", chosen, 0), np.float32(-math.inf), kept)
+    order = parts("ARG_SORT", ranked, kept=most, descending=True)
+    column = parts.reshape(order, most, 1)
+    return [
+        parts("GATHER", chosen, order),
+        parts("FLOOR_DIV", column, turns),
+        parts("GATHER", kept, column),
+    ]
+
+
+def _detect(node: Node, parts: Parts) -> list[Value]:
+    _check(node)
+    options, boxes, scores = node.options, _decode(node, parts), node.input(1)
+    scores = parts.reshape(scores, *scores.shape[1:])
+    scores = parts.cut(scores, 1, scores.channels - options.num_classes, options.num_classes)
+    choose = _by_each_class if options.use_regular_nms else _by_best_class
+    chosen, classes, scores = choose(node, parts, boxes, scores)
+    turns, width = options.max_detections, options.max_classes_per_detection
+    found = parts("GREATER_EQUAL", parts.reshape(chosen, turns, 1, 1), 0)
+    boxes = parts.reshape(parts("GATHER", boxes, parts("MAXIMUM", chosen, 0)), turns, 1, 4)
+
+    def laid_out(value: Value, *tail: int) -> Value:
+        """Zeros fill the places of missing boxes and classes."""
+        value = parts.reshape(value, turns, value.shape[1], math.prod(tail))
+        value = parts("SELECT_V2", found, value, 0.0)
+        if options.use_regular_nms:
+            spare = [[0, turns * (width - 1)], [0, 0], [0, 0]]
+        else:
+            spare = [[0, 0], [0, width - value.shape[1]], [0, 0]]
+        return parts.reshape(parts("PAD", value, spare), 1, turns * width, *tail)
+
+    return [
+        laid_out(parts("BROADCAST_TO", boxes, [turns, classes.channels, 4]), 4),
+        laid_out(parts.cast(classes, np.float32)),
+        laid_out(scores),
+        parts.reshape(count_found(parts, found, np.float32), 1),
+    ]
+
+
+def _expand(node: Node) -> list[Node]:
+    floats = {
+        value: Value(f"{value.name}/float", value.shape, np.dtype(np.float32), keep_float=True)
+        for value in node.operands
+        if value.quantization
+    }
+    inputs = [value and floats.get(value, value) for value in node.inputs]
+    nodes = [node.derive("DEQUANTIZE", [value], result) for value, result in floats.items()]
+    return [*nodes, dataclasses.replace(node, op=_IN_FLOAT, inputs=inputs)]
+
+
+def _declared_shapes(node: Node) -> list[Shape]:
+    count = node.options.max_detections * node.options.max_classes_per_detection
+    return [(1, count, 4), (1, count), (1, count), (1,)]
+
+
+def _result_types(node: Node) -> list[np.dtype[np.generic]]:
+    return [np.dtype(np.float32)] * 4
+
+
+OPERATORS = (
+    Operator(
+        name="TFLite_Detection_PostProcess",
+        infer=_declared_shapes,
+        inputs=3,
+        options=PostProcessOptions,
+        result_types=_result_types,
+        expand=_expand,
+        custom=True,
+        limits="from float or quantized inputs; zeros follow the last detection",
+    ),
+    made_of_parts(
+        _IN_FLOAT, _detect, folds=False, inputs=3, result_types=_result_types, internal=True
+    ),
+)

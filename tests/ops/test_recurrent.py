@@ -1,0 +1,310 @@
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cl_delegate as cld
+from cl_delegate.compiler.staging import stages_of
+from cl_delegate.ops.stateful.int16_functions import logistic_table, tanh_table
+from cl_delegate.runtime.staged_run import initial_content
+from cl_delegate.tflite.reader import read_network
+from tests.delegate.test_delegate import reference_of, run
+from tests.entrances import check_calls, delegated
+from tests.support import Case, assert_close, noise, weights
+
+SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+activations = st.sampled_from(["TANH", "TANH", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
+sizes = st.sampled_from([1, 3, 4, 9, 40])
+storages = st.sampled_from([None, None, None, "TEXTURE_2D"])
+
+
+def scale(step, zero=0):
+    return cld.Quantization((step,), (zero,))
+
+
+@dataclasses.dataclass
+class Lstm:
+    """Makes the tensors of one direction."""
+
+    inputs: int = 5
+    cells: int = 6
+    projected: int = 0
+    coupled: bool = False
+    peepholes: bool = False
+    normalized: bool = False
+    diagonal: bool = False
+    kind: str = "float"  # Or "integer", "hybrid", or "dequantized" for the hybrid's oracle.
+
+    def __post_init__(self):
+        self.seeds = itertools.count(1)
+        self.outputs = self.projected or self.cells
+
+    def tensor(self, b, shape, dtype=np.int8, step=None):
+        data = weights(*shape, seed=next(self.seeds))
+        if self.kind == "float" or (self.kind != "integer" and dtype != np.int8):
+            return data
+        step = float(np.float32(step or np.abs(data).max() / np.iinfo(dtype).max))
+        stored = np.rint(data / step).astype(dtype)
+        if self.kind == "dequantized":
+            return stored * np.float32(step)
+        return b.constant(stored, scale(step))
+
+    def gates(self, b, shape, *details, count=4):
+        return [
+            None if self.coupled and not i else self.tensor(b, shape, *details)
+            for i in range(count)
+        ]
+
+    def tensors(self, b):
+        cells = (self.cells,)
+        small = np.int16 if self.kind == "integer" else np.int8
+        projection = [
+            self.tensor(b, (self.outputs, self.cells)),
+            self.tensor(b, (self.outputs,), np.int32, 1e-4),
+        ]
+        return [
+            *self.gates(b, (self.cells, self.inputs)),
+            *self.gates(b, cells if self.diagonal else (self.cells, self.outputs)),
+            *(self.gates(b, cells, small, count=3) if self.peepholes else [None] * 3),
+            *self.gates(b, cells, np.int32, 1e-4),
+            *(projection if self.projected else [None] * 2),
+        ]
+
+    def states(self, b, batch):
+        if self.kind != "integer":
+            return [b.variable((batch, self.outputs)), b.variable((batch, self.cells))]
+        return [
+            b.variable((batch, self.outputs), np.int8, quantization=scale(0.011, 3)),
+            b.variable(
+                (batch, self.cells), np.int16, quantization=scale(2.0 ** -(10 + self.cells % 4))
+            ),
+        ]
+
+    def model(self, op, leading, **options):
+        b, batch = cld.ModelBuilder(), leading[-1] if options.get("time_major") else leading[0]
+        if self.kind == "integer":
+            x = b.input((*leading, self.inputs), np.int8, quantization=scale(0.02, -7))
+            options["intermediates"] = [*(scale(4e-4 * i) for i in range(1, 5)), scale(0.008, 3)]
+            options["result_quantization"] = scale(0.011, 3)
+        else:
+            x = b.input((*leading, self.inputs))
+        gains = self.gates(b, (self.cells,), np.int16) if self.normalized else [None] * 4
+        options = {"fused_activation_function": "TANH"} | options
+        return b.build(b.op(op, x, *self.tensors(b), *self.states(b, batch), *gains, **options))
+
+
+def lstms(**fixed):
+    drawn = {"inputs": sizes, "cells": sizes, "projected": st.sampled_from([0, 0, 2, 11])}
+    drawn |= dict.fromkeys(("coupled", "peepholes", "normalized"), st.booleans())
+    return st.builds(Lstm, **drawn | {name: st.just(value) for name, value in fixed.items()})
+
+
+def calls_of(model, count=3):
+    inputs = read_network(model).graphs[0].inputs
+    return [
+        [noise(v.shape, v.dtype, 9 * turn + i) for i, v in enumerate(inputs)]
+        for turn in range(count)
+    ]
+
+
+def check_layer(model, **options):
+    assert not check_calls(model, calls_of(model), **options).declined
+
+
+@given(lstms(), activations, st.booleans(), st.sampled_from([0, 0.4]), storages)
+def test_lstm_sequence(lstm, activation, time_major, clip, storage):
+    options = {"cell_clip": 2 * clip, "proj_clip": clip, "time_major": time_major}
+    model = lstm.model(SEQUENCE, (3, 2), fused_activation_function=activation, **options)
+    check_layer(model, storage=storage)
+
+
+@pytest.mark.parametrize(
+    "lstm",
+    [Lstm(projected=3, normalized=True), Lstm(cells=150, peepholes=True)],
+    ids=["small", "large"],
+)
+def test_lstm_step(lstm):
+    check_layer(lstm.model("LSTM", (2,)))
+
+
+def test_diagonal_lstm():
+    check_layer(Lstm(diagonal=True).model(SEQUENCE, (2, 3), diagonal_recurrent_tensors=True))
+
+
+def test_dynamic_range_lstm():
+    model, oracle = (
+        Lstm(projected=3, peepholes=True, kind=kind).model(SEQUENCE, (2, 3))
+        for kind in ("hybrid", "dequantized")
+    )
+    check_layer(model, oracle=oracle)
+
+
+@given(lstms(kind="integer"), st.sampled_from(["LSTM", SEQUENCE]), st.sampled_from([0, 0.4]))
+def test_integer_lstm_is_exact(lstm, op, clip):
+    if lstm.projected:  # LiteRT's peepholes then cover as many cells as there are outputs.
+        lstm = dataclasses.replace(lstm, projected=lstm.cells if lstm.peepholes else lstm.projected)
+    leading = (2,) if op == "LSTM" else (2, 7)
+    check_layer(lstm.model(op, leading, cell_clip=2 * clip, proj_clip=clip))
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+def test_rare_roundings_of_the_integer_cell(normalized):
+    """One rounding in 100,000 is a tie, and only the 16-bit cell shows most of them."""
+    lstm = Lstm(cells=22, peepholes=True, normalized=normalized, kind="integer")
+    model = lstm.model(SEQUENCE, (20_000, 3))
+    cell = [i for i, v in enumerate(read_network(model).graphs[0].tensors) if v.is_variable][1]
+    interpreters = cld.Interpreter(model_content=model), reference_of(model)
+    assert_close(*([*run(i, calls_of(model, 1)[0]), i.get_tensor(cell)] for i in interpreters))
+
+
+def test_the_tables_follow_their_functions():
+    x = np.arange(-32768, 32768) / 32768
+    assert np.abs(logistic_table() / 32768 - 1 / (1 + np.exp(-8 * x))).max() < 4e-4
+    for bits in range(7):
+        assert np.abs(tanh_table(bits) / 32768 - np.tanh(x * 2**bits)).max() < 6e-4
+
+
+@pytest.mark.parametrize("variables", [False, True])
+def test_basic_lstm(variables):
+    b = cld.ModelBuilder()
+    state, cell = ((b.variable if variables else b.input)((2, 3)) for _ in range(2))
+    options = {"kernel_type": "BASIC", "fused_activation_function": "TANH"}
+    outputs = b.op("LSTM", b.input((2, 5)), state, weights(12, 8), weights(12), cell, **options)
+    check_layer(b.build(outputs))
+
+
+@given(
+    lstms(normalized=False), st.booleans(), st.booleans(), st.sampled_from([None, "crossed", "own"])
+)
+def test_bidirectional_lstm(lstm, time_major, merge, second):
+    b, batch = cld.ModelBuilder(), 2 if time_major else 3
+    x, other = b.input((3, 2, lstm.inputs)), second and b.input((3, 2, lstm.inputs))
+    crossed = [w for _ in range(2) for w in lstm.gates(b, (lstm.cells, lstm.inputs))]
+    states = *lstm.states(b, batch), *lstm.states(b, batch)
+    outputs = b.op(
+        "BIDIRECTIONAL_SEQUENCE_LSTM",
+        *(x, *lstm.tensors(b), *lstm.tensors(b), *states, other),
+        *(crossed if second == "crossed" else [None] * 8),
+        fused_activation_function="TANH",
+        time_major=time_major,
+        merge_outputs=merge,
+    )
+    check_layer(b.build(outputs))
+
+
+def rnn_tensors(b, batch, units, seed):
+    matrices = weights(units, 5, seed=seed), weights(units, units, seed=seed + 1)
+    return *matrices, weights(units, seed=seed), b.variable((batch, units))
+
+
+@given(sizes, activations, st.sampled_from([None, False, True]), storages)
+def test_rnn(units, activation, time_major, storage):
+    b = cld.ModelBuilder()
+    if time_major is None:
+        op, x, options = "RNN", b.input((3, 5)), {}
+    else:
+        op, x, options = (
+            "UNIDIRECTIONAL_SEQUENCE_RNN",
+            b.input((3, 2, 5)),
+            {"time_major": time_major},
+        )
+    tensors = rnn_tensors(b, 2 if time_major else 3, units, 1)
+    check_layer(
+        b.build(b.op(op, x, *tensors, fused_activation_function=activation, **options)),
+        storage=storage,
+    )
+
+
+@given(sizes, st.booleans(), st.booleans(), st.sampled_from([None, "crossed", "own"]))
+def test_bidirectional_rnn(units, time_major, merge, second):
+    time_major |= second == "own"
+    b, batch = cld.ModelBuilder(), 2 if time_major else 3
+    x, other = b.input((3, 2, 5)), second and b.input((3, 2, 5))
+    outputs = b.op(
+        "BIDIRECTIONAL_SEQUENCE_RNN",
+        *(x, *rnn_tensors(b, batch, units, 1), *rnn_tensors(b, batch, 3, 5), other),
+        *((weights(units, 5), weights(3, 5)) if second == "crossed" else (None, None)),
+        fused_activation_function="RELU",
+        time_major=time_major,
+        merge_outputs=merge,
+    )
+    check_layer(b.build(outputs))
+
+
+@given(sizes, st.integers(1, 3), st.integers(1, 4), activations, st.booleans(), st.booleans())
+def test_svdf(units, rank, memory, activation, has_bias, integer):
+    b, filters, maker = (
+        cld.ModelBuilder(),
+        units * rank,
+        Lstm(kind="integer" if integer else "float"),
+    )
+    tensors = [
+        maker.tensor(b, (filters, 7)),
+        maker.tensor(b, (filters, memory), np.int16, 1e-3),
+        maker.tensor(b, (units,), np.int32, 1e-5) if has_bias else None,
+    ]
+    options = {"fused_activation_function": "RELU" if integer else activation, "rank": rank}
+    if integer:
+        x = b.input((2, 7), np.int8, quantization=scale(0.02, 5))
+        state = b.variable((2, filters * memory), np.int16, quantization=scale(4e-4))
+        options["result_quantization"] = scale(0.05, -9)
+    else:
+        x, state = b.input((2, 7)), b.variable((2, filters * memory))
+    model = b.build(b.op("SVDF", x, *tensors, state, **options))
+    assert not check_calls(model, calls_of(model, 5)).declined
+
+
+def test_reset_all_variables_and_two_interpreters_on_one_delegate():
+    model, delegate = Lstm().model(SEQUENCE, (2, 3)), cld.GpuDelegate()
+    ours = [
+        delegated(model, delegate),
+        delegated(model, delegate),
+        cld.Interpreter(model_content=model),
+    ]
+    oracles = [reference_of(model) for _ in ours]
+    for turn, inputs in enumerate(calls_of(model, 5)):
+        for number, pair in enumerate(zip(ours, oracles, strict=True)):
+            for interpreter in pair * (turn == 1 + number):
+                interpreter.reset_all_variables()
+            assert_close(*(run(interpreter, inputs) for interpreter in pair))
+
+
+def test_an_interpreter_reads_and_sets_a_variable_tensor():
+    model = Lstm().model(SEQUENCE, (2, 3))
+    index = [value.is_variable for value in read_network(model).graphs[0].tensors].index(True)
+    results = []
+    for interpreter in (cld.Interpreter(model_content=model), reference_of(model)):
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(index, noise((2, 6)))
+        results.append([*run(interpreter, calls_of(model)[0]), interpreter.get_tensor(index)])
+    assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    ("position", "cause"),
+    [(2, "input weights"), (6, "recurrent weights"), (13, "biases"), (19, "variable")],
+)
+def test_a_missing_tensor_is_named(position, cause):
+    network = read_network(Lstm().model(SEQUENCE, (2, 3)))
+    network.graphs[0].nodes[0].inputs[position] = None
+    with pytest.raises(cld.ModelError, match=cause):
+        cld.Model(network, cld.Options())
+
+
+def first_call(lstm):
+    """A case whose graph is the model's one block, with the initial state as constants."""
+    model = lstm.model(SEQUENCE, (2, 3))
+    stages = stages_of(read_network(model).graphs[0])
+    (block,) = stages.items
+    initial = {v: dataclasses.replace(v, data=initial_content(v)) for v in block.loads.values()}
+    graph = dataclasses.replace(block.graph.substituting(initial), outputs=stages.outputs)
+    return Case(model, calls_of(model)[0], graph=graph)
+
+
+VARIANT_SAMPLES = {
+    name: lambda c, kind=kind: first_call(Lstm(5, c, c, peepholes=True, normalized=True, kind=kind))
+    for name, kind in (("recurrence", "float"), ("integer_recurrence", "integer"))
+}
