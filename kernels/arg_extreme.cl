@@ -8,7 +8,11 @@ INLINE int search(ARGS, const int row, const int channel) {
   int found = 0;
   for (int index = 1; index < args.count; ++index) {
     const args.src::scalar_type value = args.src.ReadFlat(first + index * args.step);
-    if (LARGEST ? value > best : value < best) {
+    bool wins = LARGEST ? value > best : value < best;
+#if FLOATS
+    wins = wins || (isnan(best) && !isnan(value));
+#endif
+    if (wins) {
       best = value;
       found = index;
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import Operator
 from cl_delegate.ops.element_types import EVERY_TYPE, FLOATS, INTEGERS
+from cl_delegate.ops.quantized.rules import treatment
 from cl_delegate.ops.stateful import control, variables
 
 _INTRODUCTION = """# Operators
@@ -21,7 +22,7 @@ random numbers, and LSH_PROJECTION.
 - Tensors have rank 0 to 6, and may be empty. Binary operators broadcast as numpy does.
 - *Types* are those of the result. *Floats* are float32 and float16, *integers* are signed and
   unsigned ones of 8 to 64 bits, and *any* adds bool and complex64. 64-bit types need a device with
-  64-bit integers. [Quantization](quantization.md) covers tensors with scales.
+  64-bit integers. [Quantization](quantization.md) explains the next column.
 - A *static* input, such as a shape or an axis, is free if it is a constant or follows from shapes.
   If a run computes it, the run [waits for it](state-and-shapes.md).
 - Integers are exact, and wrap on overflow. MAXIMUM, MINIMUM, their reductions and the clamping
@@ -30,8 +31,8 @@ random numbers, and LSH_PROJECTION.
   notes say what it gives here.
 - No result depends on timing: scatters and segment reductions combine in the order of their input.
 
-| Operator | Types | Static inputs | Runs as | Notes |
-|---|---|---|---|---|
+| Operator | Types | Quantized | Static inputs | Runs as | Notes |
+|---|---|---|---|---|---|
 """
 
 
@@ -66,6 +67,7 @@ def page() -> str:
         (
             operator.name + " (custom)" * operator.custom,
             _types(operator),
+            treatment(operator),
             ", ".join(map(str, operator.static_inputs)),
             _runs_as(operator),
             operator.limits,

@@ -17,11 +17,16 @@ from cl_delegate.ops.definition import (
     Operator,
     Target,
     only_variant,
+    refuse_if,
     require,
     same_shape,
     tiles_of_slices,
 )
 from cl_delegate.ops.element_types import FLOATS, REAL
+
+# A complex number is stored as 64 bits, with its real part in the low half.
+REAL_PART = "as_float4(convert_uint4({0}))"
+IMAGINARY_PART = "as_float4(convert_uint4({0} >> 32))"
 
 # The operator that each fused activation becomes.
 ACTIVATIONS = {
@@ -58,6 +63,10 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def broadcast_shape(node: Node) -> list[Shape]:
+    activation = getattr(node.options, "fused_activation_function", "NONE")
+    kinds = {"NONE": "fiubc", "TANH": "f"}.get(activation, "fiu")
+    fits = node.output.dtype.kind in kinds or node.output.quantization
+    refuse_if(not fits, f"it has no {activation} for {node.output.dtype}")
     return [broadcast(*(value.shape for value in node.operands))]
 
 
@@ -86,7 +95,7 @@ def expression_operator(
     integer_code: str | Callable[[Node], str] | None = None,
     limits: str = "",
 ) -> Operator:
-    """In `integer_code`, {U} is the unsigned type of {T}'s width."""
+    """`integer_code` serves all types but floats. In it, {U} is {T} without a sign."""
 
     def expression(node: Node) -> Expression:
         dtype = node.output.dtype
@@ -116,15 +125,28 @@ def expression_operator(
     )
 
 
-def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any]) -> Operator:
+def _complex_product() -> str:
+    a, b = (part.format("{0}") for part in (REAL_PART, IMAGINARY_PART))
+    c, d = (part.format("{1}") for part in (REAL_PART, IMAGINARY_PART))
+    return f"upsample(as_uint4({a} * {d} + {b} * {c}), as_uint4({a} * {c} - {b} * {d}))"
+
+
+def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any], *more_types: str) -> Operator:
+    def integer_code(node: Node) -> str:
+        if node.output.dtype.kind == "b":
+            return "{0} | {1}" if symbol == "+" else "{0} & {1}"
+        return (
+            _complex_product() if node.output.dtype.kind == "c" else wrapping("{0}", symbol, "{1}")
+        )
+
     return expression_operator(
         name,
         f"{{0}} {symbol} {{1}}",
         on_host,
         inputs=2,
-        types=REAL,
+        types=(*REAL, *more_types),
         options=None if name.startswith("STABLEHLO") else ArithmeticOptions,
-        integer_code=wrapping("{0}", symbol, "{1}"),
+        integer_code=integer_code,
     )
 
 
@@ -176,9 +198,9 @@ VARIANTS = only_variant("elementwise", linked_code_alone)
 OPERATORS = (
     _arithmetic("ADD", "+", np.add),
     _arithmetic("SUB", "-", np.subtract),
-    _arithmetic("MUL", "*", np.multiply),
-    _arithmetic("STABLEHLO_ADD", "+", np.add),
-    _arithmetic("STABLEHLO_MULTIPLY", "*", np.multiply),
+    _arithmetic("MUL", "*", np.multiply, "complex64"),
+    _arithmetic("STABLEHLO_ADD", "+", np.add, "bool"),
+    _arithmetic("STABLEHLO_MULTIPLY", "*", np.multiply, "bool"),
     *(_extreme(f"{prefix}MAXIMUM", "max", np.fmax) for prefix in ("", "STABLEHLO_")),
     *(_extreme(f"{prefix}MINIMUM", "min", np.fmin) for prefix in ("", "STABLEHLO_")),
     expression_operator(

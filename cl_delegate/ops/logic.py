@@ -11,11 +11,14 @@ from cl_delegate.cl._types import computed_type, stored_type
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import Expression, Operator, refuse_if, require, same_shape
 from cl_delegate.ops.element_types import EVERY_TYPE, INTEGERS
-from cl_delegate.ops.elementwise import broadcast_shape, expression_operator, narrowed, wrapping
+from cl_delegate.ops.elementwise import (
+    REAL_PART,
+    broadcast_shape,
+    expression_operator,
+    narrowed,
+    wrapping,
+)
 from cl_delegate.ops.parts import Parts, made_of_parts, typed_like
-
-# A complex number is stored as 64 bits, with its real part in the low half.
-REAL_PART = "as_float4(convert_uint4({0}))"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,7 @@ from cl_delegate.ops.definition import Operator, refuse_if, require
 
 # By how many elements a constant that is computed on the host may outgrow its operands.
 _FOLDED_GROWTH = 4096
+_LONGEST_CONSTANT_COUNT = 1 << 20
 
 
 class Parts:
@@ -70,8 +71,10 @@ class Parts:
 
     def count(self, size: int, trailing_axes: int = 0) -> Value:
         """0, 1, ... as int32, followed by axes of size 1."""
-        numbers = self("RANGE", 0, size, 1, dtype=np.int32)
-        return self.reshape(numbers, size, *[1] * trailing_axes)
+        shape = (size, *[1] * trailing_axes)
+        if size <= _LONGEST_CONSTANT_COUNT:
+            return Value.constant(np.arange(size, dtype=np.int32).reshape(shape))
+        return self.reshape(self("RANGE", 0, size, 1, dtype=np.int32), *shape)
 
     def cut(self, value: Value, axis: int, begin: int, size: int) -> Value:
         axes = range(len(value.shape))

@@ -35,6 +35,7 @@ _COMBINATIONS = {
     "REDUCE_ANY": Combination.MAXIMUM,
     "REDUCE_ALL": Combination.MINIMUM,
 }
+_TYPES = {"MEAN": SUMMABLE, "REDUCE_ANY": ("bool",), "REDUCE_ALL": ("bool",)}
 # Beyond this many terms for each of few results, two steps keep more of a GPU busy than one.
 _LONG_REDUCTION = 4096
 
@@ -192,7 +193,7 @@ OPERATORS = (
             infer=_infer,
             inputs=2,
             options=ReducerOptions,
-            types=["bool"] if name in ("REDUCE_ANY", "REDUCE_ALL") else SUMMABLE,
+            types=_TYPES.get(name, (*SUMMABLE, "bool")),
             static_inputs=[1],
             evaluate=_evaluate,
             decompose=_decompose,

@@ -17,9 +17,11 @@ from cl_delegate.ops.definition import (
     refuse_if,
     require,
 )
-from cl_delegate.ops.element_types import INDICES, REAL
-from cl_delegate.ops.parts import around, single_integer
+from cl_delegate.ops.element_types import INDICES, REAL, SUMMABLE
+from cl_delegate.ops.parts import Parts, around, single_integer
 from cl_delegate.ops.remap import slice_call
+
+_LONG_AXIS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,15 +47,30 @@ def _infer(node: Node) -> list[Shape]:
 
 def _search(node: Node, target: Target) -> KernelCall:
     _, count, step = around(node.input(0).shape, _axis(node))
-    ints, defines = {"count": count, "step": step}, {"LARGEST": node.op == "ARG_MAX"}
+    ints = {"count": count, "step": step}
+    defines = {"LARGEST": node.op == "ARG_MAX", "FLOATS": node.input(0).dtype.kind == "f"}
     return slice_call("arg_extreme.cl", node, target, ["src"], ints=ints, defines=defines)
 
 
+def _by_reductions(node: Node) -> list[Node] | None:
+    """Teams share a reduction, where one work item would search a whole vocabulary."""
+    source, axis, parts = node.input(0), _axis(node), Parts(node)
+    count = source.shape[axis]
+    if count < _LONG_AXIS or node.output.size >= count or source.dtype.name not in SUMMABLE:
+        return None
+    best = parts(node.op.replace("ARG", "REDUCE"), source, [axis], keep_dims=True)
+    places = parts.count(count, len(source.shape) - axis - 1)
+    first = parts(
+        "REDUCE_MIN", parts("SELECT_V2", parts("EQUAL", source, best), places, count), [axis]
+    )
+    first = parts("FLOOR_MOD", first, count)  # Among only NaNs, nothing is equal to the best.
+    return parts.finish([parts.cast(first, node.output.dtype)])
+
+
 def _searched_constant(node: Node) -> NDArray[Any]:
-    """As in LiteRT and the kernel, a NaN wins only if it is first."""
     data, largest = np.moveaxis(node.constant(0), _axis(node), 0), node.op == "ARG_MAX"
     best = (np.fmax if largest else np.fmin).reduce(data)
-    return np.where(data[0] == data[0], (data == best).argmax(0), 0)
+    return np.asarray((data == best).argmax(0))
 
 
 def _infer_buckets(node: Node) -> list[Shape]:
@@ -80,8 +97,9 @@ OPERATORS = (
             converts=True,
             static_inputs=[1],
             evaluate=_searched_constant,
+            decompose=_by_reductions,
             variants=only_variant("arg_extreme", _search),
-            limits="of any real type; the first among equals",
+            limits="of any real type; the first among equals, and any number before a NaN",
         )
         for name in ("ARG_MAX", "ARG_MIN")
     ),

@@ -15,12 +15,10 @@ from cl_delegate.ops.definition import (
     require,
     same_shape,
 )
-from cl_delegate.ops.elementwise import expression_operator
-from cl_delegate.ops.logic import REAL_PART
+from cl_delegate.ops.elementwise import IMAGINARY_PART, REAL_PART, expression_operator
 from cl_delegate.ops.parts import Parts, around, made_of_parts, resized
 from cl_delegate.ops.remap import slice_call
 
-_IMAGINARY_PART = "as_float4(convert_uint4({0} >> 32))"
 _RADIX = 8
 
 
@@ -97,6 +95,6 @@ OPERATORS = (
         internal=True,
     ),
     _part("REAL", REAL_PART, np.real),
-    _part("IMAG", _IMAGINARY_PART, np.imag),
-    _part("COMPLEX_ABS", f"hypot({REAL_PART}, {_IMAGINARY_PART})", np.abs),
+    _part("IMAG", IMAGINARY_PART, np.imag),
+    _part("COMPLEX_ABS", f"hypot({REAL_PART}, {IMAGINARY_PART})", np.abs),
 )

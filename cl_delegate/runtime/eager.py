@@ -43,7 +43,7 @@ def _one(x: Any) -> Any:
 def _require_numpys_meaning(op: str, x: Any) -> None:
     """Where numpy gives a wider type, a result in the operand's own would surprise."""
     truncates = op in ("DIV", "MEAN") and x.dtype.kind in "iu"
-    wraps = op in ("SUM", "REDUCE_PROD") and x.dtype.kind in "iu" and x.dtype.itemsize < 4
+    wraps = op in ("SUM", "REDUCE_PROD") and x.dtype.kind in "iub" and x.dtype.itemsize < 4
     if truncates or wraps:
         wider = "float32" if truncates else "int32"
         raise InputError(f"{op}: the result may not fit {x.dtype}; cast to {wider} first")

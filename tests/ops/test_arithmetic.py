@@ -103,7 +103,12 @@ def test_a_float_quotient_is_floored_exactly():
     ("name", "dtype"),
     [("ATAN2", "f4"), ("ADD_N", "f4"), ("ADD_N", "i4"), ("RIGHT_SHIFT", "i2"), ("SIGN", "f4")]
     + [(f"STABLEHLO_{name}", "f4") for name in ("ADD", "MULTIPLY", "MAXIMUM", "MINIMUM")]
-    + [("STABLEHLO_AND", "i4"), ("STABLEHLO_SHIFT_LEFT", "i4"), ("STABLEHLO_ADD", "f2")],
+    + [
+        ("STABLEHLO_AND", "i4"),
+        ("STABLEHLO_SHIFT_LEFT", "i4"),
+        ("STABLEHLO_ADD", "f2"),
+        ("STABLEHLO_ADD", "bool"),
+    ],
 )
 @few
 @given(data=st.data(), shape=small_shapes(1, 4))
@@ -173,6 +178,11 @@ def test_casts_between_all_types(data, old, new):
     x = np.abs(noise((3, 7)) * 20).astype("f2").astype(old)
     expected = (x if new == "complex64" else x.real).astype(new)
     check_call(data, Call("CAST", [x], {"result_dtype": new}, [expected]), precision="f32")
+
+
+def test_a_product_of_complex_numbers():
+    a, b = (small((3, 7, 2), "f4", seed).view("c8")[..., 0] for seed in (0, 1))
+    check(Call("MUL", [a, b[0]]).answered())
 
 
 def test_half_tensors_round_at_every_operator():

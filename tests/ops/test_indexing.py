@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.ops.properties import Call, check_call, indices, small, small_shapes, types
-from tests.support import check, noise, run_case
+import cl_delegate as cld
+from tests.ops.properties import Call, check_call, few, indices, small, small_shapes, types
+from tests.support import assert_close, check, noise, run_case
 
 index_types = types("i4", "i8")
 moved_types = types("f4", "i1", "i8", "bool")
@@ -95,6 +96,17 @@ def test_dynamic_update_slice(data, shape, dtype, index_type):
     starts = indices((len(shape),), 7, index_type, low=-2)
     operands = [noise(shape, dtype), noise(part, dtype, seed=1), starts]
     check_call(data, Call("DYNAMIC_UPDATE_SLICE", operands))
+
+
+@few
+@given(small_shapes(1, 3), st.integers(1, 9), types("f4", "i4"), st.booleans())
+def test_segment_sum(shape, limit, dtype, constant):
+    """The number of segments is known only from the ids."""
+    ids = np.unique(np.sort(indices(shape[:1], limit)), return_inverse=True)[1].astype("i4")
+    call = Call("SEGMENT_SUM", [small(shape, dtype), ids.tolist() if constant else ids])
+    call.options["result_shape"], call.reference = (None, *shape[1:]), False
+    subject = call.answered()
+    assert_close(cld.load(subject.model).run(*subject.inputs), subject.expected)
 
 
 def test_a_long_scatter_sums_in_order():

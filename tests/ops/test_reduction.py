@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.ops.properties import Call, check_call, few, small_shapes
 from tests.support import case, check, check_drawn, noise, shapes
 
 NAMES = ["SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"]
@@ -14,6 +15,33 @@ def test_reduction(name, data, shape, keep):
     axes = data.draw(st.lists(st.integers(-len(shape), len(shape) - 1), min_size=1, max_size=4))
     x = (1 + noise(shape) / 64).astype("f2").astype("f4") if name == "REDUCE_PROD" else noise(shape)
     check_drawn(data, case(lambda op, x: op(name, x, axes, keep_dims=keep), x))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("SUM", "i8"),
+        ("MEAN", "i4"),
+        ("REDUCE_PROD", "i4"),
+        ("REDUCE_MAX", "i1"),
+        ("REDUCE_MIN", "i4"),
+        ("REDUCE_ANY", "bool"),
+        ("REDUCE_ALL", "bool"),
+        ("SUM", "bool"),
+    ],
+)
+@few
+@given(st.data(), small_shapes(1, 5), st.booleans())
+def test_reductions_of_integers_and_truth_values(name, dtype, data, shape, keep):
+    axes = data.draw(st.lists(st.integers(-len(shape), len(shape) - 1), min_size=1, max_size=2))
+    x = noise(shape, dtype) | 1 if name == "REDUCE_PROD" else noise(shape, dtype)
+    check_call(data, Call(name, [x, axes], {"keep_dims": keep}))
+
+
+def test_long_and_empty_reductions_of_narrow_integers():
+    x = noise((70, 70, 2), "i1")
+    check(Call("SUM", [x, [0, 1]], expected=[x.sum((0, 1), "i1")]).answered())
+    check(Call("REDUCE_MAX", [x[:0], [0, 1]], expected=[np.full(2, -128, "i1")]).answered())
 
 
 @pytest.mark.parametrize("axes", [[0, 2, 4], [1, 3, 5]])

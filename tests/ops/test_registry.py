@@ -50,6 +50,8 @@ def odd_options(node, chance):
     old = getattr(node.options, field.name)
     if field.members:
         new = chance.choice(field.members)
+    elif field.kind == "?":
+        new = not old
     elif isinstance(old, tuple):
         new = list(old) + [0] * (not old or chance.random() < 0.3)
         new[chance.randrange(len(new))] = chance.choice(

@@ -120,3 +120,15 @@ def test_long_sums_in_half_precision_do_not_stall():
     subject = case(lambda op, x: op("NEG", op("CUMSUM", op("ABS", x), 0)), np.ones(5000, "f4"))
     found = run_case(subject, precision="f16")[0][0]
     np.testing.assert_allclose(found, subject.oracle()[0], rtol=1e-3)
+
+
+def test_the_general_kernels_share_a_chain():
+    """Their macros and functions must not clash, nor their uses of local memory."""
+
+    def describe(op, x):
+        values, order = op("TOPK_V2", x, 70)
+        sums = op("UNSORTED_SEGMENT_SUM", op("CUMSUM", values, 1), op("FLOOR_MOD", order, 5), 5)
+        return [sums, op("SUM", order, [1])]
+
+    plan = check(case(describe, (2, 600)), chaining=True)
+    assert plan.launches < len(plan.operations)

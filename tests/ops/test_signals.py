@@ -54,6 +54,13 @@ def test_l2_normalization_and_log_softmax(data, shape):
     check_call(data, Call("LOG_SOFTMAX", [x * 64]))
 
 
+def test_rfft2d_of_one_column():
+    """LiteRT's kernel is wrong for a width of 1."""
+    x = noise((2, 8, 3))
+    (found,), _ = run_case(case(lambda op, x: op("RFFT2D", x, [8, 1]), x))
+    np.testing.assert_allclose(found, np.fft.rfft2(x, (8, 1)), rtol=0, atol=1e-5)
+
+
 @pytest.mark.parametrize("scale", [2.0**-12, 2.0**12])
 def test_a_norm_survives_half_precision(scale):
     def describe(op, x):
