@@ -1,7 +1,8 @@
 // Products of matrices that are computed at run time, with broadcast batches and either operand
-// transposed. A work item makes one slice of one row.
+// transposed. A work item makes one slice of one row. `src` is on the left, `weights` on the right.
+// With WHOLE_SLICES, the depth is the last axis of both.
 
-#include "conv_terms.cl"
+#include "slice_products.cl"
 
 // The matrix of an operand that belongs to `batch`: up to four batch axes, 0 the innermost.
 #define MATRIX(batch, step0, step1, step2, step3)                                     \
@@ -18,19 +19,28 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
         MATRIX(batch, args.left_step0, args.left_step1, args.left_step2, args.left_step3);
     const int right =
         MATRIX(batch, args.right_step0, args.right_step1, args.right_step2, args.right_step3);
-    const int first = left * args.rows * args.depth + MOD(row, args.rows) * args.left_row_step;
     args.dst::type sum = args.dst::zero_value;
+#if WHOLE_SLICES
+    const int left_row = left * args.rows + MOD(row, args.rows);
+    const int4 right_rows = right * columns + slice_channels(s, columns);
+    for (int k = 0; k < args.src.Slices(); ++k)
+      sum += multiply_rows(PASS_ARGS, args.src.ReadRow(left_row, k), right_rows, k);
+#else
+    const int first = left * args.rows * args.depth + MOD(row, args.rows) * args.left_row_step;
+    // Unrolled, so that the reads overlap.
+#pragma unroll 8
     for (int k = 0; k < args.depth; ++k) {
 #if RIGHT_TRANSPOSED
       const int4 at = (right * columns + slice_channels(s, columns)) * args.depth + k;
-      const args.right::type factors =
-          (args.right::type)(args.right.ReadFlat(at.x), args.right.ReadFlat(at.y),
-                             args.right.ReadFlat(at.z), args.right.ReadFlat(at.w));
+      const args.weights::type factors =
+          (args.weights::type)(args.weights.ReadFlat(at.x), args.weights.ReadFlat(at.y),
+                             args.weights.ReadFlat(at.z), args.weights.ReadFlat(at.w));
 #else
-      const args.right::type factors = args.right.ReadRow(right * args.depth + k, s);
+      const args.weights::type factors = args.weights.ReadRow(right * args.depth + k, s);
 #endif
-      sum += INPUT(args.left.ReadFlat(first + k * args.left_depth_step)) * SUMMED(WEIGHT(factors));
+      sum += INPUT(args.src.ReadFlat(first + k * args.left_depth_step)) * SUMMED(WEIGHT(factors));
     }
+#endif
     args.dst.WriteRow(sum, row, s);
   }
 }

@@ -1,17 +1,7 @@
 // Transposed convolution, as a gather: a work item makes one slice of one pixel from the taps that
 // reach it. The weights are an OHWI tensor.
 
-#include "conv_terms.cl"
-
-INLINE args.dst::scalar_type multiply(ARGS, const args.dst::type input, const int row, const int k) {
-  const args.dst::type weights = SUMMED(WEIGHT(args.weights.ReadRow(row, k)));
-#if INTEGERS
-  const args.dst::type terms = input * weights;
-  return terms.x + terms.y + terms.z + terms.w;
-#else
-  return dot(input, weights);
-#endif
-}
+#include "slice_products.cl"
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #include "output_pixel.cl"
@@ -26,14 +16,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
         if (!INSIDE(in_x, args.src.Width()) || !INSIDE(in_y, args.src.Height())) continue;
         const int4 rows = filters + ky * args.kernel_width + kx;
         for (int k = 0; k < args.src.Slices(); ++k) {
-          args.src::type read = INPUT(args.src.Read(in_x, in_y, k, b));
-#if INTEGERS
-          read = first_lanes_int(read, args.src.Channels() - 4 * k);
-#endif
-          const args.dst::type input = SUMMED(read);
-          sum += (args.dst::type)(
-              multiply(PASS_ARGS, input, rows.x, k), multiply(PASS_ARGS, input, rows.y, k),
-              multiply(PASS_ARGS, input, rows.z, k), multiply(PASS_ARGS, input, rows.w, k));
+          sum += multiply_rows(PASS_ARGS, args.src.Read(in_x, in_y, k, b), rows, k);
         }
       }
     }

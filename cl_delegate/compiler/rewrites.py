@@ -1,6 +1,7 @@
 """Passes that leave a specialized graph with fewer and simpler nodes. They change it in place."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 from cl_delegate.graph import Graph, Node, Value
@@ -31,6 +32,7 @@ def simplify(graph: Graph) -> None:
         graph.nodes = [part for node in graph.nodes for part in replace(node)]
     _remove_no_ops(graph)
     _fold_padding(graph)
+    _reshape_layers(graph)
     _remove_dead_nodes(graph)
 
 
@@ -97,6 +99,41 @@ def _fold_padding(graph: Graph) -> None:
         if batch == channels == (0, 0):
             node.inputs[0] = pad.input(0)
             node.options = dataclasses.replace(node.options, extra_padding=(height, width))
+
+
+def _reshape_layers(graph: Graph) -> None:
+    """A fully connected layer writes rows, so it can give them the shape of a reshape after it.
+
+    What follows the reshape, such as a bias and an activation, can then join its kernel.
+    """
+    producers, consumers, absorbed = graph.producers(), graph.consumers(), set()
+
+    def only_producer(value: Value) -> Node | None:
+        is_private = len(consumers[value]) == 1 and value not in graph.outputs
+        return producers.get(value) if is_private else None
+
+    for reshape in graph.nodes:
+        result = reshape.output
+        if reshape.op not in reshaping.NAMES or reshape.input(0).channels != result.channels:
+            continue
+        path = [reshape]
+        while (node := only_producer(path[-1].input(0))) and _treats_rows_alike(node):
+            path.append(node)
+        if node is None or node.op != "FULLY_CONNECTED" or not result.shape:
+            continue
+        for writer, reader in itertools.pairwise([node, *path[:0:-1]]):
+            reader.inputs[0] = dataclasses.replace(writer.output, shape=result.shape)
+            writer.outputs = [reader.input(0)]
+        [*path, node][1].outputs = [result]
+        absorbed.add(reshape)
+    graph.nodes = [node for node in graph.nodes if node not in absorbed]
+
+
+def _treats_rows_alike(node: Node) -> bool:
+    """An elementwise operator whose other operands are one constant row."""
+    same = node.input(0).shape == node.output.shape
+    others = all(value.data is not None and len(value.shape) <= 1 for value in node.operands[1:])
+    return REGISTRY[node.op].expression is not None and same and others
 
 
 def _remove_dead_nodes(graph: Graph) -> None:

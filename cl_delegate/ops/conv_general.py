@@ -9,6 +9,7 @@ from cl_delegate.ops import conv_cost
 from cl_delegate.ops.conv_problem import (
     bias_of,
     depthwise_weights,
+    in_half_if_given_so,
     is_plain_depthwise,
     window_of,
     with_zero_points,
@@ -41,7 +42,8 @@ def _naive_call(node: Node, target: Target) -> KernelCall:
     call = KernelCall(
         file="conv_naive.cl",
         tiles=tiles_of_slices(node.output, target),
-        reads={"src": source, "weights": weights} | ({"bias": bias} if bias else {}),
+        reads={"src": source, "weights": in_half_if_given_so(weights)}
+        | ({"bias": bias} if bias else {}),
         writes={"dst": node.output},
         ints=ints,
         defines={"HAS_BIAS": bias is not None},

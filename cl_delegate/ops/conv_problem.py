@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import KernelCall, Target, ceil_div
+from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.window import WindowAxis, slide, window_ints
 
 # A depthwise convolution and the pointwise one after it. Its options are a `Separable`.
@@ -61,7 +62,13 @@ def window_of(node: Node) -> tuple[WindowAxis, WindowAxis]:
 def has_constant_weights(node: Node) -> bool:
     """And of a type that can be packed."""
     known = all(value.data is not None for value in node.inputs[1:] if value is not None)
-    return known and node.input(1).dtype.name in ("float32", "int8")
+    return known and node.input(1).dtype.name in (*FLOATS, "int8")
+
+
+def in_half_if_given_so(weights: Value) -> Value:
+    """For a kernel that reads them as a tensor: the file's halves, and not their expansion."""
+    stored = weights.compact
+    return stored if stored is not None and stored.dtype == np.float16 else weights
 
 
 def with_zero_points(
@@ -169,7 +176,7 @@ def depthwise_weights(node: Node) -> NDArray[Any]:
 
 def bias_of(node: Node, slices: int) -> NDArray[Any]:
     """It takes back what the input's zero point adds to each sum."""
-    bias = np.zeros(4 * slices, node.output.dtype)
+    bias = np.zeros(4 * slices, np.float32 if node.output.dtype.kind == "f" else node.output.dtype)
     if node.optional(2) is not None:
         bias[: node.output.channels] = node.constant(2).reshape(-1)
     if node.options.input_zero_point:

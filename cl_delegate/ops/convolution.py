@@ -6,6 +6,7 @@ from cl_delegate.graph import Node, Shape
 from cl_delegate.ops import conv_general, conv_mma, conv_portable
 from cl_delegate.ops.conv_problem import SEPARABLE, ProductOptions, window_of
 from cl_delegate.ops.definition import Operator, Variant, refuse_if, require, require_rank
+from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.reshaping import reshape_node
 from cl_delegate.ops.window import NO_EXTRA_PADDING, ExtraPadding
 
@@ -94,6 +95,7 @@ OPERATORS = (
         infer=_infer_convolution,
         inputs=range(2, 4),
         options=ConvOptions,
+        types=FLOATS,
         weights_input=1,
         variants=_PRODUCTS,
         limits="groups and run-time weights use `naive`",
@@ -103,6 +105,7 @@ OPERATORS = (
         infer=_infer_convolution,
         inputs=range(2, 4),
         options=ConvOptions,
+        types=FLOATS,
         weights_input=1,
         variants=(_NAIVE, Variant("depthwise", conv_general.depthwise)),
         limits="depth multipliers and run-time weights use `naive`",
@@ -112,6 +115,7 @@ OPERATORS = (
         infer=_infer_fully_connected,
         inputs=range(2, 4),
         options=FullyConnectedOptions,
+        types=FLOATS,
         weights_input=1,
         decompose=_flatten_input,
         variants=_PRODUCTS,

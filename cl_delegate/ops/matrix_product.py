@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops.conv_problem import ProductOptions, with_zero_points
+from cl_delegate.ops.conv_problem import ProductOptions, in_half_if_given_so, with_zero_points
 from cl_delegate.ops.convolution import FullyConnectedOptions
 from cl_delegate.ops.definition import (
     KernelCall,
@@ -16,6 +16,7 @@ from cl_delegate.ops.definition import (
     row_major_steps,
     tiles_of_slices,
 )
+from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.elementwise import broadcast
 
 _BATCH_AXES = 4
@@ -65,18 +66,20 @@ def _multiply(node: Node, target: Target) -> KernelCall:
     ints = {"rows": rows, "depth": depth}
     ints["left_row_step"], ints["left_depth_step"] = (1, rows) if node.options.adj_x else (depth, 1)
     ints |= {f"size{i}": size for i, size in enumerate(reversed(batch_axes(node.output)))}
-    reads = {"left": node.input(0), "right": node.input(1)}
-    for name, value in reads.items():
+    for name, value in zip(("left", "right"), node.operands, strict=True):
         axes = zip(batch_axes(value), row_major_steps(batch_axes(value)), strict=True)
         steps = [step * (size > 1) for size, step in axes]
         ints |= {f"{name}_step{i}": step for i, step in enumerate(reversed(steps))}
     call = KernelCall(
         file="batch_matmul.cl",
         tiles=tiles_of_slices(node.output, target),
-        reads=reads,
+        reads={"src": node.input(0), "weights": in_half_if_given_so(node.input(1))},
         writes={"dst": node.output},
         ints=ints,
-        defines={"RIGHT_TRANSPOSED": node.options.adj_y},
+        defines={
+            "RIGHT_TRANSPOSED": node.options.adj_y,
+            "WHOLE_SLICES": node.options.adj_y and not node.options.adj_x,
+        },
     )
     return with_zero_points(call, node.options, node.input(0), node.input(1))
 
@@ -87,6 +90,7 @@ OPERATORS = (
         infer=_infer,
         inputs=2,
         options=BatchMatMulOptions,
+        types=FLOATS,
         weights_input=1,
         decompose=_as_fully_connected,
         variants=only_variant("batch_matmul", _multiply),

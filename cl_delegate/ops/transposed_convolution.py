@@ -3,7 +3,7 @@
 import dataclasses
 
 from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops.conv_problem import ProductOptions, with_zero_points
+from cl_delegate.ops.conv_problem import ProductOptions, in_half_if_given_so, with_zero_points
 from cl_delegate.ops.definition import (
     KernelCall,
     Operator,
@@ -64,6 +64,8 @@ def _infer(node: Node) -> list[Shape]:
 
 def _gather(node: Node, target: Target) -> KernelCall:
     source, weights, bias = _operands(node)
+    if node.op == "TRANSPOSE_CONV":  # MediaPipe's has a few hundred weights, which stay in float.
+        weights = in_half_if_given_so(weights)
     call = KernelCall(
         file="conv_transposed.cl",
         tiles=tiles_of_slices(node.output, target),

@@ -4,7 +4,17 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from tests.support import case, channel_counts, check, check_drawn, operators_of, weights
+from tests.support import (
+    assert_close,
+    case,
+    channel_counts,
+    check,
+    check_drawn,
+    noise,
+    operators_of,
+    run_case,
+    weights,
+)
 
 paddings = st.sampled_from(["SAME", "VALID"])
 images = st.tuples(st.integers(1, 3), st.integers(1, 19), st.integers(1, 19))
@@ -145,6 +155,24 @@ def test_mediapipe_transposed_equals_the_builtin(data, image, kernel, window, ch
 def test_weights_computed_at_run_time(name, x, w):
     plan = check(case(lambda op, *inputs: op(name, *inputs), x, w, (7,)), storage="TEXTURE_2D")
     assert [o.variant for o in plan.operations if name in o.operators] == ["naive"]
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "w", "bias"),
+    [
+        ("CONV_2D", (2, 5, 6, 3), (7, 3, 2, 3), [7]),
+        ("DEPTHWISE_CONV_2D", (2, 5, 6, 7), (1, 3, 2, 7), [7]),
+        ("FULLY_CONNECTED", (3, 9), (7, 9), [7]),
+        ("BATCH_MATMUL", (2, 3, 9), (2, 9, 7), []),
+    ],
+)
+def test_float16_tensors(name, x, w, bias):
+    def built(dtype):
+        constants = [weights(*shape).astype("f2").astype(dtype) for shape in (w, *zip(bias))]
+        return case(lambda op, x: op(name, x, *constants), noise(x, dtype))
+
+    expected = [y.astype("f2") for y in built("f4").oracle()]
+    assert_close(run_case(built("f2"))[0], expected, 1e-3)
 
 
 def test_weights_beyond_the_range_of_half_stay_in_float():

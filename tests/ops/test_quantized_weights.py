@@ -18,6 +18,7 @@ from tests.support import (
     check_drawn,
     constant_bytes,
     noise,
+    operators_of,
     scale,
     weights,
 )
@@ -95,6 +96,25 @@ def test_int8_weights_take_a_byte_each(name, through_dequantize):
     subject = dynamic_range(unpacked(describe) if through_dequantize else describe, stored, source)
     check(subject)
     assert constant_bytes(subject) < 1.1 * stored.data.size
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_half_weights_take_two_bytes_each_on_a_gpu(environment, monkeypatch, name):
+    shape, _, source, describe = LAYERS[name]
+    subject = dynamic_range(unpacked(describe), weights(*shape).astype(np.float16), source)
+    check(subject)
+    monkeypatch.setattr(environment.device, "is_gpu", True)  # Nothing is built after this.
+    assert constant_bytes(subject, chaining=False) < 2.1 * np.prod(shape)
+
+
+def test_what_follows_a_reshape_joins_the_layer_before_it():
+    def describe(op, x, w):
+        rows = op("FULLY_CONNECTED", x, w, None, fused_activation_function="RELU")
+        return op("ADD", op("RESHAPE", rows, [2, 3, 5]), weights(3, 1))
+
+    subject = dynamic_range(describe, filters((5, 9)), (6, 9))
+    assert operators_of(check(subject)) == ["FULLY_CONNECTED+SCALE_SUMS+RELU+ADD"]
+    check(subject, storage="TEXTURE_2D", fusion=False)
 
 
 @pytest.mark.parametrize("variant", ["matmul", "pointwise", "wide", "mma"])

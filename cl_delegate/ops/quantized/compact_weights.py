@@ -21,12 +21,12 @@ def expand_weights(node: Node, position: int) -> None:
         return
     if node.output.dtype != np.float32:
         return
-    stored = scales.EXPANDED_FROM.get(weights) or _as_litert_reads(weights)
+    stored = weights.compact or _as_litert_reads(weights)
     if products.takes_compact_weights(node, stored):
         node.inputs[position] = stored
     elif weights.quantization is not None or weights.dtype == np.float16:
         expanded = Value.constant(scales.dequantized(stored), weights.name)
-        node.inputs[position], scales.EXPANDED_FROM[expanded] = expanded, stored
+        node.inputs[position], expanded.compact = expanded, stored
 
 
 def _as_litert_reads(weights: Value) -> Value:
@@ -38,7 +38,7 @@ def _as_litert_reads(weights: Value) -> Value:
 
 def gather_before_expanding(node: Node) -> list[Node]:
     """A GATHER from a table that was expanded, as one from the stored table."""
-    table = scales.EXPANDED_FROM.get(node.input(0)) if node.op == "GATHER" else None
+    table = node.input(0).compact if node.op == "GATHER" else None
     if table is None or table.dtype.name not in ("float16", *scales.QUANTIZED_TYPES):
         return [node]
     assert table.data is not None

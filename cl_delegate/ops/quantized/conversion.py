@@ -66,7 +66,7 @@ def _dequantize(node: Node) -> Expression:
 
 
 def _dequantized_constant(node: Node) -> NDArray[np.float32]:
-    scales.EXPANDED_FROM[node.output] = node.input(0)
+    node.output.compact = node.input(0)
     return scales.dequantized(node.input(0))
 
 

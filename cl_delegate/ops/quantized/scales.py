@@ -1,6 +1,5 @@
 """What a quantized tensor's integers stand for."""
 
-import weakref
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,6 @@ CLAMPS = {
     "RELU_0_TO_1": (0, 1),
     "RELU_N1_TO_1": (-1, 1),
 }
-
-
-# The quantized or half constant that a float one was expanded from.
-EXPANDED_FROM: weakref.WeakKeyDictionary[Value, Value] = weakref.WeakKeyDictionary()
 
 
 def is_quantized(value: Value) -> bool:
