@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +85,8 @@ def expanded(nodes: Iterable[Node]) -> Iterator[Node]:
             parts = [dataclasses.replace(node, refusal=str(error))]
         except ModelError as error:
             raise ModelError(f"{node.label}: {error}") from None
-        yield from expanded(dataclasses.replace(part, subgraph=node.subgraph) for part in parts)
+        origin: dict[str, Any] = {"subgraph": node.subgraph, "part_of": node.part_of or node.op}
+        yield from expanded(dataclasses.replace(part, **origin) for part in parts)
 
 
 def awaited_values(node: Node) -> list[Value]:

@@ -86,6 +86,7 @@ class Node:
     refusal: str | None = None  # Why its options cannot be honoured.
     intermediates: list[Value] = dataclasses.field(default_factory=list)  # Only for their scales.
     subgraph: int = 0  # The graph of the model in which `index` counts.
+    part_of: str | None = None  # The model's operator, if this node came from expanding it.
     callees: list[Graph] = dataclasses.field(default_factory=list, repr=False)  # Set by `Network`.
 
     @property
@@ -99,7 +100,7 @@ class Node:
     @property
     def label(self) -> str:
         place = f" of subgraph {self.subgraph}" if self.subgraph else ""
-        return f"node {self.index}{place} ({printable(self.op)})"
+        return f"node {self.index}{place} ({printable(self.part_of or self.op)})"
 
     def input(self, position: int) -> Value:
         value = self.inputs[position]

@@ -61,10 +61,16 @@ class Model:
         main = network.graphs[0]
         require_named_nodes(main, options)
         self._session = Session(options)
-        context = self._context_for(0, [value.shape for value in main.inputs])
-        self._plan = context.plan
+        try:
+            context = self._context_for(0, [value.shape for value in main.inputs])
+            self._plan, shapes = context.plan, context.output_shapes
+        except ModelError:
+            if not any(-1 in (value.shape_signature or ()) for value in main.inputs):
+                raise
+            # A size that may change is declared as 1, which can be too little to work.
+            self._plan, shapes = Plan._joined([]), [None] * len(main.outputs)
         self._inputs = [info_of(value) for value in main.inputs]
-        self._outputs = list(map(_output_info, main.outputs, context.output_shapes))
+        self._outputs = list(map(_output_info, main.outputs, shapes))
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -76,7 +82,7 @@ class Model:
 
     @property
     def plan(self) -> Plan:
-        """The plan for the input shapes that the model declares."""
+        """The plan for the input shapes that the model declares; empty if those cannot work."""
         return self._plan
 
     @property

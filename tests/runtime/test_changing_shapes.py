@@ -82,3 +82,11 @@ def test_an_unpacked_shape_needs_no_wait():
     model = cld.load(b.build(b.op("NEG", y)))
     assert [operation.operators for operation in model.plan.operations] == [("NEG",)]
     assert model.run(noise((5, 6)))[0].shape == (6, 5)
+
+
+def test_a_model_loads_whose_placeholder_sizes_cannot_work():
+    b = cld.ModelBuilder()
+    model = b.build(b.op("RESHAPE", b.input((None,)), [2, -1], result_shape=(2, None)))
+    assert not check_calls(model, [[noise((6,))]]).declined
+    with pytest.raises(cld.InputError, match="cannot be reshaped"):
+        cld.load(model).run(noise((5,)))
