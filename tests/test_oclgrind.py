@@ -1,21 +1,32 @@
 """Oclgrind simulates a GPU, and reports accesses out of bounds, races and divergent barriers."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests import simulation
 from tests.processes import require
 from tools.simulator import OCLGRIND
 
 
-def test_every_portable_variant_is_clean_and_planted_faults_are_not(request):
+def under_oclgrind(*arguments):
     require(shutil.which("oclgrind"), "Oclgrind is not installed (apt install oclgrind)")
-    command = [*OCLGRIND, sys.executable, "-m", simulation.__name__]
-    command += ["--full"] * request.config.option.full
-    result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    return subprocess.run(
+        [*OCLGRIND, sys.executable, *arguments],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"CL_DELEGATE_DEVICE": "oclgrind"},
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_every_portable_variant_is_clean_and_planted_faults_are_not(request):
+    result = under_oclgrind("-m", simulation.__name__, *["--full"] * request.config.option.full)
     assert result.returncode == 0, result.stderr[-3000:]
     log = re.sub(r"(?m)^INFO: .*\n", "", result.stderr)  # LiteRT's.
     sections = (text.partition("\n") for text in log.split(simulation.HEADING)[1:])
@@ -27,3 +38,15 @@ def test_every_portable_variant_is_clean_and_planted_faults_are_not(request):
     assert {heading.split()[0] for heading in reports} == set(simulation.PORTABLE)
     faults = [f"{heading}: {report[:1500]}" for heading, report in reports.items() if report]
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer needs Linux")
+def test_the_fuzzer_sees_a_planted_overrun():
+    code = """
+from cl_delegate.compiler import lowering
+from tools.fuzz.__main__ import main
+read = lowering.read_kernel_file
+lowering.read_kernel_file = lambda name: read(name).replace("value, row, s", "value, row + 1, s")
+raise SystemExit(main())"""
+    result = under_oclgrind("-c", code, "--simulate", "--cases", "8", "RELU")
+    assert result.returncode == 1 and "Invalid read in elementwise" in result.stdout

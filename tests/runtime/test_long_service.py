@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyopencl
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
 from cl_delegate import cl
@@ -25,6 +26,7 @@ from cl_delegate.runtime.constant_pool import ConstantPool
 from cl_delegate.runtime.inference_context import InferenceContext
 from tests.processes import python, run_python
 from tests.support import assert_close, case, compile_case, noise, weights
+from tools.fuzz.corpus import own_models
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and /proc")
 
@@ -210,6 +212,28 @@ class TestNothingLeaks:
                 model.close()
 
         assert growth(environment, load_and_run, 200) == {}
+
+    @pytest.mark.parametrize("name", ["WHILE", "CALL_ONCE", "UNIDIRECTIONAL_SEQUENCE_LSTM"])
+    def test_state_and_control_flow(self, environment, name):
+        content = own_models()[name]
+        kept = cld.load(content)
+        inputs = [np.ones(info.shape, info.dtype) for info in kept.inputs]
+
+        def run_and_load():
+            kept.run(*inputs)
+            cld.load(content).run(*inputs)
+
+        assert growth(environment, run_and_load, 50) == {}
+
+    def test_delegates_and_eager_operators(self, environment):
+        def delegate_and_run():
+            delegates = [cld.GpuDelegate()]
+            interpreter = Interpreter(model_content=SMALL.model, experimental_delegates=delegates)
+            interpreter.allocate_tensors()
+            interpreter.invoke()
+            cld.negative(*SMALL.inputs).numpy()
+
+        assert growth(environment, delegate_and_run, 50) == {}
 
     def test_a_planted_leak_is_seen(self, environment):
         if environment.device.is_gpu:
