@@ -95,7 +95,9 @@ class Excerpts:
     def _dequantize_weights(self, node: Node, subgraph: Any) -> None:
         if node.op == "DEQUANTIZE" or not node.outputs or node.output.dtype != np.float32:
             return
-        if node.callees or node.op.startswith("CUSTOM"):
+        if node.callees or any(
+            value.quantization and value.data is None for value in node.operands
+        ):
             return
         operator = subgraph.operators[node.index]
         operator.inputs = list(operator.inputs if operator.inputs is not None else ())

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 
 # The errors of the groups that stay in half may add up to this share of what is allowed.
 _MARGIN = 0.5
+_MAX_PRUNING_TRIALS = 24  # Each may build a whole chain.
 
 
 def find_float32_nodes(
@@ -24,7 +25,7 @@ def find_float32_nodes(
     `effect(nodes)` is the error with those in half, as a share of what is allowed.
     `suffices(nodes)` says whether the model is right with those in float32, as it is with all.
     """
-    kept: list[int] = []
+    kept: dict[int, float] = {}  # With the effect of each.
     groups = [(-effect(candidates), list(candidates))] if candidates else []
     budget, tried = _MARGIN, -1
     while groups:
@@ -36,7 +37,7 @@ def find_float32_nodes(
             budget, tried = remaining / 2 or budget, len(kept)
         share, group = heapq.heappop(groups)
         if len(group) == 1:
-            kept += group
+            kept[group[0]] = -share
             continue
         early, late = group[: len(group) // 2], group[len(group) // 2 :]
         late_share = effect(late)
@@ -44,4 +45,21 @@ def find_float32_nodes(
         is_plain = late_share < -share / 3 < math.inf and len(early) > 1
         heapq.heappush(groups, (-late_share, late))
         heapq.heappush(groups, (share if is_plain else -effect(early), early))
+    # Where the effects did not add up, as with a choice between near ties, nodes were kept blindly.
+    doubtful = [node for node, share in kept.items() if share < _MARGIN and tried >= 0]
+    return _without_needless(set(kept), sorted(doubtful), suffices)
+
+
+def _without_needless(
+    kept: set[int], doubtful: list[int], suffices: Callable[[Collection[int]], bool]
+) -> list[int]:
+    pending = [doubtful] if doubtful else []
+    for _ in range(_MAX_PRUNING_TRIALS):
+        if not pending:
+            break
+        group = pending.pop()
+        if suffices(kept.difference(group)):
+            kept.difference_update(group)
+        elif len(group) > 1:
+            pending += [group[: len(group) // 2], group[len(group) // 2 :]]
     return sorted(kept)

@@ -15,6 +15,7 @@ from cl_delegate.graph import Node, Value
 
 Arrays = dict[Value, NDArray[Any]]
 POOL_WITH_INDICES = "MaxPoolingWithArgmax2D"
+_POST_PROCESS = "TFLite_Detection_PostProcess"
 _LEAST_SECONDS = 10
 
 
@@ -53,7 +54,22 @@ class Oracle:
             results = self._child.call(_invoke, "AUTO", *arguments, seconds=self._seconds)
             self.used_default_resolver = True
         self._seconds = self._seconds or _LEAST_SECONDS + 10 * (time.monotonic() - start)
-        return [dict(zip(outputs, arrays, strict=False)) for arrays in results]
+        named = [dict(zip(outputs, arrays, strict=False)) for arrays in results]
+        for node in (node for node in nodes if node.op == _POST_PROCESS):
+            for arrays in named:
+                _clear_unwritten_detections(node, arrays)
+        return named
+
+
+def _clear_unwritten_detections(node: Node, arrays: Arrays) -> None:
+    """LiteRT leaves in the rows beyond the count whatever the memory held."""
+    *tables, count = (arrays.get(value) for value in node.outputs)
+    options = node.options
+    rows_each = 1 if options.use_regular_nms else options.max_classes_per_detection
+    for table in tables:
+        if table is not None and count is not None:
+            detection, rank = np.divmod(np.arange(table.shape[1]), rows_each)
+            table[:, (detection >= count[0]) | (rank >= options.num_classes)] = 0
 
 
 def _invoke(

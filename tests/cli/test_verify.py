@@ -17,9 +17,12 @@ from cl_delegate.compiler import lowering, memory_plan
 from cl_delegate.diagnostics import problems, taps
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.diagnostics.float32_search import find_float32_nodes
+from cl_delegate.graph import Graph, Network
 from cl_delegate.ops import REGISTRY, conv_problem
 from cl_delegate.ops.definition import Expression
 from cl_delegate.runtime import executable
+from cl_delegate.tflite.reader import read_network
+from cl_delegate.tflite.writer import write_network
 from tests.cli.test_run import invoke
 from tests.support import case, noise, weights
 from tools import accuracy
@@ -203,6 +206,28 @@ def test_the_search_keeps_just_what_is_needed(needed):
 
     assert find_float32_nodes(range(100), effect, needed.issubset) == sorted(needed)
     assert len(trials) <= 15 * len(needed)
+
+
+def test_the_search_drops_what_it_kept_blindly():
+    """Neither node has an effect alone."""
+
+    def effect(in_half):
+        return 9.0 * ({5, 12} <= set(in_half))
+
+    assert find_float32_nodes(range(16), effect, lambda kept: 12 in kept) == [12]
+
+
+def test_detections_are_compared_up_to_their_count(shared):
+    """Its anchors are quantized, and are no weights."""
+    network = read_network(accuracy.model_path("ssd_mobilenet_v1_uint8"))
+    node = network.graphs[0].nodes[-1]
+    node.options = dataclasses.replace(node.options, nms_score_threshold=0.5)
+    graph = Graph([node], node.operands[:2], node.outputs)
+    Path("model.tflite").write_bytes(write_network(Network([graph])))
+    boxes, scores = (np.full(value.shape, 100, np.uint8) for value in graph.inputs)
+    scores[0, 7, 3] = 200
+    np.savez("inputs.npz", boxes, scores)
+    assert verified()["finding"] == "agrees"
 
 
 def pose_mask_error(**options):
