@@ -19,7 +19,8 @@
 #else
 #define WRAPPED(a, sign, b) IN_TYPE(VECTOR, a, sign, b)
 #endif
-#define NEUTRAL(kind) ((kind) == SUM ? 0 : (kind) == PRODUCT ? 1 : (kind) == MAXIMUM ? LOWEST : HIGHEST)
+#define NEUTRAL(kind) \
+  ((kind) == SUM ? 0 : (kind) == PRODUCT ? 1 : (kind) == MAXIMUM ? LOWEST : HIGHEST)
 #define COMBINE(kind, a, b) \
   ((kind) == SUM ? WRAPPED(a, +, b) : (kind) == PRODUCT ? WRAPPED(a, *, b) \
    : (kind) == MAXIMUM ? max(a, b) : min(a, b))

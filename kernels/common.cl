@@ -124,11 +124,3 @@ INLINE float4 round_to_half(float4 v) {
   vstorea_half4_rte(v, 0, (half*)&bits);
   return vloada_half4(0, (const half*)&bits);
 }
-
-// Wraps. A negative exponent leaves something only of 1 and -1.
-INLINE int4 power_int4(int4 base, int4 exponent) {
-  uint4 result = (uint4)(1), square = as_uint4(base);
-  for (int bit = 0; bit < 31; ++bit, square *= square)
-    result = select(result, result * square, ((exponent >> bit) & 1) != 0);
-  return select(as_int4(result), (int4)(0), (exponent < 0) & (base != 1) & (base != -1));
-}

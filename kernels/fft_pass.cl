@@ -7,7 +7,8 @@
 INLINE ulong element(ARGS, const int index) {
   const int place = DIV(index, args.inner), bin = MOD(place, args.kept);
   const int first = DIV(place, args.kept) * args.count * args.inner + MOD(index, args.inner);
-  const int period = args.done * args.radix, base = DIV(bin, period) * args.done + MOD(bin, args.done);
+  const int period = args.done * args.radix;
+  const int base = DIV(bin, period) * args.done + MOD(bin, args.done);
   float2 sum = (float2)(0.0f);
   for (int term = 0; term < args.radix; ++term) {
     const int at = base + term * DIV(args.length, args.radix);

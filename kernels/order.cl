@@ -1,5 +1,5 @@
-// The order of a stable sort of each row of `keys`. A NaN comes after every number, and the position
-// `count`, which pads runs, after every other.
+// The order of a stable sort of each row of `keys`. A NaN comes after every number, and the
+// position `count`, which pads runs, after every other.
 
 #define KEY args.keys::scalar_type
 

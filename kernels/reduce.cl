@@ -40,8 +40,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     }
   }
   result = reduce_team(PASS_ARGS, KIND, result, scratch);
-#if !INTEGERS
-  result /= args.divisor;
-#endif
+#if INTEGERS
   if (MEMBER == 0 && any_row == row) args.dst.WriteRow(result, row, s);
+#else
+  if (MEMBER == 0 && any_row == row) args.dst.WriteRow(result / args.divisor, row, s);
+#endif
 }

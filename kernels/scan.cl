@@ -17,7 +17,8 @@ INLINE void scan_chunk(ARGS, const int item) {
   const int s = MOD(item, args.dst.Slices()), line = DIV(item, args.dst.Slices());
   const int part = DIV(line, args.inner), begin = MOD(part, args.chunks) * args.chunk;
   const int length = min(args.chunk, args.count - begin);
-  const int first = (DIV(part, args.chunks) * args.count + begin) * args.inner + MOD(line, args.inner);
+  const int first =
+      (DIV(part, args.chunks) * args.count + begin) * args.inner + MOD(line, args.inner);
 #if HAS_CARRY
   sum = args.carry.ReadRow(line, s);
 #endif

@@ -1,6 +1,7 @@
 // Each row of dst starts as that of `base`, or as its only element, and is combined (KIND) with the
-// rows of `updates` whose id is its number. `order` sorts the ids stably, so a row finds its updates
-// by bisection and takes them in their own order, without atomics. A work item makes one slice.
+// rows of `updates` whose id is its number. `order` sorts the ids stably, so a row finds its
+// updates by bisection and takes them in their own order, without atomics. A work item makes one
+// slice.
 
 #include "combine.cl"
 

@@ -1,5 +1,5 @@
-// Cuts each row of keys into `runs` runs of `length` keys, a power of two, and gives the first `kept`
-// positions of each in sorted order. A group sorts SPAN keys in local memory, by a bitonic network.
+// Cuts each row of keys into `runs` runs of `length` keys, a power of two, and gives the first
+// `kept` positions of each in order. A group sorts SPAN keys in local memory, by a bitonic network.
 
 #include "order.cl"
 
@@ -9,7 +9,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int first_run = tile * DIV(SPAN, args.length);
   for (int slot = LANE; slot < SPAN; slot += GROUP_SIZE) {
     const int run = first_run + DIV(slot, args.length);
-    const int position = min(MOD(run, args.runs) * args.length + MOD(slot, args.length), args.count);
+    const int position =
+        min(MOD(run, args.runs) * args.length + MOD(slot, args.length), args.count);
     positions[slot] = position;
     keys[slot] = key_at(PASS_ARGS, min(DIV(run, args.runs), args.dst.Rows() - 1), position);
   }

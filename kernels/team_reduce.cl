@@ -8,23 +8,31 @@
 
 #include "combine.cl"
 
+#if INTEGERS
+// Scratch is not aligned for a long4.
+#define SHARE(value, i) vstore4(value, i, (__local args.dst::scalar_type*)scratch)
+#define SHARED(i) vload4(i, (__local args.dst::scalar_type*)scratch)
+#else
+#define SHARE(value, i) scratch[i] = value
+#define SHARED(i) scratch[i]
+#endif
+
 // Every member gets the result. Needs 2 * GROUP_SIZE vectors of scratch.
-INLINE VECTOR reduce_team(ARGS, const int kind, VECTOR value, __local float4* memory) {
+INLINE VECTOR reduce_team(ARGS, const int kind, VECTOR value, __local float4* scratch) {
 #if TEAMWORK
-  __local VECTOR* scratch = (__local VECTOR*)memory;
-  scratch[LANE] = value;
+  SHARE(value, LANE);
   barrier(CLK_LOCAL_MEM_FENCE);
   if (MEMBER < LEADERS) {
 #pragma unroll 8
     for (int i = 1; i < TEAM_SIZE / LEADERS; ++i)
-      value = COMBINE(kind, value, scratch[LANE + i * LEADERS * TEAMS]);
-    scratch[GROUP_SIZE + LANE] = value;
+      value = COMBINE(kind, value, SHARED(LANE + i * LEADERS * TEAMS));
+    SHARE(value, GROUP_SIZE + LANE);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  value = scratch[GROUP_SIZE + TEAM];
+  value = SHARED(GROUP_SIZE + TEAM);
 #pragma unroll
   for (int i = 1; i < LEADERS; ++i)
-    value = COMBINE(kind, value, scratch[GROUP_SIZE + TEAM + i * TEAMS]);
+    value = COMBINE(kind, value, SHARED(GROUP_SIZE + TEAM + i * TEAMS));
 #endif
   return value;
 }

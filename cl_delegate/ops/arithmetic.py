@@ -57,7 +57,13 @@ def _floor_divide(a: NDArray[Any], b: NDArray[Any]) -> Any:
     return np.floor(a.astype(float) / b) if a.dtype.kind == "f" else a // b
 
 
-def _power(base: NDArray[Any], exponent: NDArray[Any]) -> Any:
+def _power(node: Node) -> Expression:
+    if node.output.dtype.kind == "f":
+        return Expression("pow({0}, {1})")
+    return Expression("power_int4(PASS_ARGS, {0}, {1})", include="integer_power.cl")
+
+
+def _power_on_host(base: NDArray[Any], exponent: NDArray[Any]) -> Any:
     if base.dtype.kind == "f":
         return np.power(base, exponent)
     result = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
@@ -107,11 +113,10 @@ OPERATORS = (
     _division("STABLEHLO_REMAINDER", "fmod({0}, {1})", np.fmod),
     expression_operator(
         "POW",
-        "pow({0}, {1})",
         _power,
+        _power_on_host,
         inputs=2,
         types=(*FLOATS, "int32"),
-        integer_code="power_int4({0}, {1})",
         limits="a negative power of an integer is truncated, and that of zero is zero",
     ),
     expression_operator(

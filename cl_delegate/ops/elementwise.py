@@ -105,7 +105,7 @@ def expression_operator(
             return Expression(narrowed(template.replace("{U}", unsigned), dtype))
         found = Expression(code) if isinstance(code, str) else code(node)
         if dtype.kind == "f":
-            return Expression(narrowed(found.template, dtype), found.floats)
+            return dataclasses.replace(found, template=narrowed(found.template, dtype))
         return found
 
     def evaluate(node: Node) -> Any:

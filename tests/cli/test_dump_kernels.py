@@ -3,6 +3,9 @@ import json
 import pytest
 
 import cl_delegate as cld
+from cl_delegate.compiler.pipeline import compile_graph
+from cl_delegate.diagnostics import stateful_samples
+from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.ops import REGISTRY
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
@@ -60,7 +63,19 @@ def test_names_reach_no_terminal_unescaped():
     )
 
 
-def test_the_whole_registry(environment):
+def test_every_operator_has_a_sample(environment):
+    for name in REGISTRY.keys() - stateful_samples.GRAPHS.keys():
+        graph = sample_graph(name)
+        if not REGISTRY[name].expand:
+            compile_graph(graph, [v.shape for v in graph.inputs], environment, cld.Options())
+
+
+def test_the_whole_registry(request, environment, monkeypatch):
+    """Without --full, only an operator for each variant: the others build the same kernels."""
+    if not request.config.option.full:
+        first = {v.name: o for o in reversed(REGISTRY.values()) for v in o.variants}
+        enough = {o.name: o for o in (REGISTRY["ADD"], *first.values())}
+        monkeypatch.setattr("cl_delegate.cli.dump_kernels.REGISTRY", enough)
     index = document("dump-kernels", "--all", "-o", "dump", "--check")
     dumped = {
         operation["variant"] for kernel in index["kernels"] for operation in kernel["operations"]

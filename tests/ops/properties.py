@@ -12,8 +12,8 @@ from tools.accuracy import run_litert
 
 # Another type, storage or tiling is another build, so only --full draws them.
 THOROUGH = settings().max_examples > 10
-# For an operator with few options, where an example is mostly another build.
-few = settings(max_examples=max(1, settings().max_examples // 3))
+# For an operator of which most examples need builds of their own.
+few = settings(max_examples=settings().max_examples if THOROUGH else 3)
 
 
 @dataclasses.dataclass

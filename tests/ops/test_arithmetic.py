@@ -148,6 +148,7 @@ def test_bucketize(data, shape, boundaries, dtype):
     check_call(data, Call("BUCKETIZE", [small(shape, dtype)], options))
 
 
+@few
 @given(st.data(), small_shapes(1, 5), st.sampled_from([0, 1, 6]), types("f4", "i8"))
 def test_select(data, shape, rank, dtype):
     operands = [noise(shape[:rank], "bool"), noise(shape, dtype), noise(shape, dtype, seed=1)]
@@ -173,6 +174,7 @@ def test_bitcast(old, new, data, shape):
     assert run_case(subject.case())[0][0].tobytes() == x.tobytes()
 
 
+@few
 @given(st.data(), st.sampled_from(EVERY_TYPE), st.sampled_from(EVERY_TYPE))
 def test_casts_between_all_types(data, old, new):
     x = np.abs(noise((3, 7)) * 20).astype("f2").astype(old)

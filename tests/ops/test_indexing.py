@@ -47,6 +47,7 @@ def test_embedding_lookup(data, shape, count):
     check_call(data, Call("EMBEDDING_LOOKUP", [indices((count,), shape[0]), noise(shape)]))
 
 
+@few
 @given(st.data(), small_shapes(2, 3), small_shapes(2, 3), st.sampled_from(["SUM", "MEAN", "SQRTN"]))
 def test_embedding_lookup_sparse(data, table, dense, combiner):
     places = np.unique(indices((12, len(dense)), dense), axis=0)  # LiteRT needs them in order.
@@ -56,6 +57,7 @@ def test_embedding_lookup_sparse(data, table, dense, combiner):
     check_call(data, Call("EMBEDDING_LOOKUP_SPARSE", operands, {"combiner": combiner}))
 
 
+@few
 @given(st.data(), small_shapes(2, 5), types("f4", "u1"), index_types)
 def test_reverse_sequence(data, shape, dtype, index_type):
     batch, along = data.draw(st.permutations(range(len(shape))))[:2]

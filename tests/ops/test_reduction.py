@@ -38,6 +38,13 @@ def test_reductions_of_integers_and_truth_values(name, dtype, data, shape, keep)
     check_call(data, Call(name, [x, axes], {"keep_dims": keep}))
 
 
+@pytest.mark.parametrize("dtype", ["i8", "i1"])
+def test_a_team_reduces_integers(dtype):
+    x = noise((300, 5), dtype)
+    subject = Call("SUM", [x, [0]], expected=[x.sum(0, dtype)]).answered()
+    check(subject, lambda node, choices: max(choices, key=lambda choice: choice.candidate.tiling))
+
+
 def test_long_and_empty_reductions_of_narrow_integers():
     x = noise((70, 70, 2), "i1")
     check(Call("SUM", [x, [0, 1]], expected=[x.sum((0, 1), "i1")]).answered())

@@ -1,5 +1,6 @@
 """What holds for every operator."""
 
+import csv
 import dataclasses
 import random
 
@@ -25,6 +26,14 @@ def test_there_are_enough_builtins():
     builtins = [name for name in PUBLIC if not REGISTRY[name].custom]
     assert set(builtins) <= set(BUILTIN_OPERATORS)
     assert len(builtins) >= 150
+
+
+def test_all_that_a_gpu_delegate_takes_is_there(shared):
+    with (shared / "design" / "operators.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    wanted = {row["operator"] for row in rows if "yes" in (row["tflite_gpu"], row["ml_drift"])}
+    assert len(wanted) > 100
+    assert wanted | {"TFLite_Detection_PostProcess"} <= set(PUBLIC)
 
 
 def odd_value(value, chance):

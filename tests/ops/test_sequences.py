@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.ops.properties import Call, check_call, indices, small, small_shapes, types
+from tests.ops.properties import Call, check_call, few, indices, small, small_shapes, types
 from tests.ops.test_elementwise import broadcasting_shapes
 from tests.support import case, check, noise, run_case
 
@@ -86,6 +86,7 @@ def test_broadcast_args(data, pair):
     check_call(data, Call("BROADCAST_ARGS", [[1, *shape] for shape in pair]))
 
 
+@few
 @given(
     st.data(), small_shapes(0, 5), st.integers(1, 9), types("f4", "i4", "bool"), types("i4", "i8")
 )
@@ -95,6 +96,7 @@ def test_one_hot(data, shape, depth, dtype, index_type):
     check_call(data, Call("ONE_HOT", operands, {"axis": data.draw(st.integers(-1, len(shape)))}))
 
 
+@few
 @given(st.data(), small_shapes(2, 5), types("f4", "i8"))
 def test_diagonals(data, shape, dtype):
     diagonal = noise((*shape[:-2], min(shape[-2:])), dtype)

@@ -11,7 +11,7 @@ import cl_delegate as cld
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
-from tests.ops.properties import Call, check_call, indices, small, small_shapes, types
+from tests.ops.properties import Call, check_call, few, indices, small, small_shapes, types
 from tests.support import assert_close, noise
 from tools.accuracy import run_litert
 
@@ -58,6 +58,7 @@ class Windows:
             yield place, start, offset
 
 
+@few
 @given(
     st.data(), small_shapes(1, 3), small_shapes(1, 2), types("i4", "i8"), st.sampled_from([0, -3])
 )
@@ -93,6 +94,7 @@ def with_body(call, op, shape):
 BODIES = ["STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM"]
 
 
+@few
 @given(st.data(), small_shapes(1, 3), small_shapes(1, 2), st.sampled_from([None, *BODIES]))
 def test_scatter(data, shape, picks, body):
     windows = Windows.drawn(data, shape, picks, "i4", -2)
@@ -119,6 +121,7 @@ def test_scatter(data, shape, picks, body):
         assert_close(run_litert(model, inputs, reference=True), [expected])
 
 
+@few
 @given(st.data(), small_shapes(1, 4), st.sampled_from(BODIES))
 def test_reduce_window_with_a_body(data, shape, body):
     rank, shape = len(shape), [size + 4 for size in shape]
@@ -138,6 +141,7 @@ def test_another_body_is_refused():
         cld.load(with_body(call, "ATAN2", [3])[0])
 
 
+@few
 @given(
     st.data(),
     small_shapes(1, 4),

@@ -133,7 +133,9 @@ def test_every_kernel_file_is_used(environment, monkeypatch):
     }
     for module in Path(cld.__file__).parent.glob("*/*.py"):
         used.update(
-            re.findall(r"""(?:_file\(|file=(?="custom))["'](\w+\.cl)""", module.read_text())
+            re.findall(
+                r"""(?:_file\(|include=|file=(?="custom))["'](\w+\.cl)""", module.read_text()
+            )
         )
     for _depth in range(2):
         used |= {name for file in used for name in re.findall(r'#include "(.+)"', texts[file])}
