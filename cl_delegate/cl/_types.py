@@ -1,5 +1,6 @@
 """Element types, as numpy and OpenCL C name them, and checks of host data."""
 
+import functools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -27,10 +28,12 @@ _C_TYPES = {
 ALL_TYPES = tuple(_C_TYPES)
 
 
+@functools.cache
 def stored_type(dtype: np.dtype[Any]) -> str:
     return _C_TYPES[dtype.name][0]
 
 
+@functools.cache
 def computed_type(dtype: np.dtype[Any]) -> str:
     return _C_TYPES[dtype.name][1]
 

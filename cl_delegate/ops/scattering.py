@@ -137,7 +137,7 @@ def _infer_segment_sum(node: Node) -> list[Shape]:
 
 
 def _count_segments_first(node: Node) -> list[Node]:
-    ids = node.input(1)
+    ids = require_indices(node.input(1))
     largest, last, count = (ids.intermediate(name, ()) for name in ("largest", "last", "count"))
     return [
         reduction_node(node, "REDUCE_MAX", ids, [0], largest),
