@@ -112,7 +112,8 @@ def _scaled(
         notes.append("Pixels are passed less 128, from -128 to 127.")
         return levels.astype(np.int16) - 128
     quantization = wanted.quantization
-    if wanted.dtype.kind != "f" and (quantization is None or len(quantization.scales) > 1):
+    has_scale = quantization and len(quantization.scales) == 1 and quantization.scales[0] > 0
+    if wanted.dtype.kind != "f" and not has_scale:
         raise InputError(
             f"input {wanted.name!r} is {wanted.dtype}, so a photo cannot be scaled for it; "
             + ("leave out --mean and --std" if wanted.dtype.itemsize == 1 else "pass a .npy file")

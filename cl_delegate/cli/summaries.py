@@ -50,7 +50,9 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 
 def _real_values(array: NDArray[Any], quantization: Quantization | None) -> NDArray[Any]:
-    if quantization is None:
+    if array.dtype.kind == "c":  # JSON has no complex numbers.
+        return np.stack([array.real, array.imag], -1)
+    if quantization is None or not all(quantization.scales):  # A scale of zero stands for none.
         return array
     shape = [-1 if axis == quantization.axis else 1 for axis in range(array.ndim)]
     scales, zeros = np.array(quantization.scales), np.array(quantization.zero_points)

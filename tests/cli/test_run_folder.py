@@ -10,6 +10,7 @@ from PIL import Image
 import cl_delegate as cld
 from tests.cli.test_run import document, invoke
 from tests.support import case
+from tools.fuzz.corpus import own_models
 
 RAW = "--mean", 0, "--std", 1
 NAMES = [f"photos/{number:02}.png" for number in range(40)]
@@ -130,6 +131,23 @@ def test_quantized_inputs_and_outputs_are_real_numbers(dtype, zero_point, flags,
     Path("echo").write_bytes(builder.build(builder.input((1, 1, 1, 3), dtype, quantization=scale)))
     document("run", "echo", NAMES[7], *flags, "--output", "out.jsonl")
     assert lines()[0]["outputs"][0]["values"] == [[[real]]]
+
+
+def test_complex_outputs_are_pairs():
+    builder = cld.ModelBuilder()
+    Path("echo").write_bytes(builder.build(builder.input((2,), "complex64")))
+    np.save("z.npy", np.array([1 + 2j, -3j], np.complex64))
+    document("run", "echo", "z.npy", "--output", "out.jsonl")
+    (output,) = lines()[0]["outputs"]
+    assert (output["values"], output["min"]) == ([[1, 2], [0, -3]], -3)
+
+
+def test_no_file_sees_the_state_that_another_left():
+    Path("total").write_bytes(own_models()["CALL_ONCE"])  # A running total.
+    np.save("ones.npy", np.ones((1, 8), np.float32))
+    document("run", "total", "ones.npy", "ones.npy", "--output", "out.jsonl")
+    assert [line["outputs"][0]["max"] for line in lines()] == [1, 1]
+    assert document("run", "total", "ones.npy")["outputs"][0]["max"] == 1
 
 
 @pytest.mark.parametrize("name", ["../up", "/root", "C:/drive", "a\\b", "\x1b[2J"])

@@ -20,6 +20,7 @@ from tests.processes import PATIENCE, require, run_python
 from tests.runtime.test_model import expected, two_by_two
 from tests.support import assert_close, noise
 from tests.test_examples_and_docs import ROOT, code_of, write_model_of_the_docs
+from tools.fuzz.corpus import own_models
 
 ROWS = {"id": np.arange(7), "x": noise((7, 5)), "y": noise((7, 6))}
 NAMES = ["total", "negated"]
@@ -42,6 +43,11 @@ def test_rows_that_are_whole_inputs_of_different_sizes():
     for row, (x, y) in enumerate(zip(xs, ys, strict=True)):
         assert_close([result[name][row] for name in NAMES], expected(x, y))
     assert len(predictor({"a": [], "b": []})["total"]) == 0
+
+
+def test_no_row_sees_the_state_that_another_left():
+    running_total = cld.BatchPredictor(own_models()["CALL_ONCE"], inputs=["x"], outputs=["y"])
+    np.testing.assert_array_equal(running_total({"x": noise((3, 8))})["y"], noise((3, 8)))
 
 
 def test_a_used_predictor_is_pickled_with_its_file(tmp_path):
