@@ -21,7 +21,7 @@ def apply_switches(source: str, defines: Mapping[str, int]) -> str:
     lines = []
     branches: list[bool | None] = []  # None: a condition that is left to the compiler.
     for line in source.splitlines():
-        directive = _DIRECTIVE.match(line)
+        directive = _DIRECTIVE.match(line) if "#" in line else None
         resolved = False
         if directive and directive[1] == "if":
             switch = _SWITCH.fullmatch(directive[2])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,11 @@ from cl_delegate.cl.gpu_object import AccessType, BufferResource, GPUObject, GPU
 from cl_delegate.cl.kernel import CLKernel
 from cl_delegate.errors import InputError
 
-_REFERENCE = re.compile(r"\bargs\.(\w+)(?:::(\w+)|\.(\w+)\()?")
+# A pattern that begins with letters is found far sooner than one that begins with \b.
+_REFERENCE = re.compile(r"args(?<!\wargs)\.(\w+)(?:::(\w+)|\.(\w+)\()?")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_PARAMETER = re.compile(r"\bargs_\w+")
+_PUNCTUATION = re.compile(r"[,()\[\]]")
+_PARAMETER = re.compile(r"args(?<!\wargs)_\w+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +97,8 @@ class Arguments:
         `links` maps a name to statements that change `out_value`, given `out_row` and
         `out_slice`. They run ahead of each `Write` to that object, and at `args.<name>.Link`.
         """
+        if "args." not in source:
+            return source
         # Comments may mention selectors, and hold brackets that do not pair.
         masked = _COMMENT.sub(lambda comment: " " * len(comment[0]), source)
         pieces, position = [], 0
@@ -127,28 +131,31 @@ class Arguments:
 
     def bind(self, kernel: CLKernel, body: str, *, bake_sizes: bool = False) -> None:
         """Asks every object for its resources, and sets those of a kernel made from `body`."""
-        kernel.reset_binding_counter()
-        for parameter in self._parameters(self.expand(body)):
-            for value in parameter.values(bake_sizes):
-                kernel.set_next_argument(value)
+        set_parameters(kernel, self._parameters(self.expand(body)), bake_sizes)
 
     def _parameters(self, code: str) -> list[Parameter]:
-        found = [_scalar(f"args_{name}", value) for name, value in self._scalars.items()]
+        used = set(_PARAMETER.findall(code))
+
+        def scalars(
+            prefix: str, keys: Iterable[str], values: Mapping[str, Any], kind: Any
+        ) -> list[Parameter]:
+            return [_scalar(prefix + k, kind(values[k])) for k in keys if prefix + k in used]
+
+        found = scalars("args_", self._scalars, self._scalars, lambda value: value)
         for name, (descriptor, access) in self._descriptors.items():
             if name not in self._objects:
                 raise InputError(f"the object {name!r} was added but never set")
             declared = descriptor.get_gpu_resources(access)
             values = self._objects[name].get_gpu_resources(descriptor, access)
             prefix, writes = f"args_{name}_", AccessType.WRITE in access
-            found += [_scalar(prefix + key, np.int32(values.ints[key])) for key in declared.ints]
-            found += [_scalar(prefix + k, np.float32(values.floats[k])) for k in declared.floats]
+            found += scalars(prefix, declared.ints, values.ints, np.int32)
+            found += scalars(prefix, declared.floats, values.floats, np.float32)
             for key, element in declared.buffers.items():
                 c_type = f"__global {'' if writes else 'const '}{element}*"
                 found.append(Parameter(prefix + key, c_type, values.buffers[key]))
             for key, image in declared.images.items():
                 mode = "__write_only" if writes and not declared.buffers else "__read_only"
                 found.append(Parameter(prefix + key, f"{mode} {image}", values.images[key]))
-        used = set(_PARAMETER.findall(code))
         return [parameter for parameter in found if parameter.name in used]
 
     def _select(
@@ -194,6 +201,13 @@ class Arguments:
         return name
 
 
+def set_parameters(kernel: CLKernel, parameters: Iterable[Parameter], baked: bool) -> None:
+    kernel.reset_binding_counter()
+    for parameter in parameters:
+        for value in parameter.values(baked):
+            kernel.set_next_argument(value)
+
+
 def _scalar(name: str, value: np.int32 | np.float32) -> Parameter:
     return Parameter(name, "int" if isinstance(value, np.int32) else "float", value)
 
@@ -201,8 +215,8 @@ def _scalar(name: str, value: np.int32 | np.float32) -> Parameter:
 def _split_arguments(text: str, start: int) -> tuple[list[str], int]:
     """The arguments of a call that opens just before `start`, and the position after it."""
     arguments, depth, begin = [], 0, start
-    for position in range(start, len(text)):
-        character = text[position]
+    for mark in _PUNCTUATION.finditer(text, start):
+        character, position = mark[0], mark.start()
         if depth == 0 and character in ",)":
             arguments.append(" ".join(text[begin:position].split()))
             begin = position + 1

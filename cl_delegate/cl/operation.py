@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from cl_delegate.cl._kernel_files import apply_switches, read_kernel_file, specialized_file
-from cl_delegate.cl.arguments import Arguments, Parameter
+from cl_delegate.cl.arguments import Arguments, Parameter, set_parameters
 from cl_delegate.cl.command_queue import CLCommandQueue
 from cl_delegate.cl.environment import Environment
 from cl_delegate.cl.event import CLEvent
@@ -40,15 +40,20 @@ class GPUOperation:
     def code(self) -> str:
         return self.arguments.expand(apply_switches(self.source, self.defines), self.links)
 
+    @functools.cached_property
+    def all_parameters(self) -> list[Parameter]:
+        """As they are at the first use, by when every object must be set."""
+        return self.arguments._parameters(self.code)
+
     def parameters(self, baked: bool) -> list[Parameter]:
         """Those that the body takes. Baked scalars are macros instead."""
-        return [p for p in self.arguments._parameters(self.code) if not (baked and p.is_scalar)]
+        return [p for p in self.all_parameters if not (baked and p.is_scalar)]
 
     def definition(self, baked: bool, suffix: str = "") -> str:
         """The body as C that can stand beside other bodies, its functions renamed by `suffix`."""
         macros = {name: str(int(value)) for name, value in self.defines.items()}
         parameters = []
-        for parameter in self.arguments._parameters(self.code):
+        for parameter in self.all_parameters:
             if baked and parameter.is_scalar:
                 macros[parameter.name] = f"({parameter.literal})"
             else:
@@ -139,5 +144,5 @@ def launch_alone(
     launch = Launch(
         environment, source, operation.name, operation.tiles, operation.group_size, options
     )
-    operation.arguments.bind(launch.kernel, operation.code, bake_sizes=bake_sizes)
+    set_parameters(launch.kernel, parameters, bake_sizes)
     return launch

@@ -10,7 +10,8 @@ from cl_delegate.errors import ModelError
 from cl_delegate.graph import Graph, Node, Quantization, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.tflite import decoding, schema
-from cl_delegate.tflite.option_table import C_TENSOR_TYPES, c_struct_fields
+from cl_delegate.tflite.c_structs import C_TENSOR_TYPES
+from cl_delegate.tflite.option_table import c_struct_fields
 from cl_delegate.tflite.sparse import densify
 
 

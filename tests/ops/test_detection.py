@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import cl_delegate as cld
 from tests.delegate.test_delegate import reference_of, run
 from tests.entrances import check_calls
-from tests.support import assert_close, case, check_drawn, noise, shapes
+from tests.support import assert_close, case, check, check_drawn, noise, shapes
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
 SCALES = {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
@@ -45,6 +45,10 @@ VARIANT_SAMPLES = {"select_boxes": lambda channels: suppression(40 * channels, 9
 )
 def test_suppression(data, count, most, sigma):
     check_drawn(data, suppression(count, most, sigma), precision="f32")
+
+
+def test_suppression_in_a_chain():
+    check(suppression(70, 5, 0.5), chaining=True)
 
 
 def test_suppression_with_its_limits_given_at_run_time():

@@ -83,7 +83,7 @@ class Lstm:
             ),
         ]
 
-    def model(self, op, leading, **options):
+    def model(self, op, leading, layers=1, **options):
         b, batch = cld.ModelBuilder(), leading[-1] if options.get("time_major") else leading[0]
         if self.kind == "integer":
             x = b.input((*leading, self.inputs), np.int8, quantization=scale(0.02, -7))
@@ -93,7 +93,9 @@ class Lstm:
             x = b.input((*leading, self.inputs))
         gains = self.gates(b, (self.cells,), np.int16) if self.normalized else [None] * 4
         options = {"fused_activation_function": "TANH"} | options
-        return b.build(b.op(op, x, *self.tensors(b), *self.states(b, batch), *gains, **options))
+        for _ in range(layers):
+            x = b.op(op, x, *self.tensors(b), *self.states(b, batch), *gains, **options)
+        return b.build(x)
 
 
 def lstms(**fixed):
@@ -128,6 +130,12 @@ def test_lstm_sequence(lstm, activation, time_major, clip, storage):
 )
 def test_lstm_step(lstm):
     check_layer(lstm.model("LSTM", (2,)))
+
+
+@pytest.mark.parametrize("kind", ["float", "integer"])
+def test_two_layers_in_one_chain(kind):
+    lstm = Lstm(6, 6, peepholes=True, normalized=True, kind=kind)
+    check_layer(lstm.model(SEQUENCE, (2, 3), layers=2), chaining=True)
 
 
 def test_diagonal_lstm():
