@@ -7,15 +7,16 @@ oracle, and a bug report, as the file has it.
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flatbuffers
 import numpy as np
+from numpy.typing import NDArray
 
 from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Network, Node, Shape, Value
-from cl_delegate.ops.quantized.compact_weights import _as_litert_reads
 from cl_delegate.ops.quantized.scales import dequantized
 from cl_delegate.tflite import schema
 
@@ -105,11 +106,19 @@ class Excerpts:
             if value and value.quantization and value.data is not None and value.data.itemsize == 1:
                 tensor, buffer = self._schema.TensorT(), self._schema.BufferT()
                 tensor.shape, tensor.buffer = list(value.shape), len(self._model.buffers)
-                buffer.data = dequantized(_as_litert_reads(value)).reshape(-1).view(np.uint8)
+                buffer.data = _as_floats(value).reshape(-1).view(np.uint8)
                 operator.inputs[position] = len(subgraph.tensors)
                 subgraph.tensors.append(tensor)
                 self._model.buffers.append(buffer)
                 self.has_dequantized = True
+
+
+def _as_floats(weights: Value) -> NDArray[np.float32]:
+    """Early converters wrote signed weights as uint8 without a zero point, as LiteRT knows."""
+    assert weights.data is not None and weights.quantization is not None
+    if not any(weights.quantization.zero_points):
+        weights = dataclasses.replace(weights, data=weights.data.view(np.int8))
+    return dequantized(weights)
 
 
 def _copied(subgraph: Any) -> Any:
