@@ -127,6 +127,39 @@ def endless_permutation():
     return model_of([node("TRANSPOSE", inputs, tensor(2, 2))], inputs)
 
 
+def calling(op, callees, fields):
+    """A graph that passes its input through that operator once for each callee."""
+    first = x = tensor(1)
+    nodes, choice = [], [Value.constant(True)] * (op == "IF")
+    for index in callees:
+        options = dict.fromkeys(fields, index)
+        nodes.append(node(op, [*choice, x], x := tensor(1), **options))
+    return Graph(nodes, [first], [x])
+
+
+def composites(*callees):
+    return calling("STABLEHLO_COMPOSITE", callees, ["decomposition_subgraph_index"])
+
+
+def branches(*callees):
+    return calling("IF", callees, ["then_subgraph_index", "else_subgraph_index"])
+
+
+def one_large_composite_in_many_branches():
+    graphs = [branches(*range(16, 516))]
+    graphs += [composites(level + 1, level + 1) for level in range(1, 15)]
+    graphs += [composites(), *(composites(1) for _ in range(500))]
+    return write_network(Network(graphs))
+
+
+def calls_in_a_circle():
+    return write_network(Network([composites(1, 1), branches(2, 2), composites(0, 0)]))
+
+
+def a_tower_of_calls():
+    return write_network(Network([*(composites(level + 1) for level in range(5000)), composites()]))
+
+
 def too_many_operands():
     x = tensor(1)
     return model_of([node("CONCATENATION", [x] * 10_001, tensor(10_001))], [x])
@@ -147,6 +180,9 @@ ASKING_TOO_MUCH = {
     "a sparse giant": (SparseWriter(tensor(1 << 28)).model, "unpacked data"),
     "shared sparse rows": (SparseWriter(tensor(1 << 20), 10**5).model, "unpacked data"),
     "operands": (too_many_operands, "10,000 inputs or outputs"),
+    "a shared composite": (one_large_composite_in_many_branches, "with composites inlined"),
+    "a circle": (calls_in_a_circle, "in a circle"),
+    "a tower": (a_tower_of_calls, "32 deep"),
     "a doubling constant": (doubling_constant, _BEYOND_THE_DEVICE),
     "a repeated constant": (repeated_constant, _BEYOND_THE_DEVICE),
     "many broadcasts": (many_broadcasts, "constants exceed the limit"),

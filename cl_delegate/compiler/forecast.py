@@ -29,11 +29,14 @@ def require_supported(graph: Graph, stages: StagesOf) -> None:
     """Lists all that cannot run, in the graph and in whatever it may call."""
     reasons = [f"the input {v.name!r} {v.refusal}" for v in graph.inputs if v.refusal]
     reasons += [f"the output {v.name!r} {v.refusal}" for v in graph.outputs if v.is_handle]
-    reachable = [graph]
+    reachable, seen = [graph], {graph}
     for caller in reachable:
         for item in stages(caller).items:
             if isinstance(item, Node):
-                reachable += [callee for callee in item.callees if callee not in reachable]
+                reachable += [
+                    callee for callee in dict.fromkeys(item.callees) if callee not in seen
+                ]
+                seen.update(item.callees)
                 continue
             try:
                 with contextlib.suppress(ModelError, NeedsData):  # Declared shapes prove nothing.

@@ -7,6 +7,7 @@ Composites are inlined. The host runs the other calls, between the blocks.
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Hashable, Iterable
 
 from cl_delegate.compiler.specialization import expanded, free_values
@@ -18,6 +19,7 @@ from cl_delegate.ops.stateful import control, variables
 # Composites that use each other many times could otherwise make a small file endless.
 MAX_INLINED_NODES = 200_000
 MAX_NESTING = 32
+_depths = weakref.WeakKeyDictionary[Graph, int]()
 
 # A variable tensor, a VariableName or a number; or a handle, which a run looks up.
 Variable = Hashable
@@ -49,11 +51,18 @@ def is_plain(graph: Graph) -> bool:
 
 
 def stages_of(graph: Graph) -> Stages:
-    callers = {graph}
-    for _ in range(1 + MAX_NESTING):
-        callers = {callee for caller in callers for n in caller.nodes for callee in n.callees}
-    require(not callers, f"its subgraphs call each other in a circle, or over {MAX_NESTING} deep")
+    _depth_of_calls(graph)
     return _Stager().stages(graph)
+
+
+def _depth_of_calls(graph: Graph, level: int = 0) -> int:
+    """Remembered, since many graphs may call a large one."""
+    if graph not in _depths and level <= MAX_NESTING:
+        callees = {callee for node in graph.nodes for callee in node.callees}
+        _depths[graph] = max((1 + _depth_of_calls(c, level + 1) for c in callees), default=0)
+    fits = level + _depths.get(graph, 0) <= MAX_NESTING
+    require(fits, f"its subgraphs call each other in a circle, or over {MAX_NESTING} deep")
+    return _depths[graph]
 
 
 class _Stager:

@@ -1,6 +1,8 @@
 """How much a file may ask of the reader. docs/limits.md states these."""
 
 from cl_delegate.errors import ModelError
+from cl_delegate.graph import Graph, Network
+from cl_delegate.ops.stateful.control import COMPOSITE
 
 MAX_FILE_BYTES = 16 << 30
 MAX_SUBGRAPHS = 10_000
@@ -8,6 +10,9 @@ MAX_NODES = 100_000
 MAX_TENSORS = 300_000
 MAX_OPERANDS = 10_000  # Inputs, or outputs, of a node or a graph.
 MAX_NAME_BYTES = 1 << 16
+MAX_INLINED_SIZE = 1_500_000
+# The planner refuses calls before they are this deep, or in a circle.
+_FOLLOWED_DEPTH = 64
 
 
 class Budget:
@@ -30,3 +35,23 @@ def description_budget(file_size: int) -> Budget:
 def expansion_budget(file_size: int) -> Budget:
     """For constants that cannot be used in place: sparse, packed or misaligned ones."""
     return Budget((32 << 20) + 32 * file_size, "bytes of unpacked data for a file of its size")
+
+
+def require_bounded_inlining(network: Network) -> None:
+    """Each subgraph is planned with its composites inlined, and many may use a large one."""
+    sizes: dict[Graph, int] = {}
+
+    def size_of(graph: Graph, depth: int = 0) -> int:
+        if graph not in sizes and depth < _FOLLOWED_DEPTH:
+            sizes[graph] = 0
+            sizes[graph] = sum(
+                1
+                + len(node.inputs)
+                + len(node.outputs)
+                + sum(size_of(body, depth + 1) for body in node.callees if node.op == COMPOSITE)
+                for node in graph.nodes
+            )
+        return sizes.get(graph, 0)
+
+    what = "nodes and their operands, with composites inlined"
+    Budget(MAX_INLINED_SIZE, what).spend(sum(map(size_of, network.graphs)))

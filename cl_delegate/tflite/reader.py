@@ -93,7 +93,9 @@ class _Reader:
             entry.string(schema.Signature.KEY): self._signature(entry, subgraphs)
             for entry in self._model.tables(schema.Model.SIGNATURES)
         }
-        return Network([self._graph(subgraph) for subgraph in subgraphs], signatures)
+        network = Network([self._graph(subgraph) for subgraph in subgraphs], signatures)
+        limits.require_bounded_inlining(network)
+        return network
 
     @staticmethod
     def _operator_name(entry: Table) -> str:

@@ -98,7 +98,7 @@ def test_composites_are_inlined_and_fuse():
 def test_endless_inlining_and_nesting_are_refused(monkeypatch):
     monkeypatch.setattr("cl_delegate.compiler.staging.MAX_INLINED_NODES", 1000)
     with pytest.raises(cld.ModelError, match="over 1000 nodes"):
-        cld.load(composite_model(30))
+        cld.load(composite_model(12))
     cld.load(composite_model(MAX_NESTING - 1, width=1))
     with pytest.raises(cld.ModelError, match="over 32 deep"):
         cld.load(composite_model(MAX_NESTING, width=1))
