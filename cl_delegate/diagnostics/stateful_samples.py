@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cl_delegate.diagnostics.sample_data import sample_array
-from cl_delegate.graph import Graph
+from cl_delegate.graph import Graph, Quantization
 from cl_delegate.tflite.builder import ModelBuilder, Symbol
 from cl_delegate.tflite.reader import read_network
 
@@ -91,6 +91,18 @@ def _recurrent(op: str, builder: ModelBuilder, x: Symbol) -> Any:
     return builder.op(op, x, *inputs, fused_activation_function="TANH")
 
 
+def _float_and_integer_lstm(builder: ModelBuilder, x: Symbol) -> Any:
+    scale = Quantization((2**-11,), (0,))
+    matrix, bias = builder.constant(np.ones((8, 8), np.int8), scale), np.ones(8, np.int32)
+    inputs: list[Any] = [builder.input((1, 8), np.int8, quantization=scale)]
+    inputs += [*[matrix] * 8, *[None] * 3, *[bias] * 4, None, None]
+    inputs += [builder.variable((1, 8), dtype, quantization=scale) for dtype in ("int8", "int16")]
+    integer = builder.op(
+        "LSTM", *inputs, fused_activation_function="TANH", intermediates=[scale] * 5
+    )
+    return [_recurrent("LSTM", builder, x), integer]
+
+
 def _basic_lstm(builder: ModelBuilder, x: Symbol) -> Any:
     options: dict[str, Any] = {"kernel_type": "BASIC", "fused_activation_function": "TANH"}
     return builder.op("LSTM", x, x, _weights(32, 16), _weights(32), x, **options)
@@ -129,7 +141,7 @@ _LAYERS = [
 ]
 _DESCRIPTIONS: dict[str, _Describe] = {
     **{op: functools.partial(_recurrent, op) for op in _LAYERS},
-    **dict.fromkeys(("RECURRENT_LAYER", "RECURRENCE"), functools.partial(_recurrent, "LSTM")),
+    **dict.fromkeys(("RECURRENT_LAYER", "RECURRENCE"), _float_and_integer_lstm),
     "BASIC_LSTM_CELL": _basic_lstm,
     **dict.fromkeys(("SVDF", "SVDF_STEP"), _svdf),
     **{f"NON_MAX_SUPPRESSION_V{v}": functools.partial(_suppression, v) for v in (4, 5)},
