@@ -1,8 +1,7 @@
 // The first index of the LARGEST, or else smallest, element along an axis of `count` elements that
-// lie `step` apart. A work item makes one slice.
+// lie `step` apart.
 
-INLINE int search(ARGS, const int row, const int channel) {
-  const int output = row * args.dst.Channels() + min(channel, args.dst.Channels() - 1);
+INLINE args.dst::scalar_type element(ARGS, const int output) {
   const int first = DIV(output, args.step) * args.count * args.step + MOD(output, args.step);
   args.src::scalar_type best = args.src.ReadFlat(first);
   int found = 0;
@@ -20,13 +19,4 @@ INLINE int search(ARGS, const int row, const int channel) {
   return found;
 }
 
-INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  const int item = tile * GROUP_SIZE + LANE;
-  const int row = DIV(item, args.dst.Slices()), s = MOD(item, args.dst.Slices());
-  if (row < args.dst.Rows()) {
-    const args.dst::type found =
-        (args.dst::type)(search(PASS_ARGS, row, 4 * s), search(PASS_ARGS, row, 4 * s + 1),
-                         search(PASS_ARGS, row, 4 * s + 2), search(PASS_ARGS, row, 4 * s + 3));
-    args.dst.WriteRow(found, row, s);
-  }
-}
+#include "by_element.cl"

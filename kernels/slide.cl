@@ -1,5 +1,5 @@
 // Combines (KIND) the elements under a window that slides along one axis. Positions outside the
-// axis's `count` are left out. Its elements are `inner` apart. A work item makes one slice.
+// axis's `count` are left out. Its elements are `inner` apart.
 
 #include "combine.cl"
 

@@ -95,6 +95,12 @@ def flat_indices(parts: Parts, indices: Value, shape: Sequence[int]) -> Value:
     return parts("FLAT_INDEX", indices, shape=tuple(shape))
 
 
+def clamped(parts: Parts, indices: Value, low: int, high: int) -> Value:
+    """As int32, whatever their type."""
+    wide = parts.cast(indices, np.promote_types(indices.dtype, np.int32))
+    return parts.cast(parts("MINIMUM", parts("MAXIMUM", wide, low), high), np.int32)
+
+
 def indexed_axes(indices: Value, shape: Shape) -> int:
     """How many axes of `shape` the coordinates along the last axis of `indices` address."""
     fits = require_indices(indices).shape and indices.channels <= len(shape)
@@ -134,8 +140,7 @@ def _reverse_sequence(node: Node, parts: Parts) -> Value:
     require(fits, f"{batch} and {along} are not two axes of {source.shape}")
     steps, count = source.shape[along], source.shape[batch]
     require(require_indices(lengths).shape == (count,), f"it needs {count} lengths")
-    lengths = parts("MINIMUM", parts("RELU", parts.reshape(lengths, count, 1)), steps)
-    lengths, time = parts.cast(lengths, np.int32), parts.count(steps)
+    lengths, time = clamped(parts, parts.reshape(lengths, count, 1), 0, steps), parts.count(steps)
     backwards = parts("SUB", parts("SUB", lengths, time), 1)
     indices = parts("SELECT_V2", parts("LESS", time, lengths), backwards, time)
     order = [batch, *(axis for axis in range(rank) if axis != batch)]

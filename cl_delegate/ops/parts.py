@@ -15,6 +15,8 @@ from cl_delegate.ops.definition import Operator, refuse_if, require
 
 # By how many elements a constant that is computed on the host may outgrow its operands.
 _FOLDED_GROWTH = 4096
+# The same for the steps to a result that is known to be small.
+_MAX_FOLDED_GROWTH = 1 << 26
 _LONGEST_CONSTANT_COUNT = 1 << 20
 
 
@@ -58,6 +60,7 @@ class Parts:
         growth = result.size - sum(value.size for value in node.operands)
         known = all(value.data is not None for value in node.operands)
         if operator.evaluate and known and growth <= self._folded_growth:
+            refuse_if(growth > _MAX_FOLDED_GROWTH, "a step of it makes too large a constant")
             result.data = np.asarray(operator.evaluate(node), result.dtype)
         else:
             self._nodes.append(node)

@@ -8,6 +8,7 @@ import numpy as np
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import require, row_major_steps
 from cl_delegate.ops.element_types import EVERY_TYPE, SUMMABLE
+from cl_delegate.ops.gathering import clamped
 from cl_delegate.ops.parts import Parts, made_of_parts, require_alike, require_indices, typed_like
 from cl_delegate.ops.scattering import scatter
 from cl_delegate.ops.stablehlo_bodies import BODY_LIMITS, combination_of
@@ -71,7 +72,6 @@ class _Windows:
     def coordinates(self, parts: Parts, window: Sequence[int]) -> Iterator[tuple[Value, Value]]:
         """For each axis of the operand, the starts and the offsets. They broadcast."""
         indices, vector_axis = self.node.input(1), self.node.options.index_vector_dim
-        indices = parts.cast(indices, np.promote_types(indices.dtype, np.int32))
         spread, places = self.shape([1] * len(window)), zip(self.window_axes, window, strict=True)
         for axis in range(len(self.node.input(0).shape)):
             start = offset = Value.constant(np.int32(0))
@@ -90,10 +90,6 @@ def _are_axes(axes: Sequence[int], rank: int) -> bool:
     return len(set(axes)) == len(axes) and all(0 <= axis < rank for axis in axes)
 
 
-def _clamped(parts: Parts, start: Value, low: int, high: int) -> Value:
-    return parts.cast(parts("MINIMUM", parts("MAXIMUM", start, low), high), np.int32)
-
-
 def _gather(node: Node, parts: Parts) -> Value:
     source, options, sizes = node.input(0), node.options, node.options.slice_sizes
     windows = _Windows(
@@ -105,7 +101,7 @@ def _gather(node: Node, parts: Parts) -> Value:
     window = [size for axis, size in enumerate(sizes) if axis not in windows.dropped_axes]
     flat, steps = Value.constant(np.int32(0)), row_major_steps(source.shape)
     for axis, (start, offset) in enumerate(windows.coordinates(parts, window)):
-        at = parts("ADD", _clamped(parts, start, 0, source.shape[axis] - sizes[axis]), offset)
+        at = parts("ADD", clamped(parts, start, 0, source.shape[axis] - sizes[axis]), offset)
         flat = parts("ADD", parts("MUL", at, steps[axis]), flat)
     flat = parts("BROADCAST_TO", flat, windows.shape(window))
     return parts("GATHER", parts.reshape(source, source.size), flat)
@@ -128,7 +124,7 @@ def _scatter(node: Node, parts: Parts) -> Value:
     steps = row_major_steps(base.shape)
     for axis, (start, offset) in enumerate(windows.coordinates(parts, window)):
         size = base.shape[axis]
-        at = parts("ADD", _clamped(parts, start, -offset.size, size), offset)
+        at = parts("ADD", clamped(parts, start, -offset.size, size), offset)
         inside = parts("LOGICAL_AND", parts("GREATER_EQUAL", at, 0), inside)
         inside = parts("LOGICAL_AND", parts("LESS", at, size), inside)
         flat = parts("ADD", parts("MUL", at, steps[axis]), flat)

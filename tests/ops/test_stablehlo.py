@@ -172,3 +172,10 @@ def test_broadcast_in_dim(data, shape):
     )
     options = {"broadcast_dimensions": places, "result_shape": shape}
     check_call(data, Call("STABLEHLO_BROADCAST_IN_DIM", [x], options, [expected]))
+
+
+def test_a_small_constant_is_not_folded_through_a_huge_one():
+    options = {"edge_padding_high": [-(2**29)], "interior_padding": [2**29]}
+    model = Call("STABLEHLO_PAD", [[1.0, 2.0], 0.0], options).case().model
+    with pytest.raises(cld.UnsupportedError, match="too large a constant"):
+        cld.load(model)

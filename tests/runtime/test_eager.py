@@ -255,6 +255,12 @@ def test_mistakes(threshold, mistake, cause):
         mistake()
 
 
+@pytest.mark.parametrize("function", [cld.sum, cld.prod, cld.mean, lambda x: cld.divide(x, x)])
+def test_what_numpy_would_widen_is_refused(function):
+    with pytest.raises(cld.InputError, match="may not fit uint8; cast to"):
+        function(np.full(3, 200, np.uint8))
+
+
 def test_a_missing_capability_names_itself_and_the_operator(environment, monkeypatch):
     monkeypatch.setattr(environment.device, "supports_int64", False)
     monkeypatch.setattr(environment.device, "supports_ptx", False)
