@@ -82,7 +82,7 @@ def run(
 
     with common.progress("Building kernels") as report:
         loaded = Model(network, Options(**options, on_progress=report))
-        summarize = summarizer(loaded.outputs, classes)
+        summarize = summarizer(network.graphs[0], loaded.outputs, classes)
         loaded.run(*arrays)  # Some drivers finish compiling at the first launch.
     loaded.reset_state()
     start = time.perf_counter()
@@ -117,7 +117,8 @@ def _run_each(
         require_photo_input([info_of(value) for value in network.graphs[0].inputs], scaling)
     with common.progress("Building kernels") as report:
         loaded = Model(network, Options(**options, on_progress=report))
-    summarize, notes = summarizer(loaded.outputs, classes, max_values), dict[str, None]()
+    summarize = summarizer(network.graphs[0], loaded.outputs, classes, max_values)
+    notes: dict[str, None] = {}
 
     def read(path: Path) -> list[NDArray[Any]]:
         own: list[str] = []
@@ -173,10 +174,12 @@ def _print_summaries(summaries: list[dict[str, Any]]) -> None:
                 number(entry["score"], ".3f"),
                 entry["index"],
                 entry["label"],
+                *(number(edge, ".3f") for edge in entry.get("box", ())),
             )
             for entry in summary["top"]
         ]
-        common.print_table((*batch, summary["measure"], "class", "label"), rows)
+        edges = ["top", "left", "bottom", "right"] * ("box" in summary["top"][0])
+        common.print_table((*batch, summary["measure"], "class", "label", *edges), rows)
     rows = [
         (
             s["name"],

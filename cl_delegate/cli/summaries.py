@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cli.labels import Labels
 from cl_delegate.errors import InputError, one_of
-from cl_delegate.graph import Quantization
+from cl_delegate.graph import Graph, Quantization
 from cl_delegate.runtime.inputs import TensorInfo
 
 _TOP = 5
@@ -17,12 +17,13 @@ _LONGEST_NAME = 4096
 
 
 def summarizer(
-    outputs: Sequence[TensorInfo], labels: Labels | None, max_values: int = 0
+    graph: Graph, outputs: Sequence[TensorInfo], labels: Labels | None, max_values: int = 0
 ) -> Callable[[Sequence[NDArray[Any]]], list[dict[str, Any]]]:
     """A function of a run's results. Those of up to `max_values` elements are listed in full."""
     keys = _distinct([info.name for info in outputs])
     shapes = [info.shape for info in outputs]
-    classes = _names_by_output(labels, shapes) if labels else [None] * len(outputs)
+    detector = _Detector.of(graph, labels) if labels else None
+    classes = _names_by_output(labels, shapes) if labels and not detector else [None] * len(keys)
 
     def summarize(results: Sequence[NDArray[Any]]) -> list[dict[str, Any]]:
         summaries = []
@@ -32,9 +33,38 @@ def summarizer(
             summaries[-1] |= _statistics(real, names)
             if max_values and array.size <= max_values:
                 summaries[-1]["values"] = np.where(np.isfinite(real), real, np.array(None)).tolist()
+        if detector and (top := detector.detections(results)):
+            summaries[detector.positions[2]] |= {"measure": "score", "top": top}
         return summaries
 
     return summarize
+
+
+class _Detector(NamedTuple):
+    """A model that ends in TFLite's detection operator."""
+
+    positions: list[int]  # Of its boxes, classes, scores and count among the outputs.
+    names: dict[int, str]
+
+    @classmethod
+    def of(cls, graph: Graph, labels: Labels) -> "_Detector | None":
+        for node in graph.nodes:
+            if node.op == "TFLite_Detection_PostProcess" and {*node.outputs} <= {*graph.outputs}:
+                if (names := labels.fitted(count := node.options.num_classes)) is None:
+                    raise InputError(
+                        f"the label file names {max(labels.names) + 1} classes, and the detector "
+                        f"has {count}"
+                    )
+                return cls([graph.outputs.index(value) for value in node.outputs], names)
+        return None
+
+    def detections(self, results: Sequence[NDArray[Any]]) -> list[dict[str, Any]]:
+        boxes, classes, scores, count = (results[position][0] for position in self.positions)
+        return [
+            {"item": 0, "index": int(index), "label": self.names.get(int(index), "")}
+            | {"score": _number(score), "box": [_number(edge) for edge in box]}
+            for box, index, score in zip(boxes[: int(count)], classes, scores, strict=False)
+        ]
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

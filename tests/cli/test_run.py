@@ -63,6 +63,18 @@ def test_the_cat_is_an_egyptian_cat(shared):
     assert result.stdout.splitlines()[1].split() == ["0.472", "286", "Egyptian", "cat"]
 
 
+def test_a_detector_names_its_boxes(shared):
+    models = shared / "models"
+    files = models / "ssd_mobilenet_v1_uint8.tflite", models / "inputs/cat.jpg"
+    result = invoke("run", *files, "--labels", models / "inputs/coco_labels.txt")
+    header, best = (line.split() for line in result.stdout.splitlines()[:2])
+    assert header[3:] == ["top", "left", "bottom", "right"] and best[:3] == ["0.719", "16", "cat"]
+    top, left, bottom, right = map(float, best[3:])
+    assert top < 0.5 < bottom and left < 0.5 < right
+    wrong = invoke("run", *files, "--labels", models / "inputs/pascal_voc_labels.txt")
+    assert "the detector has 90" in wrong.output
+
+
 def test_segmentation_gives_shares_of_pixels(shared):
     models = shared / "models"
     files = models / "deeplabv3_257_f32.tflite", models / "inputs/grace_hopper.bmp"
