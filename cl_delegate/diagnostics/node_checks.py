@@ -18,6 +18,8 @@ from cl_delegate.diagnostics.child_process import CallFailed
 from cl_delegate.diagnostics.deviation import Deviation, deviation, peak, worst
 from cl_delegate.diagnostics.oracle import Arrays, Oracle
 from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.quantized.rules import treatment
 
 RIGHT, WRONG, UNCHECKED = "right", "wrong", "unchecked"
 OVERFLOWS, LOSES_ACCURACY = "overflows", "loses accuracy"
@@ -29,9 +31,6 @@ _ALLOWED = {False: 5e-5, True: 4e-3}
 _ROUNDING = {False: 2.0**-21, True: 2.0**-11}
 # An error is a fault if it is so many times what rounding the inputs does to the right result.
 _BEYOND_ROUNDING = 8
-# Quantized, these equal the reference kernels bit for bit. The others may be a step off.
-_EXACT = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL"}
-_EXACT |= {"AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "CONCATENATION", "RESHAPE"}
 
 
 @dataclasses.dataclass
@@ -101,7 +100,9 @@ class Checker:
     def _verdict(self, check: Check, value: Value, ours: NDArray[Any], right: NDArray[Any]) -> str:
         own = deviation(ours, right, value)
         if value.quantization is not None:
-            exact = all(node.op in _EXACT for node in check.nodes)
+            exact = all(treatment(REGISTRY[node.op]) == "exact" for node in check.nodes)
+            # A float on the way is rounded as its kernel likes, and so is anything in XNNPACK.
+            exact &= all(node.output.dtype.kind != "f" for node in check.nodes)
             if own.absolute <= (0 if exact and not check.used_default_resolver else 1):
                 return RIGHT
         elif own.relative <= (_ALLOWED[self._half] if right.dtype.kind in "fc" else 0):
