@@ -69,6 +69,9 @@ class Model:
                 raise
             # A size that may change is declared as 1, which can be too little to work.
             self._plan, shapes = Plan._joined([]), [None] * len(main.outputs)
+        except BaseException:
+            self._session.close()  # The error's handler may load a smaller model.
+            raise
         self._inputs = [info_of(value) for value in main.inputs]
         self._outputs = list(map(_output_info, main.outputs, shapes))
 

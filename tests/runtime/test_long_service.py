@@ -276,13 +276,17 @@ def failing_allocation(monkeypatch, number):
 
 @needs_linux
 @pytest.mark.usefixtures("_no_collector")
-def test_a_load_without_memory_holds_none_while_its_error_is_handled(environment, monkeypatch):
+@pytest.mark.parametrize("name", ["network", "WHILE"])
+def test_a_load_without_memory_holds_none_while_its_error_is_handled(
+    environment, monkeypatch, name
+):
+    cld.load(own_models()[name])  # Its programs stay, and count as handles.
     assert_the_next_model_runs()
     before = handles(environment)
     for number in itertools.count():
         try:
             with failing_allocation(monkeypatch, number):
-                cld.load(SMALL.model)
+                cld.load(own_models()[name])
             break
         except cld.DeviceError as error:
             assert "MEM_OBJECT_ALLOCATION_FAILURE" in str(error)
