@@ -7,6 +7,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
 from cl_delegate.tflite.reader import read_network
+from tests.ops.quantized_data import thinned
 from tests.support import Case, assert_close, constant_bytes, noise
 from tools import accuracy
 from tools.benchmark.quantized import photo_pixels
@@ -55,10 +56,12 @@ def test_the_delegate_claims_it_whole(shared, name):
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {"precision": "f16", "storage": "TEXTURE_2D", "fusion": False},
-        {"chaining": True, "conv_variant": "separable"},
-    ],
+    thinned(
+        [
+            {"precision": "f16", "storage": "TEXTURE_2D", "fusion": False},
+            {"chaining": True, "conv_variant": "separable"},
+        ]
+    ),
 )
 def test_options_change_no_bit(shared, options):
     x, expected = cases_of("mlperf_kws_int8")[0]

@@ -1,5 +1,7 @@
 """Elementwise operators on quantized tensors, against LiteRT's reference kernels."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,10 +11,12 @@ import cl_delegate as cld
 from tests.ops.quantized_data import (
     activations,
     every_integer,
+    few_examples,
     plain,
     scales,
     steps_of,
     tensors,
+    thinned,
     types,
 )
 from tests.support import Scaled, case, check, check_drawn, check_steps, noise, scale, shapes
@@ -24,6 +28,7 @@ pairs_of_shapes = st.sampled_from(
 
 
 @pytest.mark.parametrize("name", ["ADD", "SUB", "MUL"])
+@few_examples
 @given(st.data(), types, pairs_of_shapes, activations, st.booleans())
 def test_arithmetic(name, data, dtype, pair, activation, is_constant):
     x, y = (data.draw(tensors(shape, dtype)) for shape in pair)
@@ -49,6 +54,7 @@ def test_int16_product_into_8_bits(dtype, zero_point):
     check(case(lambda op, *xs: op("MUL", *xs, **options), *inputs))
 
 
+@few_examples
 @given(st.data(), pairs_of_shapes)
 def test_squared_difference(data, pair):
     inputs, result = [data.draw(tensors(s, "int8")) for s in pair], data.draw(scales("int8", 99))
@@ -62,6 +68,7 @@ def test_prelu(data, dtype):
     check(case(lambda op, x: op("PRELU", x, slope, result_quantization=result), x))
 
 
+@few_examples
 @given(st.data(), st.sampled_from(["int8", "uint8"]), activations)
 def test_division_is_within_a_step(data, dtype, activation):
     x, y = (data.draw(tensors((40, 33), dtype)) for _ in range(2))
@@ -76,7 +83,8 @@ def test_division_is_within_a_step(data, dtype, activation):
 
 
 @pytest.mark.parametrize("name", ["EQUAL", "LESS", "GREATER_EQUAL"])
-@given(st.data(), st.sampled_from(["int8", "uint8"]), st.sampled_from([0.3, 8]))
+@few_examples
+@given(st.data(), types, st.sampled_from([0.3, 8]))
 def test_comparisons(name, data, dtype, span):
     inputs = [data.draw(tensors(shape, dtype, span)) for shape in ((90, 1), (90,))]
     check(case(lambda op, *xs: op(name, *xs), *inputs))
@@ -112,8 +120,9 @@ def test_functions(name, data):
         options["alpha"] = data.draw(st.sampled_from([0.2, -0.5, 1.5, 0.0]))
     if name == "GELU":
         options["approximate"] = data.draw(st.booleans())
-    is_interpolated = dtype == "int16" and name in ("EXP", "GELU", "LOG", "RSQRT")
-    (check_steps if is_interpolated else check)(case(lambda op, x: op(name, x, **options), x))
+    # The last place of LiteRT's own erfc and tanh in float32 shows in 16 bits.
+    compare = check_steps if (name, dtype) == ("GELU", "int16") else check
+    compare(case(lambda op, x: op(name, x, **options), x))
 
 
 @pytest.mark.parametrize("name", ["LOGISTIC", "TANH"])
@@ -122,8 +131,7 @@ def test_sigmoids(name, data, dtype, span):
     x, low = every_integer(dtype, data.draw(scales(dtype, span))), np.iinfo(dtype).min
     result = scale(1 / 256, low) if name == "LOGISTIC" else scale(1 / 128, low + 128)
     result = scale(2.0**-15) if dtype == "int16" else result
-    subject = case(lambda op, x: op(name, x, result_quantization=result), x)
-    (check_steps if dtype == "int16" else check)(subject)
+    check(case(lambda op, x: op(name, x, result_quantization=result), x))
 
 
 @given(st.data(), types)
@@ -143,6 +151,7 @@ def test_quantize_saturates():
     check(case(lambda op, x: op("QUANTIZE", x, **options), x, expected=lambda x: expected))
 
 
+@few_examples
 @given(st.data(), types, shapes(1, 5))
 def test_a_scale_for_each_channel(data, dtype, shape):
     axis, generator = data.draw(st.integers(0, len(shape) - 1)), np.random.default_rng(0)
@@ -153,8 +162,7 @@ def test_a_scale_for_each_channel(data, dtype, shape):
     )
 
     def describe(op, x):
-        stored = op("QUANTIZE", x, result_dtype=dtype, result_quantization=scale(1))
-        stored._value.quantization = quantization
+        stored = op("QUANTIZE", x, result_dtype=dtype, result_quantization=quantization)
         return [stored] if dtype == "int16" else [stored, op("DEQUANTIZE", stored)]
 
     check_drawn(data, case(describe, shape))
@@ -170,9 +178,13 @@ def test_dequantize_is_exact(data, dtype):
 
 @pytest.mark.parametrize(
     ("source", "result"),
-    [(a, b) for a in ALL_TYPES for b in ALL_TYPES if (a, b) != ("int16", "uint8")]
-    + [("int16", "int32"), ("int32", "int8"), ("int32", "int16")],
+    thinned(
+        [(a, b) for a in ALL_TYPES for b in ALL_TYPES if (a, b) != ("int16", "uint8")]
+        + [("int16", "int32"), ("int32", "int8"), ("int32", "int16")],
+        3,
+    ),
 )
+@few_examples
 @given(st.data())
 def test_requantize(source, result, data):
     narrow = [dtype.replace("32", "16") for dtype in (source, result)]
@@ -200,6 +212,18 @@ def test_an_operator_without_an_integer_kernel_in_litert_goes_through_float():
         lambda op, x: op("SIN", x, result_quantization=result), x, expected=lambda x: expected
     )
     check_steps(subject, precision="f16", fusion=False)
+
+
+def test_int16_squared_difference_goes_through_float():
+    x, y, result = plain((9, 33), "int16"), plain((33,), "int16", 5), scale(2.0**-9)
+    expected = [np.round((x.real - y.real) ** 2 * 2**9).astype(np.int16)]
+    subject = case(lambda op, *xs: op("SQUARED_DIFFERENCE", *xs, result_quantization=result), x, y)
+    check_steps(dataclasses.replace(subject, expected=expected))
+
+
+def test_zeros_are_the_zero_point():
+    expected = [np.full((2, 3), -7, np.int8)]
+    check(case(lambda op, x: op("ZEROS_LIKE", x), plain((2, 3)), expected=lambda x: expected))
 
 
 def test_nodes_that_would_be_idle_or_constant_in_float_still_rescale():

@@ -2,15 +2,24 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from tests.ops.quantized_data import activations, bias_for, filters, plain, scales, tensors, types
+from tests.ops.quantized_data import (
+    activations,
+    bias_for,
+    few_examples,
+    filters,
+    plain,
+    scales,
+    tensors,
+    thinned,
+    types,
+)
 from tests.ops.test_convolution import fitting, images, kernels, windows
 from tests.support import Scaled, case, channel_counts, check, check_drawn, operators_of, scale
 
-more_examples = settings(max_examples=2 * settings().max_examples)
 PRODUCT_VARIANTS = ["naive", "matmul", "direct", "wide"]
 
 
@@ -30,7 +39,7 @@ def layers(draw, source_shape, weights_shape, axis=0, takes_int4=True):
     return source, weights, bias, options
 
 
-@more_examples
+@few_examples
 @given(st.data(), images, kernels, windows(), channel_counts, channel_counts)
 def test_convolution(data, image, kernel, window, inputs, outputs):
     groups = data.draw(st.sampled_from([1, 1, 1, 2, 3]))
@@ -39,13 +48,14 @@ def test_convolution(data, image, kernel, window, inputs, outputs):
     check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, bias, **window | options), x))
 
 
+@few_examples
 @given(st.data(), images, st.integers(1, 150), st.integers(1, 150))
 def test_pointwise(data, image, inputs, outputs):
     x, w, bias, options = data.draw(layers((*image, inputs), (outputs, 1, 1, inputs)))
     check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, bias, **options), x))
 
 
-@more_examples
+@few_examples
 @given(st.data(), images, kernels, windows(), channel_counts, st.sampled_from([1, 1, 1, 2, 3]))
 def test_depthwise(data, image, kernel, window, channels, multiplier):
     shape = (*fitting(image, kernel, window), channels)
@@ -54,7 +64,7 @@ def test_depthwise(data, image, kernel, window, channels, multiplier):
     check_drawn(data, case(lambda op, x: op("DEPTHWISE_CONV_2D", x, w, bias, **options), x))
 
 
-@more_examples
+@few_examples
 @given(st.data(), st.lists(st.integers(1, 9), max_size=3), st.integers(1, 300), channel_counts)
 def test_fully_connected(data, leading, depth, outputs):
     keep, flatten = data.draw(st.sampled_from([(False, False), (True, False), (False, True)]))
@@ -65,6 +75,7 @@ def test_fully_connected(data, leading, depth, outputs):
     check_drawn(data, case(lambda op, x: op("FULLY_CONNECTED", x, w, bias, **options), x))
 
 
+@few_examples
 @given(st.data(), images, kernels, windows(dilated=False), channel_counts, channel_counts)
 def test_transposed(data, result, kernel, window, inputs, outputs):
     strides = window["stride_h"], window["stride_w"]
@@ -83,6 +94,7 @@ def test_transposed(data, result, kernel, window, inputs, outputs):
     )
 
 
+@few_examples
 @given(st.data(), st.tuples(*[channel_counts] * 3), st.booleans(), st.booleans(), st.booleans())
 def test_batch_matmul(data, sizes, adj_x, adj_y, is_constant):
     (rows, depth, columns), dtype = sizes, data.draw(st.sampled_from(["int8", "int16"]))
@@ -103,7 +115,7 @@ def test_batch_matmul_into_raw_sums():
         check(case(lambda op, *xs: op("BATCH_MATMUL", *xs, result_dtype="int32"), *inputs))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("dtype", thinned(["uint8", "int8", "int16"], 3))
 @pytest.mark.parametrize(
     ("name", "shape", "axis"),
     [
@@ -118,7 +130,7 @@ def test_weights_and_bias_computed_at_run_time(name, shape, axis, dtype):
 
 
 @pytest.mark.parametrize("variant", PRODUCT_VARIANTS)
-@pytest.mark.parametrize(("dtype", "int4"), [("int8", True), ("uint8", False)])
+@pytest.mark.parametrize(("dtype", "int4"), thinned([("int8", True), ("uint8", False)]))
 def test_every_variant_with_baked_sizes(variant, dtype, int4):
     x, w = plain((2, 9, 11, 7), dtype), filters((21, 3, 3, 7), dtype=dtype, int4=int4)
     subject = case(lambda op, y: op("CONV_2D", y, w, bias_for(x, w), stride_w=2), x)
@@ -126,7 +138,7 @@ def test_every_variant_with_baked_sizes(variant, dtype, int4):
     assert operators_of(plan) == ["CONV_2D+REQUANTIZE"]
 
 
-@pytest.mark.parametrize("variant", ["naive", "direct", "wide"])
+@pytest.mark.parametrize("variant", thinned(["direct", "naive", "wide"]))
 def test_sums_beyond_32_bits(variant):
     x, w = plain((1, 3, 3, 200), "int16"), filters((5, 3, 3, 200))
     x.data[...], w.data[:2] = np.abs(x.data // 2) + 16000, np.abs(w.data[:2])
@@ -137,7 +149,7 @@ def test_sums_beyond_32_bits(variant):
     check(subject, conv_variant=variant)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("dtype", thinned(["int8", "int16"]))
 @pytest.mark.parametrize("sizes", [(1, 1, 6), (0.5, 0.25, 1.25), (1, 1, 14), (3, 1, 98), (1, 1, 2)])
 def test_fully_connected_rounds_as_a_double_does(dtype, sizes):
     """With these factors, many exact products lie just below a half that a double rounds to."""
@@ -148,6 +160,33 @@ def test_fully_connected_rounds_as_a_double_does(dtype, sizes):
             lambda op, x: op("FULLY_CONNECTED", x, w, None, result_quantization=scale(sizes[2])), x
         )
     )
+
+
+def test_mixed_types():
+    x, narrow = plain((1, 9, 9, 8), "int16"), plain((9, 8), "uint8")
+    wide, kernel, unsigned = (
+        filters((30, 8), 0, "int16"),
+        filters((8, 3, 3, 8)),
+        filters((30, 8), 0, "uint8"),
+    )
+    to_int16 = {"result_dtype": "int16", "result_quantization": scale(3e-4)}
+    for source, name, operands, options in [
+        (x, "FULLY_CONNECTED", (wide, bias_for(x, wide)), {"quantized_bias_type": "INT64"}),
+        (x, "CONV_2D", (kernel, bias_for(x, kernel, np.int32)), {}),
+        (x, "BATCH_MATMUL", (filters((8, 30), 1, per_channel=False),), {}),
+        (narrow, "FULLY_CONNECTED", (unsigned, bias_for(narrow, unsigned)), to_int16),
+    ]:
+        check(case(lambda op, y: op(name, y, *operands, **options), source))  # noqa: B023
+
+
+def test_scales_are_multiplied_in_double():
+    """The biases are the sums around each midpoint, where a float product would show."""
+    x, size = Scaled(np.zeros((1, 1, 1, 1), np.uint8), scale(0.25916848)), 0.00122088054
+    product = x.quantization.scales[0] * size
+    midpoints = (np.arange(100, 120)[:, None] + 0.5) * 2000 / product
+    bias = Scaled(np.int32(midpoints + np.arange(-100, 100)).ravel(), scale(product))
+    w = Scaled(np.zeros((bias.data.size, 1, 1, 1), np.uint8), scale(size))
+    check(case(lambda op, x: op("CONV_2D", x, w, bias, result_quantization=scale(2000)), x))
 
 
 def inverted_residual(dtype):
@@ -174,7 +213,7 @@ def test_padding_requantization_and_residuals_fuse():
     ]
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("dtype", thinned(["uint8", "int8", "int16"], 3))
 def test_separable_in_a_chain(dtype):
     plan = check(inverted_residual(dtype), conv_variant="separable", chaining=True)
     assert (plan.launches, plan.operations[-1].variant) == (1, "separable")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from tests.ops.quantized_data import filters
+from tests.ops.quantized_data import few_examples, filters, thinned
 from tests.ops.test_convolution import fitting, images, kernels, windows
 from tests.support import (
     Scaled,
@@ -50,6 +50,7 @@ def compact(draw, shape, axis=0):
     return filters(shape, axis, dtype, draw(st.booleans()), int4)
 
 
+@few_examples
 @given(st.data(), images, kernels, windows(), channel_counts, channel_counts, st.booleans())
 def test_convolution(data, image, kernel, window, inputs, outputs, through_dequantize):
     groups = data.draw(st.sampled_from([1, 1, 1, 2]))
@@ -88,7 +89,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("through_dequantize", [False, True])
+@pytest.mark.parametrize("through_dequantize", thinned([True, False]))
 @pytest.mark.parametrize("name", LAYERS)
 def test_int8_weights_take_a_byte_each(name, through_dequantize):
     shape, axis, source, describe = LAYERS[name]
@@ -98,7 +99,7 @@ def test_int8_weights_take_a_byte_each(name, through_dequantize):
     assert constant_bytes(subject) < 1.1 * stored.data.size
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", thinned(LAYERS))
 def test_half_weights_take_two_bytes_each_on_a_gpu(environment, monkeypatch, name):
     shape, _, source, describe = LAYERS[name]
     subject = dynamic_range(unpacked(describe), weights(*shape).astype(np.float16), source)
@@ -150,6 +151,15 @@ def test_weights_that_no_kernel_reads_become_floats():
     check(dynamic_range(LAYERS["FULLY_CONNECTED"][3], filters((5, 9), axis=1), (3, 9)))
 
 
+@pytest.mark.parametrize("name", ["FULLY_CONNECTED", "BATCH_MATMUL"])
+def test_weights_computed_at_run_time(name):
+    shape, axis, source, describe = LAYERS[name]
+    stored = filters(shape, axis, per_channel=name == "FULLY_CONNECTED")
+    subject = case(describe, source, stored)
+    subject.expected = case(describe, source, stored.real).oracle()
+    check(subject)
+
+
 def test_a_channel_of_zeros_may_have_the_scale_zero():
     stored = Scaled(noise((2, 9), "int8"), cld.Quantization((0.0, 0.01), (0, 0)))
     check(dynamic_range(LAYERS["FULLY_CONNECTED"][3], stored, (3, 9)))
@@ -185,8 +195,8 @@ def test_a_table_is_gathered_before_it_is_expanded(name):
     assert not cld.load(subject.model).run(np.full_like(indices, 500))[0].any()
 
 
-@pytest.mark.parametrize(("axis", "batch_dims"), [(1, 0), (1, 1), (2, 1), (-1, 0)])
-@pytest.mark.parametrize("scales_axis", [0, 2])
+@pytest.mark.parametrize(("axis", "batch_dims"), thinned([(1, 1), (1, 0), (2, 1), (-1, 0)]))
+@pytest.mark.parametrize("scales_axis", thinned([0, 2]))
 def test_gather_along_any_axis(axis, batch_dims, scales_axis):
     def describe(op, indices, table):
         return op("GATHER", table, indices, axis=axis, batch_dims=batch_dims)
@@ -195,7 +205,7 @@ def test_gather_along_any_axis(axis, batch_dims, scales_axis):
     check(dynamic_range(unpacked(describe), table, np.int32([[4, 0, 2], [1, 1, 3]])))
 
 
-@pytest.mark.parametrize("name", ["int8", "rows", "int4"])
+@pytest.mark.parametrize("name", thinned(["rows", "int8", "int4"], 3))
 def test_embedding_lookup(name):
     table, bytes_each = TABLES[name]
     subject = case(

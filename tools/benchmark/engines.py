@@ -6,8 +6,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from examples.networks import seeded_weights
 from tools.benchmark import quantized
 from tools.benchmark.workloads import SCALED, Workload

@@ -23,7 +23,7 @@ def add_or_subtract(node: Node, parts: Parts) -> Value:
 
 
 def squared_difference(node: Node, parts: Parts) -> Value:
-    gain = 1 if node.output.dtype == np.int16 else 128
+    gain = 128
     common, factors = _common_scale(node)
     factor = (common / gain) ** 2 / scale_of(node.output)
     return _combine(node, parts, gain, factors, factor)
@@ -87,6 +87,8 @@ def clamp(node: Node, parts: Parts) -> Value:
 
 def compare(node: Node, parts: Parts) -> Value:
     """LiteRT compares the real values in 256ths, so those nearer than that may be equal."""
+    if node.input(0).dtype == np.int16 and node.op not in ("EQUAL", "NOT_EQUAL"):
+        return parts(node.op, *node.operands, dtype=np.bool_)  # It orders those as they are stored.
 
     def comparable(value: Value) -> Value:
         numbers = integers(zero_point_of(value), *quantize_multiplier(scale_of(value)))

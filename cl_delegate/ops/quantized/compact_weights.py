@@ -11,7 +11,7 @@ from cl_delegate.graph import Node, Value
 from cl_delegate.ops.conv_problem import nibbles
 from cl_delegate.ops.definition import normalize_axis
 from cl_delegate.ops.parts import Parts
-from cl_delegate.ops.quantized import products, scales
+from cl_delegate.ops.quantized import conversion, products, scales
 
 
 def expand_weights(node: Node, position: int) -> None:
@@ -21,7 +21,7 @@ def expand_weights(node: Node, position: int) -> None:
         return
     if node.output.dtype != np.float32:
         return
-    stored = weights.compact or _as_litert_reads(weights)
+    stored = weights.compact or as_litert_reads(weights)
     if products.takes_compact_weights(node, stored):
         node.inputs[position] = stored
     elif weights.quantization is not None or weights.dtype == np.float16:
@@ -29,17 +29,39 @@ def expand_weights(node: Node, position: int) -> None:
         node.inputs[position], expanded.compact = expanded, stored
 
 
-def _as_litert_reads(weights: Value) -> Value:
+def as_litert_reads(weights: Value) -> Value:
     """Early converters wrote signed weights, which have no zero point, with the type uint8."""
-    if weights.data is None or weights.dtype != np.uint8 or scales.zero_point_of(weights):
+    if weights.dtype != np.uint8 or scales.zero_point_of(weights):
         return weights
-    return dataclasses.replace(weights, dtype=np.dtype(np.int8), data=weights.data.view(np.int8))
+    data = None if weights.data is None else weights.data.view(np.int8)
+    return dataclasses.replace(weights, dtype=np.dtype(np.int8), data=data)
+
+
+def has_computed_weights(node: Node) -> bool:
+    """Whether a float node's input 1 is quantized, and no constant."""
+    weights = node.optional(1)
+    is_computed = weights is not None and weights.data is None and scales.is_quantized(weights)
+    return is_computed and node.output.dtype == np.float32
+
+
+def dequantize_weights_first(node: Node) -> list[Node]:
+    weights = node.input(1)
+    scales.require_valid_scales(weights)
+    scales.require_scale_for_each_channel(weights, weights.shape)
+    middle, real = conversion.with_real_values(node, [weights])
+    signed = as_litert_reads(weights)
+    casts = [] if signed is weights else [node.derive("CAST", [weights], signed)]
+    return [*casts, conversion.dequantize_node(node, signed, real[weights]), middle]
 
 
 def gather_before_expanding(node: Node) -> list[Node]:
     """A GATHER from a table that was expanded, as one from the stored table."""
     table = node.input(0).compact if node.op == "GATHER" else None
-    if table is None or table.dtype.name not in ("float16", *scales.QUANTIZED_TYPES):
+    if (
+        table is None
+        or node.input(0).data is None
+        or table.dtype.name not in ("float16", *scales.QUANTIZED_TYPES)
+    ):
         return [node]
     assert table.data is not None
     parts = Parts(node, -math.inf)

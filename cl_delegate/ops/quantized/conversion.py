@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ _INTEGERS = (*scales.QUANTIZED_TYPES, "int32")
 
 def _infer_quantize(node: Node) -> list[Shape]:
     source, result = node.input(0), node.output
+    if len(node.inputs) > 1:  # It is lowered, and its scales are operands.
+        return [source.shape]
     if source.dtype == np.float32:
         refuse_if(result.dtype == np.int32, "it quantizes floats to int32")
         scales.require_valid_scales(result)
@@ -41,13 +44,17 @@ def _infer_dequantize(node: Node) -> list[Shape]:
     return [source.shape]
 
 
-def _quantize_node(origin: Node, source: Value, result: Value) -> Node:
+def quantize_operands(result: Value) -> list[NDArray[Any]]:
     """Both sides of the division are scaled by a power of two, which keeps it from underflowing."""
     scale, zero_point = scales.broadcast_scales(result)
     gain = np.asarray(np.exp2(np.clip(-np.frexp(scale)[1], -120, 120)), np.float32)
     low, high = scales.limits_of(result)
-    numbers = [gain, scale * gain, 1 / (scale * gain), *integers(zero_point, low, high)]
-    return origin.derive("QUANTIZE", [source, *map(Value.constant, numbers)], result)
+    return [gain, scale * gain, 1 / (scale * gain), *integers(zero_point, low, high)]
+
+
+def _quantize_node(origin: Node, source: Value, result: Value) -> Node:
+    numbers = map(Value.constant, quantize_operands(result))
+    return origin.derive("QUANTIZE", [source, *numbers], result)
 
 
 def _quantize(node: Node) -> Expression:

@@ -86,7 +86,7 @@ def _requantize(node: Node) -> Expression:
 def _look_up(node: Node) -> Expression:
     mask = node.input(1).size - 1
     lanes = ", ".join(f"{{1}}.ReadFlat({{0}}.{lane} & {mask})" for lane in "xyzw")
-    return Expression(f"(int4)({lanes})", tables=(1,))
+    return Expression(f"({{T}})({lanes})", tables=(1,))
 
 
 def _formula(

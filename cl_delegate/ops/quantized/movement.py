@@ -18,6 +18,10 @@ def pad(node: Node, parts: Parts) -> Value:
     return parts("PADV2", *node.inputs[:2], node.optional(2) or _zero_of(node.output))
 
 
+def zeros_like(node: Node, parts: Parts) -> Value:
+    return parts("BROADCAST_TO", _zero_of(node.output), node.output.shape, dtype=node.output.dtype)
+
+
 def space_to_batch(node: Node, parts: Parts) -> Value:
     """An exclusive or takes the zero point to zero, which the operator pads with, and back."""
     zero = _zero_of(node.output)

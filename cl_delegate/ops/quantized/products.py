@@ -165,13 +165,13 @@ def _sum_type(node: Node) -> type:
 
 def _requantization(node: Node, weight_scales: NDArray[np.float32]) -> tuple[NDArray[Any], str]:
     """The factors and the rounding, in which LiteRT's kernels differ."""
-    source = _operands(node)[0]
+    source, weights, bias = _operands(node)
     product = scale_of(source) * weight_scales.astype(np.float64)
     factors = np.asarray(product / scale_of(node.output))
-    if node.op == "FULLY_CONNECTED":
+    if node.op == "FULLY_CONNECTED" and weights.dtype != np.int16:
         return factors, "REQUANTIZE_AS_DOUBLE"
     has_int32_sums = node.op in ("CONV_2D", "TRANSPOSE_CONV") and (
-        node.options.quantized_bias_type == "INT32"
+        bias.dtype == np.int32 if bias else node.options.quantized_bias_type == "INT32"
     )
     is_wide = source.dtype == np.int16 and not has_int32_sums
     return factors, "REQUANTIZE_WIDE" if is_wide else "REQUANTIZE"

@@ -12,6 +12,7 @@ from cl_delegate.ops.definition import Operator, refuse_if
 from cl_delegate.ops.parts import Parts
 from cl_delegate.ops.quantized import (
     arithmetic,
+    compact_weights,
     conversion,
     movement,
     products,
@@ -82,6 +83,19 @@ def _exact(
     return _Rule(treatment, checked, lower, without_scales)
 
 
+def _else_in_float(rule: _Rule, applies: Callable[[Node], bool]) -> _Rule:
+    """For an operator of which LiteRT has an integer form only for some nodes."""
+
+    def lower(node: Node) -> list[Node]:
+        return rule.lower(node) if rule.lower and applies(node) else conversion.through_float(node)
+
+    return dataclasses.replace(rule, lower=lower)
+
+
+def _has_8_bits(node: Node) -> bool:
+    return node.output.dtype.itemsize == 1
+
+
 def _sloped(node: Node) -> Node:
     return _as_floats(node, mixes=("int8",) if node.output.dtype == np.int16 else ())
 
@@ -102,6 +116,11 @@ def _is_plain_concatenation(node: Node) -> bool:
 
 _STORED = _Rule("stored integers", _as_stored)
 _IN_FLOAT = _Rule("through float", _as_floats, conversion.through_float)
+_COMPUTED_WEIGHTS = _Rule(
+    "",
+    lambda node: compact_weights.dequantize_weights_first(node)[-1],
+    compact_weights.dequantize_weights_first,
+)
 _TABLE = _exact(tables.tabulate, treatment="table")
 
 # LiteRT ignores the scales of these, also where they differ from tensor to tensor.
@@ -111,7 +130,7 @@ _ON_STORED_INTEGERS = """
     GATHER_ND MATRIX_DIAG MATRIX_SET_DIAG MAXIMUM MINIMUM MIRROR_PAD NEG ONE_HOT PACK REDUCE_MAX
     REDUCE_MIN REDUCE_WINDOW RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE REVERSE_V2 RIGHT_SHIFT
     SCATTER_ND SELECT SELECT_V2 SLICE SPACE_TO_DEPTH SPARSE_TO_DENSE SPLIT SPLIT_V SQUEEZE
-    STRIDED_SLICE TILE TOPK_V2 TRANSPOSE UNIQUE UNPACK WHERE ZEROS_LIKE
+    STRIDED_SLICE TILE TOPK_V2 TRANSPOSE UNIQUE UNPACK WHERE
 """
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 
@@ -134,13 +153,17 @@ _RULES = {
     },
     "CONCATENATION": _exact(movement.concatenate),
     "DEQUANTIZE": _Rule("exact", lambda node: node, conversion.lower_dequantize),
+    "LOG_SOFTMAX": _else_in_float(
+        _exact(softmax.log_softmax, treatment="through float"), _has_8_bits
+    ),
     "MUL": _exact(arithmetic.multiply, _multiplied),
     "PRELU": _exact(arithmetic.prelu, _sloped),
     "QUANTIZE": _Rule("exact", lambda node: node, conversion.lower_quantize),
     "REDUCE_PROD": _exact(reductions.product),
-    "SOFTMAX": _exact(softmax.softmax, _widening),
+    "SOFTMAX": _else_in_float(_exact(softmax.softmax, _widening), softmax.has_fixed_point_form),
     "SPACE_TO_BATCH_ND": _exact(movement.space_to_batch, _as_stored),
-    "SQUARED_DIFFERENCE": _exact(arithmetic.squared_difference),
+    "SQUARED_DIFFERENCE": _else_in_float(_exact(arithmetic.squared_difference), _has_8_bits),
+    "ZEROS_LIKE": _exact(movement.zeros_like, _as_stored),
 }
 
 
@@ -177,6 +200,8 @@ def _rule(node: Node) -> _Rule | None:
         return rule if rule and rule.without_scales and is_narrow else None
     is_unable = rule is None and not _minds_its_own_scales(operator)
     refuse_if(is_unable, "it has no kernel for quantized tensors")
+    if operator.weights_input == 1 and compact_weights.has_computed_weights(node):
+        return _COMPUTED_WEIGHTS
     if node.op == "CONCATENATION" and _is_plain_concatenation(node):
         return _STORED
     return rule
@@ -200,6 +225,4 @@ def lower(node: Node) -> list[Node]:
         return [node]
     if not any(value.size for value in node.outputs):
         return []
-    if node.op == "SOFTMAX" and not softmax.has_fixed_point_form(node):
-        return conversion.through_float(node)
     return rule.lower(node)

@@ -113,7 +113,7 @@ def require_scale_for_each_channel(value: Value, shape: tuple[int, ...]) -> None
     """A resized tensor may have outgrown its scales."""
     if value.quantization is not None and is_per_channel(value):
         count, axis = len(value.quantization.scales), value.quantization.axis
-        fits = len(shape) == len(value.shape) and shape[axis] == count
+        fits = axis < len(shape) and shape[axis] == count
         require(fits, f"the {count} scales of its tensor {value.name!r} do not fit {shape}")
 
 

@@ -1,16 +1,19 @@
-"""SOFTMAX in fixed point: each exponential comes from a table of distances below the row's peak."""
+"""Softmax in fixed point: each exponential comes from a table of distances below the row's peak."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.parts import Parts
 from cl_delegate.ops.quantized import fixed_point
+from cl_delegate.ops.quantized.conversion import quantize_operands
 from cl_delegate.ops.quantized.formulas import integers, look_up
 from cl_delegate.ops.quantized.scales import limits_of, scale_of, zero_point_of
-from cl_delegate.ops.quantized.tables import interpolated, rounded_once
+from cl_delegate.ops.quantized.tables import interpolated
 
 # Of a logit's distance from the peak, and of a row's sum of exponentials.
 _DISTANCE_BITS, _SUM_BITS = 5, 12
+_DISTANCES = np.arange(256)
 # The scale and zero point that LiteRT demands of a result of its input's type.
 _RESULTS = {"int8": (1 / 256, -128), "int16": (1 / 32768, 0)}
 
@@ -30,10 +33,8 @@ def softmax(node: Node, parts: Parts) -> Value:
     if source.dtype == np.int16:
         return _of_16_bits(node, parts, peak)
     factor = node.options.beta * scale_of(source) * 2 ** (31 - _DISTANCE_BITS)
-    shift, distances = int(fixed_point.quantize_multiplier(factor)[1]), np.arange(256)
-    radius = (2**_DISTANCE_BITS - 1) << (31 - _DISTANCE_BITS) >> shift
-    table = fixed_point.exp_of_negative(fixed_point.rescale(-distances, factor), _DISTANCE_BITS)
-    table[distances > radius] = 0
+    table = fixed_point.exp_of_negative(fixed_point.rescale(-_DISTANCES, factor), _DISTANCE_BITS)
+    table[_is_too_far(factor)] = 0
     total = _row_sums(parts, source, peak, fixed_point.rounding_shift(table, _SUM_BITS))
     low, high = limits_of(node.output)
     numbers = integers(8 * node.output.dtype.itemsize, 0, high - low, low)
@@ -41,10 +42,27 @@ def softmax(node: Node, parts: Parts) -> Value:
     return parts("SOFTMAX_SHARE", exponentials, total, *numbers, dtype=node.output.dtype)
 
 
+def log_softmax(node: Node, parts: Parts) -> Value:
+    """In float, but for the logits that LiteRT's fixed point cannot hold, which give the least."""
+    source = node.input(0)
+    factor = scale_of(source) * 2 ** (31 - _DISTANCE_BITS)
+    table = np.where(_is_too_far(factor), -np.inf, -_DISTANCES * scale_of(source))
+    distances = parts("SUB", parts("REDUCE_MAX", source, [-1], keep_dims=True), source, dtype="i4")
+    real = parts("LOG_SOFTMAX", look_up(parts, distances, table.astype(np.float32)))
+    return parts("QUANTIZE", real, *quantize_operands(node.output), dtype=node.output.dtype)
+
+
+def _is_too_far(factor: float) -> NDArray[np.bool_]:
+    """For each distance, whether its shifted value would overflow."""
+    shift = max(0, int(fixed_point.quantize_multiplier(factor)[1]))
+    radius = ((2**_DISTANCE_BITS - 1) << (31 - _DISTANCE_BITS)) >> shift
+    return np.greater(_DISTANCES, radius)
+
+
 def _of_16_bits(node: Node, parts: Parts, peak: Value) -> Value:
-    source, step = node.input(0), np.float32(1 / 65535)
+    source, step = node.input(0), np.float64(1 / 65535)
     outputs = (2 * step * -32768, 2 * step * 32767)
-    curve = interpolated(rounded_once(np.exp), (np.float32(10 / 65535) * -65535, 0 * step), outputs)
+    curve = interpolated(np.exp, (10 * step * -65535, 0 * step), outputs)
     inverses = interpolated(lambda x: 1 / (1 + x), (0 * step, step * 65535), outputs)
     factor = scale_of(source) * node.options.beta / (10 / 65535)
     table = curve[np.maximum(fixed_point.rescale(-np.arange(65536), factor) + 65535, 0)]

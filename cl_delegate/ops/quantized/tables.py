@@ -58,13 +58,13 @@ def _sample(node: Node, steps: Integers, function: Function) -> NDArray[Any]:
     return round_away(real * (1 / np.float32(scale_of(result))))
 
 
-def rounded_once(function: Function) -> Function:
+def _rounded_once(function: Function) -> Function:
     """As a good maths library gives it in float32."""
     return lambda x: function(x.astype(np.float64)).astype(x.dtype)
 
 
-_exp, _tanh = rounded_once(np.exp), rounded_once(np.tanh)
-_erfc = rounded_once(np.vectorize(math.erfc))
+_exp, _tanh = _rounded_once(np.exp), _rounded_once(np.tanh)
+_erfc = _rounded_once(np.vectorize(math.erfc))
 
 
 def _gelu(node: Node, steps: Integers) -> NDArray[Any]:
@@ -79,7 +79,7 @@ def _gelu(node: Node, steps: Integers) -> NDArray[Any]:
 
 def _log(node: Node, steps: Integers) -> NDArray[Any]:
     least = _real_range(node.output)[0]
-    return _sample(node, steps, lambda x: np.where(x > 0, rounded_once(np.log)(x), least))
+    return _sample(node, steps, lambda x: np.where(x > 0, _rounded_once(np.log)(x), least))
 
 
 def _rsqrt(node: Node, steps: Integers) -> NDArray[Any]:
@@ -114,10 +114,10 @@ def _sigmoid16(steps: Integers, scale: float, is_tanh: bool) -> Integers:
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = 2 * factor, shift + 1
     x = (steps * int(min(factor, 2**31)) + (1 << shift >> 1)) >> shift
-    curve = 65536 / (1 + np.exp(-np.arange(511) / 48))
-    # The knots are lifted by half of what the chords on either side would sag.
+    curve = 65536 / (1 + np.exp(-np.arange(513) / 48))
+    # Each knot is lifted by half of what its chord would sag.
     sag = curve[1::2] - (curve[:-1:2] + curve[2::2]) / 2
-    knots = round_away(curve[::2] + np.append(0, sag) / 2).astype(np.int64)
+    knots = np.append(round_away(curve[:-1:2] + sag / 2)[:255], 65535).astype(np.int64)
     bits = 8 if is_tanh else 9
     piece, offset = np.divmod(np.abs(x), 1 << bits)
     inner = np.minimum(piece, 254)
@@ -160,7 +160,7 @@ def _absolute(node: Node, steps: Integers) -> NDArray[Any]:
 
 
 def _elu(x: Reals) -> Reals:
-    return np.where(x < 0, rounded_once(np.expm1)(x), x)
+    return np.where(x < 0, _rounded_once(np.expm1)(x), x)
 
 
 FUNCTIONS: dict[str, _Steps] = {
