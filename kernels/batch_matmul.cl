@@ -27,8 +27,6 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       sum += multiply_rows(PASS_ARGS, args.src.ReadRow(left_row, k), right_rows, k);
 #else
     const int first = left * args.rows * args.depth + MOD(row, args.rows) * args.left_row_step;
-    // Unrolled, so that the reads overlap.
-#pragma unroll 8
     for (int k = 0; k < args.depth; ++k) {
 #if RIGHT_TRANSPOSED
       const int4 at = (right * columns + slice_channels(s, columns)) * args.depth + k;

@@ -1,5 +1,6 @@
 """The public quantized models, which must equal LiteRT's reference kernels bit for bit."""
 
+import dataclasses
 import functools
 
 import pytest
@@ -8,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 import cl_delegate as cld
 from cl_delegate.tflite.reader import read_network
 from tests.ops.quantized_data import thinned
-from tests.support import Case, assert_close, constant_bytes, noise
+from tests.support import Case, assert_close, check, constant_bytes, noise
 from tools import accuracy
 from tools.benchmark.quantized import photo_pixels
 
@@ -66,6 +67,17 @@ def test_the_delegate_claims_it_whole(shared, name):
 def test_options_change_no_bit(shared, options):
     x, expected = cases_of("mlperf_kws_int8")[0]
     assert_close(cld.load(accuracy.model_path("mlperf_kws_int8"), **options).run(x), expected)
+
+
+@pytest.mark.parametrize("name", thinned(["mlperf_kws_int8", "mobilenet_v2_int8"]))
+def test_the_tilings_of_a_large_gpu_change_no_bit(shared, environment, monkeypatch, name):
+    """They split and unroll the depth, as those of a CPU never do."""
+    device = environment.device
+    monkeypatch.setattr(device, "is_gpu", True)
+    monkeypatch.setattr(device, "limits", dataclasses.replace(device.limits, compute_units=132))
+    x, expected = cases_of(name)[0]
+    plan = check(Case(accuracy.model_path(name).read_bytes(), [x], expected))
+    assert "wide" not in {operation.variant for operation in plan.operations}
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v2_int8", "minilm_l6_dynrange", "dtln_1_dynrange"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from cl_delegate.ops.window import WindowAxis, slide, window_ints
 SEPARABLE = "SEPARABLE_CONV_2D"
 # Kernels unroll a depthwise window.
 MAX_DEPTHWISE_TAPS = 49
+# Every variant and target asks, and each answer takes a pass over the weights.
+_HALF_ANSWERS: weakref.WeakKeyDictionary[Value, dict[bool, bool]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -119,7 +122,7 @@ def product_of(node: Node, target: Target) -> Product:
         slices=node.output.slices,
         taps=taps,
         depthwise_taps=node.options.depthwise.input(1).rows if node.op == SEPARABLE else 0,
-        half_weights=is_narrow or _fits_half(multiplying.constant(1), target),
+        half_weights=is_narrow or _fits_half(weights, target),
         weight_bits=(4 if weights.is_int4 else 8) if is_narrow else 0,
         input_bits=0 if source.dtype.kind == "f" else 8 * source.dtype.itemsize,
         long_sums=node.output.dtype == np.int64,
@@ -213,12 +216,22 @@ def _multiplying(node: Node) -> Node:
     return pointwise
 
 
-def _fits_half(weights: NDArray[Any], target: Target) -> bool:
+def _fits_half(weights: Value, target: Target) -> bool:
     """In half precision, unless they would overflow. In float32 too, if that changes no weight."""
-    if target.half:
-        return bool(np.abs(weights).max() <= np.finfo(np.float16).max)
+    if not (target.half or target.is_gpu):
+        return False
+    answers = _HALF_ANSWERS.setdefault(weights, {})
+    if target.half not in answers:
+        assert weights.data is not None
+        answers[target.half] = (_is_within_half if target.half else _is_exact_in_half)(weights.data)
+    return answers[target.half]
+
+
+def _is_within_half(weights: NDArray[Any]) -> bool:
+    return bool(np.abs(weights).max() <= np.finfo(np.float16).max)
+
+
+def _is_exact_in_half(weights: NDArray[Any]) -> bool:
     flat = weights.reshape(-1)
     with np.errstate(over="ignore"):
-        return target.is_gpu and all(
-            np.array_equal(part.astype(np.float16), part) for part in (flat[:64], flat)
-        )
+        return all(np.array_equal(part.astype(np.float16), part) for part in (flat[:64], flat))

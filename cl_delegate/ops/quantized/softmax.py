@@ -56,7 +56,7 @@ def _is_too_far(factor: float) -> NDArray[np.bool_]:
     """For each distance, whether its shifted value would overflow."""
     shift = max(0, int(fixed_point.quantize_multiplier(factor)[1]))
     radius = ((2**_DISTANCE_BITS - 1) << (31 - _DISTANCE_BITS)) >> shift
-    return np.greater(_DISTANCES, radius)
+    return np.asarray(np.greater(_DISTANCES, radius))
 
 
 def _of_16_bits(node: Node, parts: Parts, peak: Value) -> Value:
