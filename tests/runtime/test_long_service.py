@@ -166,6 +166,8 @@ def handles(environment, expected=math.inf):
 def footprint(environment, expected_handles=math.inf):
     held = handles(environment, expected_handles)
     gc.collect()
+    # Python keeps up to 4,096 names that were looked up, which looks like a slow leak.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "handles": held,
@@ -177,7 +179,7 @@ def footprint(environment, expected_handles=math.inf):
 
 def growth(environment, action, times):
     """What grew by more than the allocators' noise, after a warm-up."""
-    noise = {"handles": 0, "files": 0, "Python objects": 150, "resident bytes": 8 << 20}
+    noise = {"handles": 0, "files": 0, "Python objects": 40, "resident bytes": 8 << 20}
     for _ in range(max(20, times // 10)):
         action()
     before = footprint(environment)
