@@ -17,6 +17,8 @@ from cl_delegate.options import Options
 _CHAIN_SCRATCH = 64
 # What breaking a chain adds to a launch's own time, and the shortest step that could repay it.
 _CHAIN_BREAK_CYCLES, _LONG_STEP_CYCLES = 3_000, 20_000
+# A chain's waits give up after seconds, which a long loop in one work group could take.
+_PATIENCE_CYCLES = 50_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -119,7 +121,10 @@ class Selector:
             best = min(map(_cycles, choices), default=0.0)
             if len(self._targets) > 1 and best > _LONG_STEP_CYCLES:
                 alone = self._choices_for(node, self._targets[1])
-                if min(map(_cycles, alone)) + _CHAIN_BREAK_CYCLES <= best:
+                if (
+                    min(map(_cycles, alone)) + _CHAIN_BREAK_CYCLES <= best
+                    or best > _PATIENCE_CYCLES
+                ):
                     choices = alone
             self._known[node] = choices
         return self._known[node]

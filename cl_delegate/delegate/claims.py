@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 from cl_delegate.cl import CLDevice
+from cl_delegate.compiler import rewrites
 from cl_delegate.compiler.allowance import Allowance
 from cl_delegate.compiler.pipeline import missing_capability
 from cl_delegate.compiler.specialization import (
@@ -17,7 +18,6 @@ from cl_delegate.compiler.specialization import (
 )
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
-from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.stateful import control, variables
 
 _POOL, _UNPOOL = "MaxPoolingWithArgmax2D", "MaxUnpooling2D"
@@ -27,7 +27,7 @@ class Claims:
     """Starts with every node that can run, which `decline` then narrows."""
 
     def __init__(self, graph: Graph, device: CLDevice, excluded: Callable[[Node], str | None]):
-        self.graph = graph
+        self.graph, self._device = graph, device
         self.reasons: dict[Node, str] = {}
         self._consumers, self._producers = graph.consumers(), graph.producers()
         # What follows from constants alone. Each partition gets these as constants of its own.
@@ -35,9 +35,7 @@ class Claims:
         self._allowance = Allowance(graph)
         self.variable_nodes = [node for node in graph.nodes if node.op in variables.NAMES]
         obstacles = {node: self._obstacle(node) for node in graph.nodes}
-        reasons = {
-            node: excluded(node) or _lack(node, device) or obstacles[node] for node in graph.nodes
-        }
+        reasons = {node: excluded(node) or obstacles[node] for node in graph.nodes}
         self.decline({node: reason for node, reason in reasons.items() if reason})
 
     @property
@@ -89,11 +87,12 @@ class Claims:
             outputs=[dataclasses.replace(value, data=None) for value in original.outputs],
         )
         try:
-            if (parts := list(expanded([node]))) != [node] or awaited_values(node):
-                return next(filter(None, map(obstacle, parts)), None)
-            if resolve(node, self._allowance) and all(
-                value.data is not None for value in node.operands
-            ):
+            parts = list(expanded([node]))
+            if any(map(awaited_values, parts)):
+                return next(filter(None, map(obstacle, parts)), None) or self._lack(parts)
+            if on_device := [part for part in parts if not resolve(part, self._allowance)]:
+                return self._lack(on_device, resolved=True)
+            if all(value.data is not None for part in parts for value in part.operands):
                 self._folded |= zip(original.outputs, node.outputs, strict=True)
         except ModelError as error:
             # Sizes that may change are declared as placeholders, which need not fit each other.
@@ -102,6 +101,14 @@ class Claims:
         except UnsupportedError as error:
             return str(error)
         return None
+
+    def _lack(self, parts: list[Node], resolved: bool = False) -> str | None:
+        if resolved and not self._device.supports_int64:  # A step inside a node may need them too.
+            lowered = Graph(parts, [], [value for part in parts for value in part.outputs])
+            rewrites.simplify(lowered)
+            parts = lowered.nodes
+        lacking = next(filter(None, (missing_capability(n, self._device) for n in parts)), None)
+        return lacking and f"it needs {lacking}, which {self._device.name} lacks"
 
     def _variable_obstacle(self, node: Node) -> str | None:
         try:
@@ -131,8 +138,3 @@ class Claims:
             partners, why = [self._producers[node.input(1)]], "its indices come from"
         left = next((partner for partner in partners if partner in self.reasons), None)
         return None if left is None else f"{why} {left.label}, which LiteRT runs"
-
-
-def _lack(node: Node, device: CLDevice) -> str | None:
-    lacking = missing_capability(node, device) if node.op in REGISTRY else None
-    return lacking and f"it needs {lacking}, which {device.name} lacks"

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cl_delegate.tflite import c_structs
-from cl_delegate.tflite.c_structs import C_TENSOR_TYPES as C_TENSOR_TYPES
 from cl_delegate.tflite.option_fields import ACTIVATION, ACTIVATIONS, Field, Row, type_field
 from cl_delegate.tflite.stablehlo_options import STABLEHLO_ROWS
 from cl_delegate.tflite.stateful_options import STATEFUL_ROWS

@@ -12,6 +12,8 @@ from cl_delegate import cl
 from cl_delegate.cl._quirks import Quirks, quirks_of
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.tflite.reader import read_network
+from tests.delegate.test_delegate import run
+from tests.entrances import delegated
 from tests.support import TOLERANCE, assert_close, case, noise, weights
 
 NO_IMAGES = {f.name: 0 for f in dataclasses.fields(cl.DeviceLimits) if "image" in f.name}
@@ -122,6 +124,17 @@ def test_without_64_bit_integers(environment):
         cld.load(wide.model, device)
     # Sizes never reach the device.
     run_on(device, case(lambda op, x: op("PAD", x, np.array([[1, 2]], np.int64)), (5,)))
+
+
+def test_the_delegate_leaves_a_node_whose_inner_steps_need_64_bits(environment):
+    device = small_gpu(environment)
+    device.device.supports_int64 = False
+    subject = case(lambda op, x: op("MEAN", op("NEG", x), [0]), noise((5, 3), np.int32))
+    delegate = cld.GpuDelegate(device)
+    assert_close(run(delegated(subject.model, delegate), subject.inputs), subject.oracle())
+    assert [(n.operator, "64-bit" in n.reason) for n in delegate.report.declined] == [
+        ("MEAN", True)
+    ]
 
 
 def driver(name, version="OpenCL 2.0", kind="GPU", language="2.0", platform="", extensions=""):

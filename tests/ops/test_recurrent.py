@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
+from cl_delegate.compiler import pipeline
 from cl_delegate.compiler.staging import stages_of
 from cl_delegate.ops.stateful.int16_functions import logistic_table, tanh_table
 from cl_delegate.runtime.staged_run import initial_content
 from cl_delegate.tflite.reader import read_network
 from tests.delegate.test_delegate import reference_of, run
 from tests.entrances import check_calls, delegated
-from tests.support import Case, assert_close, noise, weights
+from tests.support import Case, assert_close, compile_case, noise, weights
 
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 activations = st.sampled_from(["TANH", "TANH", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
@@ -136,6 +137,15 @@ def test_lstm_step(lstm):
 def test_two_layers_in_one_chain(kind):
     lstm = Lstm(6, 6, peepholes=True, normalized=True, kind=kind)
     check_layer(lstm.model(SEQUENCE, (2, 3), layers=2), chaining=True)
+
+
+@pytest.mark.parametrize(("steps", "is_chained"), [(10, True), (100_000, False)])
+def test_a_long_loop_gets_a_launch_of_its_own(environment, monkeypatch, steps, is_chained):
+    monkeypatch.setattr(environment.device, "supports_ptx", True)  # Nothing is built here.
+    monkeypatch.setattr(pipeline, "chaining_works", lambda *arguments: True)
+    compiled = compile_case(first_call(Lstm(), steps))
+    (loop,) = (step for step in compiled.steps if step.variant == "recurrence")
+    assert loop.target.chained == is_chained
 
 
 def test_diagonal_lstm():
@@ -302,9 +312,9 @@ def test_a_missing_tensor_is_named(position, cause):
         cld.Model(network, cld.Options())
 
 
-def first_call(lstm):
+def first_call(lstm, steps=3):
     """A case whose graph is the model's one block, with the initial state as constants."""
-    model = lstm.model(SEQUENCE, (2, 3))
+    model = lstm.model(SEQUENCE, (2, steps))
     stages = stages_of(read_network(model).graphs[0])
     (block,) = stages.items
     initial = {v: dataclasses.replace(v, data=initial_content(v)) for v in block.loads.values()}

@@ -7,7 +7,8 @@ import numpy as np
 
 from cl_delegate.errors import UnsupportedError
 from cl_delegate.graph import Graph, Node, Shape, Value
-from cl_delegate.ops.definition import ANY_TYPE, Operator, require
+from cl_delegate.ops.definition import Operator, require
+from cl_delegate.ops.element_types import EVERY_TYPE
 
 COMPOSITE = "STABLEHLO_COMPOSITE"
 _ANY_NUMBER = range(1 << 16)
@@ -100,7 +101,7 @@ def host_operator(name: str, options: type | None, limits: str) -> Operator:
         raise UnsupportedError("it runs between kernels, and cannot be part of one plan")
 
     return Operator(
-        name=name, infer=infer, inputs=_ANY_NUMBER, options=options, types=ANY_TYPE, limits=limits
+        name=name, infer=infer, inputs=_ANY_NUMBER, options=options, types=EVERY_TYPE, limits=limits
     )
 
 
