@@ -44,6 +44,8 @@ def noise(shape, dtype=np.float32, seed=0):
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
         return np.asarray(generator.standard_normal(shape)).astype(np.float16).astype(dtype)
+    if dtype.kind == "c":
+        return np.asarray(noise(shape, seed=seed) + 1j * noise(shape, seed=seed + 1), dtype)
     if dtype.kind == "b":
         return np.asarray(generator.random(shape) < 0.5)
     limits = np.iinfo(dtype)

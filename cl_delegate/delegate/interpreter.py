@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
@@ -90,12 +91,10 @@ class _Subgraph:
         if index not in self.inputs or sizes.ndim != 1 or (sizes < 0).any():
             raise InputError(f"tensor {index} is no input, or {size} is no shape")
         shape: Shape = tuple(sizes.tolist())
-        allowed = value.shape_signature or self._shapes[index]
-        fits = len(shape) == len(allowed) and all(
-            a in (-1, s) for a, s in zip(allowed, shape, strict=True)
-        )
+        current = dataclasses.replace(value, shape=self._shapes[index])
         with _raising(RuntimeError):
-            if strict and not fits:
+            if strict and not current.allows(shape):
+                allowed = current.shape_signature or current.shape
                 raise InputError(f"a strict resize changes only the sizes that are -1 in {allowed}")
         if shape != self._shapes[index]:
             self._shapes[index], self._arrays = shape, None

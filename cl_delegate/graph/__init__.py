@@ -65,6 +65,13 @@ class Value:
     def rows(self) -> int:
         return math.prod(self.shape[:-1])
 
+    def allows(self, shape: Shape) -> bool:
+        """Whether its signature, or else its shape, admits that one."""
+        allowed = self.shape_signature or self.shape
+        return len(shape) == len(allowed) and all(
+            a in (-1, s) for a, s in zip(allowed, shape, strict=True)
+        )
+
     def as_empty_constant(self) -> Value:
         """Files give a tensor without elements no data."""
         return dataclasses.replace(self, data=np.zeros(self.shape, self.dtype))

@@ -72,12 +72,9 @@ def _require_type_and_shape(item: NDArray[Any] | Tensor, expected: Value) -> Non
 
 
 def _require_allowed_shape(shape: Shape, expected: Value) -> None:
-    allowed = expected.shape_signature or expected.shape
-    if len(shape) == len(allowed) and all(
-        a in (-1, s) for a, s in zip(allowed, shape, strict=True)
-    ):
+    if expected.allows(shape):
         return
-    wanted = str(allowed).replace("-1", "any")
+    wanted = str(expected.shape_signature or expected.shape).replace("-1", "any")
     cure = (
         "Add the batch axis with x[None]."
         if shape == expected.shape[1:]

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from cl_delegate.tflite.option_fields import ACTIVATION, Field, Row, type_field
+from cl_delegate.tflite.option_fields import ACTIVATION, Field, Row
 
 _Read = Callable[[int], bytes]
 _TextAt = Callable[[int], str]
@@ -56,7 +56,7 @@ STATEFUL_ROWS = {
     ),
     "BIDIRECTIONAL_SEQUENCE_RNN": Row(70, (_TIME_MAJOR, ACTIVATION, _MERGE, _ASYMMETRIC)),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Row(71, (*_CLIPS, _TIME_MAJOR, _ASYMMETRIC, _DIAGONAL)),
-    "UNIQUE": Row(80, [type_field("idx_out_type")]),
+    "UNIQUE": Row(80, [Field("idx_out_type", "b", 2, members=("", "", "INT32", "", "INT64"))]),
     "IF": Row(92, _indices("then", "else")),
     "WHILE": Row(93, _indices("cond", "body")),
     "CALL_ONCE": Row(103, _indices("init")),

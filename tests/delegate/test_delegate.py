@@ -131,7 +131,7 @@ def test_live_options_equal_the_files(op, turn):
         "text": lambda i: f"text{i}",
     }
     chosen = {
-        f.name: f.members[(1 + turn) % len(f.members)] if f.members else samples[f.kind](i)
+        f.name: (list(filter(None, f.members)) * 3)[1 + turn] if f.members else samples[f.kind](i)
         for i, f in enumerate(fields)
     }
     options, value = REGISTRY[op].options(**chosen), Value("x", (), np.dtype("f4"))

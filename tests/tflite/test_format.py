@@ -79,7 +79,9 @@ def test_options_round_trip_and_mean_the_same_to_litert(op, data):
     }
     fields = [field for field in BUILTIN_ROWS[op].fields if field.kind != "unused"]
     chosen = {
-        f.name: data.draw(st.sampled_from(f.members) if f.members else kinds[f.kind])
+        f.name: data.draw(
+            st.sampled_from(list(filter(None, f.members))) if f.members else kinds[f.kind]
+        )
         for f in fields
     }
     options, value = REGISTRY[op].options(**chosen), Value("x", (), np.dtype("f4"))
