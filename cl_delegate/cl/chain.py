@@ -18,6 +18,7 @@ from cl_delegate.cl.operation import (
     GPUOperation,
     Launch,
     kernel_signature,
+    passed_parameters,
     preamble,
     register_limit,
     scratch_declaration,
@@ -139,7 +140,8 @@ def _bodies(
     definitions, cases = [], []
     for index, stage in enumerate(stages):
         operation = stage.operation
-        buffers, body = operation.parameters(baked=True), operation.definition(baked=True)
+        used = operation.parameters()
+        buffers, body = passed_parameters(used, baked=True), operation.definition(used, baked=True)
         if not all(parameter.is_buffer for parameter in buffers):
             raise InputError("a chain cannot use images: they are not coherent in a launch")
         if body not in functions:
@@ -149,7 +151,7 @@ def _bodies(
             call = (
                 f"compute_tile_{index}(lane, {', '.join(p.name for p in buffers)}, tile, scratch)"
             )
-            definitions.append(operation.definition(baked=True, suffix=f"_{index}"))
+            definitions.append(operation.definition(used, baked=True, suffix=f"_{index}"))
             definitions.append(
                 f"{macro}(stage_{index}(TICKET_PARAMETERS, {declared}),\n  {call})\n"
             )

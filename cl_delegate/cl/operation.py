@@ -40,24 +40,15 @@ class GPUOperation:
     def code(self) -> str:
         return self.arguments.expand(apply_switches(self.source, self.defines), self.links)
 
-    @functools.cached_property
-    def all_parameters(self) -> list[Parameter]:
-        """As they are at the first use, by when every object must be set."""
+    def parameters(self) -> list[Parameter]:
+        """From the objects that are set now."""
         return self.arguments._parameters(self.code)
 
-    def parameters(self, baked: bool) -> list[Parameter]:
-        """Those that the body takes. Baked scalars are macros instead."""
-        return [p for p in self.all_parameters if not (baked and p.is_scalar)]
-
-    def definition(self, baked: bool, suffix: str = "") -> str:
+    def definition(self, parameters: Sequence[Parameter], baked: bool, suffix: str = "") -> str:
         """The body as C that can stand beside other bodies, its functions renamed by `suffix`."""
         macros = {name: str(int(value)) for name, value in self.defines.items()}
-        parameters = []
-        for parameter in self.all_parameters:
-            if baked and parameter.is_scalar:
-                macros[parameter.name] = f"({parameter.literal})"
-            else:
-                parameters.append(parameter)
+        macros |= {p.name: f"({p.literal})" for p in parameters if baked and p.is_scalar}
+        parameters = passed_parameters(parameters, baked)
         macros["ARGS"] = ", \\\n    ".join(
             ["const int LANE", *(f"{p.c_type} {p.name}" for p in parameters)]
         )
@@ -68,6 +59,11 @@ class GPUOperation:
         if suffix:
             lines += [f"#undef {name}" for name in (*macros, *_MACRO.findall(self.code))]
         return "\n".join(lines) + "\n"
+
+
+def passed_parameters(parameters: Sequence[Parameter], baked: bool) -> list[Parameter]:
+    """Those that a body takes. Baked scalars are macros instead."""
+    return [parameter for parameter in parameters if not (baked and parameter.is_scalar)]
 
 
 @functools.cache
@@ -128,7 +124,8 @@ def launch_alone(
     ptx: bool = False,
 ) -> Launch:
     """Builds the operation as a kernel of its own, with a work group for each tile."""
-    parameters = operation.parameters(bake_sizes)
+    used = operation.parameters()
+    parameters = passed_parameters(used, bake_sizes)
     passed = [parameter.expression(bake_sizes) for parameter in parameters]
     declared = [text for parameter in parameters for text in parameter.declarations(bake_sizes)]
     signature = kernel_signature(operation.name, declared)
@@ -139,7 +136,7 @@ def launch_alone(
         .replace("BODY_ARGUMENTS", ",\n               ".join(passed))
     )
     header = preamble(operation.group_size, ptx=ptx)
-    source = "\n".join([header, operation.definition(bake_sizes), wrapper])
+    source = "\n".join([header, operation.definition(used, bake_sizes), wrapper])
     options = register_limit(512) if ptx else []
     launch = Launch(
         environment, source, operation.name, operation.tiles, operation.group_size, options

@@ -103,7 +103,7 @@ def _operation(step: Step, compiled: CompiledGraph) -> dict[str, Any]:
         "tunables": {name: int(value) for name, value in operation.defines.items()},
         "tiles": operation.tiles,
         "tensors": tensors,
-        "arguments": [_argument(p, baked) for p in operation.all_parameters],
+        "arguments": [_argument(p, baked) for p in operation.parameters()],
     }
 
 

@@ -62,7 +62,7 @@ def sample(name, channels):
         "remap": lambda op, x: op("TRANSPOSE", x, [2, 0, 1, 3]),
         "pool": lambda op, x: op("AVERAGE_POOL_2D", x, filter_width=3, filter_height=2),
         "reduce": lambda op, x: op("MEAN", x, [1, 2]),
-        "batch_matmul": lambda op, x: op("BATCH_MATMUL", x, x, adj_x=True),
+        "batch_matmul": lambda op, x: op("BATCH_MATMUL", op("TANH", x), x, adj_x=True),
         "arg_extreme": lambda op, x: op("ARG_MAX", x, [1]),
         "softmax": lambda op, x: op("SOFTMAX", x),
         "bilinear": lambda op, x: op("RESIZE_BILINEAR", x, [13, 7], half_pixel_centers=True),

@@ -250,7 +250,7 @@ def test_a_damaged_file_plans_or_gives_an_error_of_ours(changes):
 @pytest.mark.parametrize(
     ("describe", "cause"),
     [
-        (lambda op, x: op("LSTM", x), "not a supported operator"),
+        (lambda op, x: op("SKIP_GRAM", x), "not a supported operator"),
         (lambda op, x: op("RELU", x, alpha=1), "no option alpha"),
         (lambda op, x: op("ADD", x, np.ones(3)), "float64"),
         (lambda op, x: op("ADD", x, weights(4)), "do not broadcast"),
