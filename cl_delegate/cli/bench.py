@@ -9,8 +9,12 @@ import click
 import numpy as np
 
 from cl_delegate.cli import common
+from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.diagnostics.sample_data import sample_array
-from cl_delegate.runtime.model import Model, load
+from cl_delegate.graph import Shape
+from cl_delegate.options import Options
+from cl_delegate.runtime.model import Model
+from cl_delegate.tflite.reader import read_network
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -24,14 +28,17 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
     show_default=True,
     help="Of timed runs.",
 )
+@shape_option
 @common.model_options
 @common.tuning_option
 @common.json_option
-def bench(model: Path, seconds: float, as_json: bool, **options: Any) -> None:
+def bench(model: Path, seconds: float, shapes: list[Shape], as_json: bool, **options: Any) -> None:
     """Measures MODEL's load time, latency (numpy in, numpy out) and memory, on seeded noise."""
     start = time.perf_counter()
     with common.progress("Building kernels") as report:
-        loaded = load(model, **options, on_progress=report)
+        network, chosen = read_network(model), Options(**options, on_progress=report)
+        network.graphs[0] = sized_graph(network, shapes, chosen)
+        loaded = Model(network, chosen)
         inputs = [[sample_array(i.shape, i.dtype, seed) for i in loaded.inputs] for seed in (0, 1)]
         loaded.run(*inputs[0])
     load_seconds = time.perf_counter() - start

@@ -9,10 +9,11 @@ import click
 
 from cl_delegate.cl import CLProgram, Environment
 from cl_delegate.cli import common
-from cl_delegate.compiler.precision import require_named_nodes
+from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.diagnostics import dump
 from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.errors import DeviceError, InputError
+from cl_delegate.graph import Shape
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.convolution import VARIANT_NAMES
 from cl_delegate.options import Options
@@ -30,6 +31,7 @@ from cl_delegate.tflite.reader import read_network
 )
 @click.option("--binary", is_flag=True, help="Add the driver's output, which is PTX on NVIDIA.")
 @click.option("--check", is_flag=True, help="Build each written file again, on its own.")
+@shape_option
 @common.model_options
 @common.tuning_option
 @common.json_option
@@ -40,6 +42,7 @@ def dump_kernels(
     everything: bool,
     binary: bool,
     check: bool,
+    shapes: list[Shape],
     as_json: bool,
     **keywords: Any,
 ) -> None:
@@ -50,11 +53,10 @@ def dump_kernels(
         raise InputError(f"there is no operator {op!r}; docs/operators.md lists them")
     if model is None and keywords["conv_variant"]:
         raise InputError("--conv-variant needs a MODEL; without one, every variant is written")
-    if model is None and keywords["float32_nodes"]:
-        raise InputError("--float32-nodes needs a MODEL")
-    graph = None if model is None else read_network(model).graphs[0]
-    if graph is not None:
-        require_named_nodes(graph, Options(**keywords))
+    for flag, given in (("--float32-nodes", keywords["float32_nodes"]), ("--shape", shapes)):
+        if model is None and given:
+            raise InputError(f"{flag} needs a MODEL")
+    graph = None if model is None else sized_graph(read_network(model), shapes, Options(**keywords))
     dump.require_own_folder(output)
     environment = Environment.shared(keywords["device"])
     with common.progress("Building kernels") as report:

@@ -15,27 +15,27 @@ from cl_delegate.cli.common import (
     shape_text,
     tuning_option,
 )
+from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.compiler.forecast import plain_parts
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.plan import Plan
-from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.errors import DeviceError, UnsupportedError, printable
-from cl_delegate.graph import Value
+from cl_delegate.graph import Shape, Value
 from cl_delegate.options import Options
 from cl_delegate.tflite.reader import read_network
 
 
 @click.command()
 @click.argument("model")
+@shape_option
 @model_options
 @tuning_option
 @json_option
-def inspect(model: str, as_json: bool, **options: Any) -> None:
+def inspect(model: str, shapes: list[Shape], as_json: bool, **options: Any) -> None:
     """Shows a model's inputs, outputs and operators, and its plan or what is unsupported."""
     network = read_network(model)
-    graph = network.graphs[0]
     chosen = Options(**options)
-    require_named_nodes(graph, chosen)
+    graph = sized_graph(network, shapes, chosen)
     try:
         parts, unsupported = plain_parts(graph), []
     except UnsupportedError as error:

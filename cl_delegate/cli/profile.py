@@ -9,10 +9,11 @@ import click
 
 from cl_delegate.cl import Environment
 from cl_delegate.cli import common
-from cl_delegate.compiler.precision import require_named_nodes
+from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.diagnostics.peak_rates import PeakRates, measure_peak_rates
 from cl_delegate.diagnostics.profile import KernelProfile, profile_graph, trace_document
 from cl_delegate.errors import InputError
+from cl_delegate.graph import Shape
 from cl_delegate.options import Options
 from cl_delegate.tflite.reader import read_network
 
@@ -20,13 +21,15 @@ from cl_delegate.tflite.reader import read_network
 @click.command()
 @click.argument("model", type=common.PATH)
 @click.option("--trace", type=common.PATH, metavar="FILE.json", help="Write a trace for Perfetto.")
+@shape_option
 @common.model_options
 @common.tuning_option
 @common.json_option
-def profile(model: Path, trace: Path | None, as_json: bool, **options: Any) -> None:
+def profile(
+    model: Path, trace: Path | None, shapes: list[Shape], as_json: bool, **options: Any
+) -> None:
     """Shows each kernel's time, FLOP/s and GB/s, beside the device's measured limits."""
-    graph = read_network(model).graphs[0]
-    require_named_nodes(graph, Options(**options))
+    graph = sized_graph(read_network(model), shapes, Options(**options))
     if trace is not None:
         common.require_writable(trace, [model])
     environment = Environment.shared(options["device"])

@@ -8,9 +8,10 @@ import click
 
 from cl_delegate.cl import Environment
 from cl_delegate.cli import common
+from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.compiler.forecast import plain_parts
-from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.compiler.tuning_results import TuningResults
+from cl_delegate.graph import Shape
 from cl_delegate.options import Options
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tuning.tuner import Tuner, TuningOutcome
@@ -21,16 +22,16 @@ from cl_delegate.tuning.tuner import Tuner, TuningOutcome
 @click.option(
     "--seconds", type=click.IntRange(1), default=120, show_default=True, help="The time budget."
 )
+@shape_option
 @common.model_options
 @common.json_option
-def tune(model: Path, seconds: int, as_json: bool, **options: Any) -> None:
+def tune(model: Path, seconds: int, shapes: list[Shape], as_json: bool, **options: Any) -> None:
     """Measures other kernels for MODEL on this device, and stores the faster ones.
 
     Later loads with the same options use them.
     """
-    graph = read_network(model).graphs[0]
     chosen = Options(**options)
-    require_named_nodes(graph, chosen)
+    graph = sized_graph(read_network(model), shapes, chosen)
     environment = Environment.shared(options["device"])
     path = TuningResults.path_for(environment)
     TuningResults().merge_into(path)  # A file that cannot be kept should fail before the work.

@@ -110,6 +110,11 @@ def _flops(node: Node) -> int:
         return 2 * node.output.rows * node.input(1).size
     if node.op in ("TRANSPOSE_CONV", "Convolution2DTransposeBias"):
         return 2 * node.input(2 if node.op == "TRANSPOSE_CONV" else 0).rows * node.input(1).size
+    if node.op == "BATCH_MATMUL":
+        return 2 * node.output.size * node.input(0).shape[-2 if node.options.adj_x else -1]
+    if node.op == "RECURRENCE":
+        sizes = node.options.ints
+        return int(2 * node.output.size * sizes["gates"] * sizes["cells"])
     return max(node.output.size, node.input(0).size)
 
 

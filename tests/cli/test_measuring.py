@@ -5,6 +5,7 @@ import pytest
 
 from tests.cli.test_run import document, invoke
 from tests.compiler.test_chaining import SUBJECT
+from tests.runtime.test_changing_shapes import attention
 
 
 @pytest.fixture
@@ -48,3 +49,17 @@ def test_tune_reports_and_leaves_a_working_model(model):
     assert report["rejected"] == 0 and report["after_ms"] <= report["before_ms"]
     assert (report["stored_in"] is None) == (report["after_ms"] == report["before_ms"])
     assert invoke("bench", model, "--seconds", 0).exit_code == 0
+
+
+def test_shape_sizes_the_inputs_of_every_command(tmp_path):
+    (path := tmp_path / "model").write_bytes(attention())
+    given = (path, "--shape", "1x5x8")
+    assert document("inspect", *given)["plan"]["operations"][1]["shape"] == [1, 5, 5]
+    assert document("profile", *given)["kernels"][1]["flops"] == 2 * 5 * 5 * 8
+    dumped = document("dump-kernels", *given, "-o", tmp_path / "dump")["kernels"][1]
+    assert dumped["operations"][0]["tensors"]["dst"]["shape"] == [1, 5, 5]
+    small, large = (document("bench", *a, "--seconds", 0)["memory_bytes"] for a in ([path], given))
+    assert large["device_inputs_and_outputs"] - small["device_inputs_and_outputs"] == 4 * 4 * 8
+    for wrong, cause in (("2x5x8", "(1, any, 8)"), ("1x-5x8", "such as")):
+        assert cause in invoke("tune", path, "--shape", wrong).output
+    assert "once for each input" in invoke("bench", *given, "--shape", "1").output
