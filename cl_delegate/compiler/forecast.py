@@ -17,6 +17,8 @@ from cl_delegate.ops.stateful.control import arguments_of
 Planner = Callable[[Graph, Sequence[Shape]], Mapping[Value, Shape]]
 StagesOf = Callable[[Graph], Stages]
 _Shapes = tuple[Shape | None, ...]
+# Between them, multiples of every usual stride and block.
+_TRIAL_SIZES = (64, 224, 480)
 
 
 def awaited_inputs(graph: Graph) -> list[Value]:
@@ -116,3 +118,21 @@ def plain_parts(graph: Graph) -> list[Graph]:
     require_supported(graph, stages)
     Forecast(stages, plan).follow(graph, [value.shape for value in graph.inputs])
     return parts
+
+
+def works_at_other_sizes(graph: Graph) -> bool:
+    """Tells a damaged model from one whose changing sizes are declared as 1, and need to be more."""
+
+    def sized(value: Value, size: int) -> Value:
+        signature = value.shape_signature or value.shape
+        shape = [size if extent == -1 else extent for extent in signature]
+        if -1 in signature[1:]:  # The first axis is then a batch.
+            shape[0] = value.shape[0]
+        return dataclasses.replace(value, shape=tuple(shape))
+
+    changing = [value for value in graph.inputs if -1 in (value.shape_signature or ())]
+    for size in _TRIAL_SIZES if changing else ():
+        with contextlib.suppress(ModelError, UnsupportedError):
+            plain_parts(graph.substituting({value: sized(value, size) for value in changing}))
+            return True
+    return False

@@ -11,6 +11,7 @@ from typing import Any, Literal, overload
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLDevice
+from cl_delegate.compiler.forecast import works_at_other_sizes
 from cl_delegate.compiler.plan import Plan
 from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.errors import InputError, ModelError, one_of
@@ -65,9 +66,8 @@ class Model:
             context = self._context_for(0, [value.shape for value in main.inputs])
             self._plan, shapes = context.plan, context.output_shapes
         except ModelError:
-            if not any(-1 in (value.shape_signature or ()) for value in main.inputs):
+            if not works_at_other_sizes(main):
                 raise
-            # A size that may change is declared as 1, which can be too little to work.
             self._plan, shapes = Plan._joined([]), [None] * len(main.outputs)
         except BaseException:
             self._session.close()  # The error's handler may load a smaller model.

@@ -6,6 +6,7 @@ from cl_delegate.cl import ProgramCache
 from cl_delegate.runtime import plan_cache
 from tests.entrances import check_calls
 from tests.support import assert_close, noise, weights
+from tests.tflite.test_format import edited
 
 
 def attention():
@@ -90,3 +91,11 @@ def test_a_model_loads_whose_placeholder_sizes_cannot_work():
     assert not check_calls(model, [[noise((6,))]]).declined
     with pytest.raises(cld.InputError, match="cannot be reshaped"):
         cld.load(model).run(noise((5,)))
+
+
+def test_a_damaged_model_is_refused_at_load_though_its_sizes_may_change():
+    def make_cycle(model, graph):
+        graph.operators[1].inputs = graph.operators[3].inputs
+
+    with pytest.raises(cld.ModelError, match="before anything computes it"):
+        cld.load(edited(attention(), make_cycle))
