@@ -121,7 +121,7 @@ def plain_parts(graph: Graph) -> list[Graph]:
 
 
 def works_at_other_sizes(graph: Graph) -> bool:
-    """Tells a damaged model from one whose changing sizes are declared as 1, and need to be more."""
+    """Tells a damaged model from one that needs more than the 1 declared for a changing size."""
 
     def sized(value: Value, size: int) -> Value:
         signature = value.shape_signature or value.shape
