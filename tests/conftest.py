@@ -1,9 +1,12 @@
+import importlib
 import os
+import pkgutil
 
 import hypothesis
 import pytest
 
 import cl_delegate as cld
+import tools
 from cl_delegate import cl
 from cl_delegate.ops import REGISTRY
 from tests.processes import require
@@ -19,6 +22,12 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Hypothesis draws on the constants of whatever modules of ours are loaded, so its examples
+    # would depend on which tests a worker had run before.
+    for package in (cld, tools):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if module.name.split(".")[-1] not in ("__main__", "chart"):  # chart needs matplotlib.
+                importlib.import_module(module.name)
     hypothesis.settings.register_profile(
         "seeded",
         derandomize=True,

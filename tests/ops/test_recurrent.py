@@ -198,19 +198,25 @@ def test_basic_lstm(variables):
     lstms(normalized=False), st.booleans(), st.booleans(), st.sampled_from([None, "crossed", "own"])
 )
 def test_bidirectional_lstm(lstm, time_major, merge, second):
-    b, batch = cld.ModelBuilder(), 2 if time_major else 3
-    x, other = b.input((3, 2, lstm.inputs)), second and b.input((3, 2, lstm.inputs))
-    crossed = [w for _ in range(2) for w in lstm.gates(b, (lstm.cells, lstm.inputs))]
-    states = *lstm.states(b, batch), *lstm.states(b, batch)
-    outputs = b.op(
-        "BIDIRECTIONAL_SEQUENCE_LSTM",
-        *(x, *lstm.tensors(b), *lstm.tensors(b), *states, other),
-        *(crossed if second == "crossed" else [None] * 8),
-        fused_activation_function="TANH",
-        time_major=time_major,
-        merge_outputs=merge,
-    )
-    check_layer(b.build(outputs))
+    def model(merge_outputs):
+        maker, b, batch = dataclasses.replace(lstm), cld.ModelBuilder(), 2 if time_major else 3
+        x, other = b.input((3, 2, lstm.inputs)), second and b.input((3, 2, lstm.inputs))
+        crossed = [w for _ in range(2) for w in maker.gates(b, (lstm.cells, lstm.inputs))]
+        states = *maker.states(b, batch), *maker.states(b, batch)
+        outputs = b.op(
+            "BIDIRECTIONAL_SEQUENCE_LSTM",
+            *(x, *maker.tensors(b), *maker.tensors(b), *states, other),
+            *(crossed if second == "crossed" else [None] * 8),
+            fused_activation_function="TANH",
+            time_major=time_major,
+            merge_outputs=merge_outputs,
+        )
+        return b.build(
+            b.op("CONCATENATION", *outputs, axis=2) if merge and not merge_outputs else outputs
+        )
+
+    # Merged and batch-major, LiteRT steps through its state by the merged width, and leaves it.
+    check_layer(model(merge), oracle=model(merge and time_major))
 
 
 def rnn_tensors(b, batch, units, seed):
