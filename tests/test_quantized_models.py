@@ -11,7 +11,6 @@ from cl_delegate.tflite.reader import read_network
 from tests.ops.quantized_data import thinned
 from tests.support import Case, assert_close, check, constant_bytes, noise
 from tools import accuracy
-from tools.benchmark.quantized import photo_pixels
 
 MODELS = [
     "mobilenet_v2_uint8",
@@ -28,7 +27,7 @@ def cases_of(name):
     model = accuracy.model_path(name).read_bytes()
     source = read_network(model).graphs[0].inputs[0]
     if source.dtype == "uint8":
-        inputs = [photo_pixels(photo, source.shape) for photo in accuracy.PHOTOS]
+        inputs = [accuracy.photo_pixels(photo, source.shape) for photo in accuracy.PHOTOS]
     else:
         inputs = [noise(source.shape, source.dtype, seed) // 4 for seed in range(2)]
     return [(x, accuracy.run_litert(model, [x], reference=True)) for x in inputs]

@@ -32,12 +32,17 @@ def model_path(name: str) -> Path:
     return SHARED / "models" / f"{name}.tflite"
 
 
-def photo_input(name: str, photo: str, shape: Sequence[int]) -> NDArray[np.float32]:
-    """A fourth channel, the previous frame's mask, is empty."""
+def photo_pixels(photo: str, shape: Sequence[int]) -> NDArray[np.uint8]:
     with Image.open(SHARED / "models" / "inputs" / photo) as image:
         pixels = image.convert("RGB").resize((shape[2], shape[1]), Image.Resampling.BILINEAR)
+    return np.array(pixels)[np.newaxis]
+
+
+def photo_input(name: str, photo: str, shape: Sequence[int]) -> NDArray[np.float32]:
+    """A fourth channel, the previous frame's mask, is empty."""
+    pixels = photo_pixels(photo, shape)
     result = np.zeros(shape, np.float32)
-    result[..., :3] = np.asarray(pixels, np.float32) / 255 * (1 - MODELS[name]) + MODELS[name]
+    result[..., :3] = pixels.astype(np.float32) / 255 * (1 - MODELS[name]) + MODELS[name]
     return result
 
 

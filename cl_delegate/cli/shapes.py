@@ -41,7 +41,7 @@ def sized_graph(network: Network, shapes: Sequence[Shape], options: Options) -> 
     sized = {}
     for value, shape in zip(graph.inputs, shapes, strict=True):
         if not value.allows(shape):
-            allowed = str(value.shape_signature or value.shape).replace("-1", "any")
+            allowed = value.describe_allowed_shapes()
             raise InputError(f"input {value.name!r} must have the shape {allowed}, not {shape}")
         sized[value] = dataclasses.replace(value, shape=shape, shape_signature=None)
     return graph.substituting(sized)

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from cl_delegate.compiler import value_ranges
 from cl_delegate.errors import InputError, one_of
 from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops.stateful import control
 from cl_delegate.options import Options
 
 # The input that must not be rounded: it gives bits or places, or its underflow does unbounded harm.
@@ -30,7 +31,7 @@ def require_named_nodes(main: Graph, options: Options) -> None:
 
 
 def can_be_named(node: Node) -> bool:
-    return node.op not in ("IF", "WHILE", "STABLEHLO_CASE", "CALL_ONCE")
+    return node.op == control.COMPOSITE or node.op not in control.NAMES
 
 
 def keep_in_float(

@@ -65,6 +65,9 @@ class Value:
     def rows(self) -> int:
         return math.prod(self.shape[:-1])
 
+    def describe_allowed_shapes(self) -> str:
+        return str(self.shape_signature or self.shape).replace("-1", "any")
+
     def allows(self, shape: Shape) -> bool:
         """Whether its signature, or else its shape, admits that one."""
         allowed = self.shape_signature or self.shape

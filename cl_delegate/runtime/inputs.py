@@ -74,7 +74,7 @@ def _require_type_and_shape(item: NDArray[Any] | Tensor, expected: Value) -> Non
 def _require_allowed_shape(shape: Shape, expected: Value) -> None:
     if expected.allows(shape):
         return
-    wanted = str(expected.shape_signature or expected.shape).replace("-1", "any")
+    wanted = expected.describe_allowed_shapes()
     cure = (
         "Add the batch axis with x[None]."
         if shape == expected.shape[1:]

@@ -1,11 +1,9 @@
 """The quantized workloads: their inputs, their oracles and their rules."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cl_delegate.graph import Value
 from cl_delegate.ops.constants import dequantized
@@ -20,19 +18,13 @@ _TOKENS, _VOCABULARY = 128, 30522
 _HALF_TOLERANCE = 0.03
 
 
-def photo_pixels(photo: str, shape: Sequence[int]) -> NDArray[np.uint8]:
-    with Image.open(accuracy.SHARED / "models" / "inputs" / photo) as image:
-        pixels = image.convert("RGB").resize((shape[2], shape[1]), Image.Resampling.BILINEAR)
-    return np.array(pixels)[np.newaxis]
-
-
 def case(name: str, number: int) -> tuple[list[NDArray[Any]], list[NDArray[Any]]]:
     """Inputs, and the right outputs for them."""
     model = accuracy.model_path(name).read_bytes()
     network = read_network(model)
     graph = network.graphs[0]
     if name == INTEGER:
-        pixels = photo_pixels(accuracy.PHOTOS[number], graph.inputs[0].shape)
+        pixels = accuracy.photo_pixels(accuracy.PHOTOS[number], graph.inputs[0].shape)
         return [pixels], accuracy.run_litert(model, [pixels], reference=True)
     tokens = np.random.default_rng(number).integers(0, _VOCABULARY, (1, _TOKENS), np.int32)
     inputs = [np.ones_like(tokens) if "mask" in value.name else tokens for value in graph.inputs]
