@@ -76,7 +76,8 @@ if TYPE_CHECKING:
     )
     from cl_delegate.runtime.gpu_data import GpuData, TensorRef
     from cl_delegate.runtime.inputs import TensorInfo
-    from cl_delegate.runtime.model import Model, load
+    from cl_delegate.runtime.loading import load
+    from cl_delegate.runtime.model import Model
     from cl_delegate.runtime.tensor import Tensor, set_host_threshold, synchronize, tensor
     from cl_delegate.tflite.builder import ModelBuilder
 
@@ -168,6 +169,7 @@ __all__ = [
 _HOMES = (
     "errors",
     "options",
+    "runtime.loading",
     "graph",
     "compiler.plan",
     "runtime.model",

@@ -12,6 +12,7 @@ from typing import Any
 from cl_delegate.errors import InputError, one_of
 
 PRECISIONS = ("f32", "f32_f16", "f16")
+Progress = Callable[[int, int], None]
 
 
 class TensorStorageType(enum.Enum):
@@ -50,7 +51,8 @@ class Options:
     bake_sizes: bool | None = None
     use_tuning: bool = True
     cache_dir: str | os.PathLike[str] | None = None
-    on_progress: Callable[[int, int], None] | None = None
+    on_progress: Progress | None = None
+    store_plans: bool | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -63,13 +65,18 @@ class Options:
         for name in ("fusion", "vendor_kernels", "use_tuning"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        for name in ("chaining", "bake_sizes"):
+        for name in ("chaining", "bake_sizes", "store_plans"):
             if not isinstance(getattr(self, name), bool | None):
                 raise InputError(f"{name} must be True, False or None, not {getattr(self, name)!r}")
         if not isinstance(self.cache_dir, str | os.PathLike | None):
             raise InputError(f"cache_dir must be a path, not {self.cache_dir!r}")
         if self.on_progress is not None and not callable(self.on_progress):
             raise InputError(f"on_progress must be callable, not {self.on_progress!r}")
+
+    def _for_model(self, is_file: bool) -> Options:
+        """A plan holds weights. Those that were never on disk go there only if that is asked."""
+        wanted = is_file if self.store_plans is None else self.store_plans
+        return dataclasses.replace(self, store_plans=wanted)
 
 
 def _node_indices(given: Any) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 import importlib
 import os
 import pkgutil
+import shutil
 
 import hypothesis
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import cl_delegate as cld
 import tools
 from cl_delegate import cl
+from cl_delegate.cl._cache_files import cache_directory
 from cl_delegate.ops import REGISTRY
 from tests.processes import require
 from tools import accuracy
@@ -45,6 +47,12 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CL_DELEGATE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _no_stored_plans(_private_cache):
+    """A fault that one test plants must neither be stored for another, nor be passed over."""
+    shutil.rmtree(cache_directory() / "plans", ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import cl_delegate as cld
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.selection import cheapest
+from cl_delegate.runtime.building import build_context
 from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext
 from cl_delegate.tflite.reader import read_network
 from tools.accuracy import run_litert
 
@@ -126,9 +126,9 @@ def run_case(subject, chooser=cheapest, **options):
     """Memory starts as NaNs, so that a read of what nothing wrote shows."""
     environment = cld.cl.Environment.shared()
     compiled = compile_case(subject, chooser, **options)
-    context = InferenceContext(environment, compiled, ConstantPool(environment.context))
-    for buffer in context.executable.memory.values():
-        buffer.write_data(environment.queue, np.full(buffer.size_in_bytes, 255, np.uint8))
+    context = build_context(environment, compiled, ConstantPool(environment.context))
+    for buffer in (*context.executable.ends, *context.executable.arena):
+        environment.queue.write_buffer(buffer, np.full(buffer.size, 255, np.uint8))
     context.home.clear_fault()
     return context.run(subject.inputs), context.plan
 

@@ -15,7 +15,6 @@ import cl_delegate as cld
 from cl_delegate.compiler import memory_plan, scheduling
 from cl_delegate.compiler.forecast import plain_parts
 from cl_delegate.compiler.pipeline import compile_graph
-from cl_delegate.tflite import limits
 from cl_delegate.tflite.reader import read_network
 from tests import hostile_models
 from tests.compiler import test_memory
@@ -46,7 +45,7 @@ def test_files_that_ask_too_much():
 @needs_linux
 def test_paths_that_are_no_models(tmp_path, monkeypatch):
     (path := tmp_path / "model").write_bytes(hostile_models.deep(1))
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr("cl_delegate.tflite.source.MAX_FILE_BYTES", 100)
     for source, cause in [
         ("/dev/zero", "not a .tflite model"),
         (tmp_path, "Is a directory"),

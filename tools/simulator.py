@@ -6,8 +6,8 @@ import numpy as np
 
 import cl_delegate as cld
 from cl_delegate.compiler.memory_plan import plan_memory
+from cl_delegate.runtime.building import build_executable
 from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.executable import Executable
 
 # Oclgrind misreads the two-bit integers that its own optimizer makes, as of `lane_float`.
 OCLGRIND = ["oclgrind", "--data-races", "--max-errors", "1000000"]
@@ -29,13 +29,16 @@ def run_apart(compiled, inputs):
         compiled.storage,
         dataclasses.replace(environment.device.limits, max_allocation_size=0),
     )
-    executable = Executable(environment, compiled, SeparateConstants(environment.context))
+    executable = build_executable(environment, compiled, SeparateConstants(environment.context))
     for buffer, array in zip(executable.ends, inputs, strict=False):
         environment.queue.write_buffer(buffer, np.asarray(array, order="C"))
     executable.enqueue()
     outputs = [np.empty(value.shape, value.dtype) for value in graph.outputs]
+    arena = dict(
+        zip((b for b in compiled.memory.arena if not b.image), executable.arena, strict=True)
+    )
     for value, output in zip(graph.outputs, outputs, strict=True):
         if value.size:
             block, offset, _ = compiled.memory.places[value]
-            environment.queue.read_buffer(executable.memory[block].handle, output, offset)
+            environment.queue.read_buffer(arena[block], output, offset)
     return outputs

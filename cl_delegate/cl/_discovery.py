@@ -7,6 +7,7 @@ import sys
 
 import pyopencl
 
+from cl_delegate import process
 from cl_delegate.cl import _health
 from cl_delegate.cl._process import claim_driver
 from cl_delegate.errors import DeviceError, InputError
@@ -17,6 +18,7 @@ _log = logging.getLogger("cl_delegate")
 
 def all_devices() -> list[pyopencl.Device]:
     claim_driver()
+    process.await_platforms()
     try:
         platforms = pyopencl.get_platforms()
     except pyopencl.Error:

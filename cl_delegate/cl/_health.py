@@ -17,6 +17,7 @@ from pathlib import Path
 import pyopencl
 
 from cl_delegate import files
+from cl_delegate.cl._cache_files import cache_directory
 from cl_delegate.errors import InputError, printable
 
 FORMAT = 1
@@ -43,8 +44,6 @@ def ignore_records() -> None:
 
 
 def record_path(device: pyopencl.Device) -> Path:
-    from cl_delegate.cl.program_cache import cache_directory  # It imports the device.
-
     identity = device.name, device.version, device.driver_version, device.platform.version
     name = re.sub(r"\W+", "-", device.name.strip(), flags=re.ASCII)[:60]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]

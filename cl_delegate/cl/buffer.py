@@ -23,6 +23,9 @@ from cl_delegate.cl.gpu_object import (
 )
 from cl_delegate.errors import DeviceError, InputError
 
+# Of the parts of an allocation: a cache line, and enough for every vector type.
+ALIGNMENT = 128
+
 
 class BufferDescriptor(GPUObjectDescriptor):
     """A buffer of scalars (`element_size` 1) or four-vectors (4), with optional initial data.
@@ -180,6 +183,10 @@ class Buffer(GPUObject):
 
     def _drop_memory(self) -> None:
         self._base = self._handle = None
+
+
+def align(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
 def allocate(

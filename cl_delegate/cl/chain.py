@@ -94,6 +94,7 @@ def launch_chained(
     resident_items = group_size * -(-groups // environment.device.limits.compute_units)
     options = register_limit(resident_items) if ptx else []
     launch = Chain(environment, source, "chain", groups, group_size, options)
+    launch.require_group_fits(environment.device)
     counters = np.zeros(
         (len(stages) + 2) * _COUNTER_STRIDE + 4 * len(schedule) * timestamps, np.int32
     )

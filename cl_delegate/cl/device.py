@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyopencl
 
+from cl_delegate import process
 from cl_delegate.cl import _discovery, _health, _images, _pocl
 from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl._kernel_files import read_kernel_file
@@ -19,6 +22,7 @@ from cl_delegate.cl.program import build_from_source
 from cl_delegate.errors import DeviceError
 
 _contexts: dict[pyopencl.Device, pyopencl.Context] = {}
+_opening: dict[pyopencl.Device, Callable[[], int | None]] = {}
 _contexts_lock = threading.Lock()
 
 
@@ -137,19 +141,45 @@ class CLDevice:
         pyopencl.enqueue_nd_range_kernel(queue, kernel, (items,), (items,))
         return queue
 
+    def _begin_opening(self) -> None:
+        """Starts to make the shared context, in the background."""
+        self._require_usable()
+        with _contexts_lock:
+            if self.handle not in _contexts and self.handle not in _opening:
+                _opening[self.handle] = process.begin_context(self.handle.int_ptr)
+
     def _ready_context(self) -> pyopencl.Context:
         """The context to work in, once the driver is known to be usable."""
+        self._require_usable()
+        if self._context is not None:
+            return self._context
+        with _contexts_lock, driver_errors(f"open {self.name}"):
+            if self.handle not in _contexts:
+                made = _opening[self.handle]() if self.handle in _opening else None
+                _contexts[self.handle] = (
+                    pyopencl.Context.from_int_ptr(made, retain=False)
+                    if made
+                    else pyopencl.Context([self.handle])
+                )
+            return _contexts[self.handle]
+
+    def _require_usable(self) -> None:
         if self._quirks.refusal:
             raise DeviceError(f"{self.name} {self._quirks.refusal}")
         if self._fault_in(_health.BASICS):
             raise DeviceError(_health.refusal(self.name, _health.BASICS))
         _pocl.prepare(self.handle)
-        if self._context is not None:
-            return self._context
-        with _contexts_lock, driver_errors(f"open {self.name}"):
-            if self.handle not in _contexts:
-                _contexts[self.handle] = pyopencl.Context([self.handle])
-            return _contexts[self.handle]
+
+    @property
+    def _driver_identity(self) -> tuple[str, ...]:
+        """What was built for one such driver serves no other."""
+        return (
+            self.name,
+            self.handle.version,
+            self.driver_version,
+            self.handle.platform.version,
+            os.environ.get("PYOPENCL_BUILD_OPTIONS", ""),
+        )
 
 
 def _read_limits(device: pyopencl.Device, quirks: Quirks) -> DeviceLimits:

@@ -13,13 +13,14 @@ from typing import Any
 
 import pyopencl
 
+from cl_delegate.cl._cache_files import cache_directory
 from cl_delegate.cl._discovery import select_device
 from cl_delegate.cl._pocl import is_pocl_cpu
 from cl_delegate.cl._process import claim_driver
 from cl_delegate.cl.command_queue import CLCommandQueue, ProfilingCommandQueue
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.device import CLDevice
-from cl_delegate.cl.program_cache import ProgramCache, cache_directory
+from cl_delegate.cl.program_cache import ProgramCache
 from cl_delegate.cl.tensor_descriptor import TensorDescriptor
 from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType
@@ -95,6 +96,19 @@ class Environment:
             for storage in TensorStorageType
             if TensorDescriptor("float32", storage, (1, 1, 1, 4)).obstacle(self.context) is None
         ]
+
+
+def begin_opening(device: Any) -> CLDevice:
+    """The device of `Environment.shared(device)`, whose context is made in the meantime."""
+    claim_driver()
+    if isinstance(device, Environment | pyopencl.CommandQueue):
+        return Environment.shared(device).device
+    handle = _handle_of(device)
+    if handle in _by_device:
+        return _by_device[handle].device
+    chosen = CLDevice(handle)
+    chosen._begin_opening()
+    return chosen
 
 
 def _handle_of(device: Any) -> pyopencl.Device:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from cl_delegate.cl._kernel_files import apply_switches, read_kernel_file, specialized_file
 from cl_delegate.cl.arguments import Arguments, Parameter, set_parameters
 from cl_delegate.cl.command_queue import CLCommandQueue
+from cl_delegate.cl.device import CLDevice
 from cl_delegate.cl.environment import Environment
 from cl_delegate.cl.event import CLEvent
 from cl_delegate.cl.kernel import CLKernel
@@ -99,17 +100,18 @@ class Launch:
         group_size: int,
         build_options: Sequence[str] = (),
     ) -> None:
-        quirks = environment.device._quirks
-        build_options = [*build_options, *quirks.build_options(name)]
-        self.source, self.build_options = source, build_options
+        self.source, self.build_options = source, list(build_options)
         self.kernel: CLKernel = environment.program_cache.get_kernel(source, name, build_options)
         self.groups = groups
         self.group_size = group_size
-        if self.kernel.max_work_group_size < group_size and not (
-            quirks.understates_kernel_groups and environment.device.supports_ptx
+
+    def require_group_fits(self, device: CLDevice) -> None:
+        allowed = self.kernel.max_work_group_size
+        if allowed < self.group_size and not (
+            device._quirks.understates_kernel_groups and device.supports_ptx
         ):
             raise GroupTooLargeError(
-                f"{name} allows {self.kernel.max_work_group_size} work items, not {group_size}"
+                f"{self.kernel.name} allows {allowed} work items, not {self.group_size}"
             )
 
     def enqueue(self, queue: CLCommandQueue) -> CLEvent:
@@ -138,8 +140,10 @@ def launch_alone(
     header = preamble(operation.group_size, ptx=ptx)
     source = "\n".join([header, operation.definition(used, bake_sizes), wrapper])
     options = register_limit(512) if ptx else []
+    options += environment.device._quirks.build_options(operation.name)
     launch = Launch(
         environment, source, operation.name, operation.tiles, operation.group_size, options
     )
+    launch.require_group_fits(environment.device)
     set_parameters(launch.kernel, parameters, bake_sizes)
     return launch

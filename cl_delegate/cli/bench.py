@@ -31,6 +31,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 @shape_option
 @common.model_options
 @common.tuning_option
+@common.stored_plans_option
 @common.json_option
 def bench(model: Path, seconds: float, shapes: list[Shape], as_json: bool, **options: Any) -> None:
     """Measures MODEL's load time, latency (numpy in, numpy out) and memory, on seeded noise."""
@@ -72,7 +73,7 @@ def _latencies(model: Model, inputs: list[list[Any]], seconds: float) -> list[fl
 
 def _memory(model: Model) -> dict[str, int]:
     contexts = [piece.context for piece in model._session.plans.pieces.values()]
-    weights = {buffer for context in contexts for buffer in context.executable.constants}
+    weights = {c.buffer for context in contexts for c in context.executable.constants}
     memory = {
         "device_arena": sum(context.plan.arena_bytes for context in contexts),
         "device_weights": sum(buffer.size_in_bytes for buffer in weights),

@@ -79,6 +79,12 @@ tuning_option = click.option(
     "--use-tuning/--no-use-tuning", default=True, help="Use what `tune` has stored."
 )
 
+stored_plans_option = click.option(
+    "--store-plans/--no-store-plans",
+    default=True,
+    help="Keep the plan, with its weights, in the cache folder for the next start.",
+)
+
 
 def model_options(command: _Command) -> _Command:
     """Adds the flags that become keywords of `load`."""

@@ -47,6 +47,7 @@ _MAX_VALUES = 4096
 )
 @common.model_options
 @common.tuning_option
+@common.stored_plans_option
 @common.json_option
 def run(
     model: Path,

@@ -21,7 +21,8 @@ from cl_delegate.graph import Value
 from cl_delegate.options import Options
 from cl_delegate.runtime.inputs import checked_array, info_of
 from cl_delegate.runtime.model import Model
-from cl_delegate.tflite.reader import content_of, read_network
+from cl_delegate.tflite.reader import read_network
+from cl_delegate.tflite.source import content_of
 
 
 @click.command()

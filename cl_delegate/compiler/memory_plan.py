@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cl_delegate.cl import DeviceLimits, TensorDescriptor
+from cl_delegate.cl.buffer import ALIGNMENT, align
 from cl_delegate.compiler.lowering import Step
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Graph, Value
 from cl_delegate.options import TensorStorageType
 
-# A cache line, and enough for every vector type.
-ALIGNMENT = 128
 _ACCEPTED_WASTE = 1.1
 # An attempt takes time by the square of the tensors. This allows some tens of milliseconds.
 _SHAKING_EFFORT = 400_000
@@ -58,10 +57,6 @@ class MemoryPlan:
     outputs: Block
     fault_offset: int
     arena: list[Block]
-
-
-def align(size: int, alignment: int = ALIGNMENT) -> int:
-    return -(-size // alignment) * alignment
 
 
 def pack_arenas(sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int) -> list[Place]:

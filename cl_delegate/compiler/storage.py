@@ -7,30 +7,12 @@ import math
 
 import numpy as np
 
-from cl_delegate.cl import CLContext, Layout, TensorDescriptor
-from cl_delegate.cl.tensor_descriptor import as_bhwc
-from cl_delegate.errors import DeviceError
+from cl_delegate.cl import CLContext, TensorDescriptor
+from cl_delegate.cl._storage_choice import describe
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import reshaping
 from cl_delegate.ops.concatenation import axis_of
 from cl_delegate.options import TensorStorageType as Storage
-
-_FALLBACKS = (Storage.IMAGE_BUFFER, Storage.BUFFER)
-
-
-def describe(
-    shape: tuple[int, ...], dtype: np.dtype[np.generic], storage: Storage | None, context: CLContext
-) -> TensorDescriptor:
-    """Sliced in `storage` or the first fallback that can hold it; else dense."""
-    if storage is not None and dtype.name in ("float32", "float16", "int32") and 0 not in shape:
-        for choice in (storage, *_FALLBACKS):
-            sliced = TensorDescriptor(dtype, choice, as_bhwc(shape))
-            if sliced.obstacle(context) is None:
-                return sliced
-    dense = TensorDescriptor(dtype, Storage.BUFFER, shape, Layout.DENSE)
-    if obstacle := dense.obstacle(context):
-        raise DeviceError(f"{context.device.name} cannot hold a tensor of {shape}: {obstacle}")
-    return dense
 
 
 class StorageMap:

@@ -10,14 +10,13 @@ import dataclasses
 import hashlib
 import json
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cl_delegate import files
 from cl_delegate.cl import Environment
-from cl_delegate.cl.program_cache import cache_directory
+from cl_delegate.cl._cache_files import cache_directory, tuning_file
 from cl_delegate.compiler.selection import Choice, Tactics, cheapest
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Graph, Node
@@ -66,9 +65,7 @@ class TuningResults:
 
     @staticmethod
     def path_for(environment: Environment) -> Path:
-        device = environment.device
-        name = re.sub(r"[^\w.]+", "-", f"{device.name} {device.driver_version}")
-        return (environment._cache_folder or cache_directory()) / "tuning" / f"{name}.json"
+        return tuning_file(cache_directory(environment._cache_folder), environment.device)
 
     @classmethod
     def stored_for(cls, environment: Environment) -> TuningResults:

@@ -23,7 +23,7 @@ from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.ops.stateful import control, variables
 from cl_delegate.options import TensorStorageType, make_options
-from cl_delegate.runtime.staged_run import State
+from cl_delegate.runtime.session import State
 from cl_delegate.tflite.schema import BUILTIN_OPERATORS
 
 _NO_GPU = "there is no OpenCL GPU"

@@ -207,7 +207,7 @@ class Interpreter:
                 raise InputError(f"num_threads must be an int of at least 1, not {num_threads!r}")
             if bool(model_path) == bool(model_content):
                 raise InputError("give either model_path or model_content")
-            chosen = make_options(**options)
+            chosen = make_options(**options)._for_model(is_file=bool(model_path))
             self._network = read_network(model_content or model_path)
             require_named_nodes(self._network.graphs[0], chosen)
         with _raising(RuntimeError):

@@ -16,7 +16,7 @@ from cl_delegate.diagnostics.deviation import deviation
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Value
 from cl_delegate.options import TensorStorageType
-from cl_delegate.runtime.model import load
+from cl_delegate.runtime.loading import load
 
 # The layers that each variant is tried on.
 _VARIANTS = {

@@ -18,6 +18,7 @@ from cl_delegate.errors import InputError
 from cl_delegate.graph import Graph, Node
 from cl_delegate.options import Options
 from cl_delegate.runtime import faults
+from cl_delegate.runtime.building import build_executable
 from cl_delegate.runtime.constant_pool import ConstantPool
 from cl_delegate.runtime.executable import Executable
 
@@ -60,7 +61,7 @@ def _profile_part(
     compiled = compile_graph(graph, [value.shape for value in graph.inputs], environment, options)
     if any(len(p.steps) > 1 and not p.steps[0].target.ptx for p in compiled.launches):
         raise InputError("only NVIDIA's kernels can read a clock inside a chain; use --no-chaining")
-    executable = Executable(
+    executable = build_executable(
         environment,
         compiled,
         ConstantPool(environment.context),

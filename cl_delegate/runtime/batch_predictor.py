@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,8 +14,10 @@ from cl_delegate.cl import CLDevice
 from cl_delegate.errors import DeviceError, InputError, one_of
 from cl_delegate.graph import Value
 from cl_delegate.options import make_options
-from cl_delegate.runtime.model import Model, load
-from cl_delegate.tflite.reader import ModelSource, content_of, read_network
+from cl_delegate.runtime.loading import load
+from cl_delegate.runtime.model import Model
+from cl_delegate.tflite.reader import read_network
+from cl_delegate.tflite.source import ModelSource, content_of
 
 Rows = list[NDArray[Any]]
 
@@ -33,7 +36,7 @@ class BatchPredictor:
         outputs: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
-        make_options(**options)
+        chosen = make_options(**options)._for_model(isinstance(path_or_bytes, str | os.PathLike))
         self._content, origin = content_of(path_or_bytes)
         graph = read_network(self._content, origin).graphs[0]
         self._inputs = _columns("inputs", inputs, graph.inputs)
@@ -42,7 +45,7 @@ class BatchPredictor:
             raise InputError("the model has no input, so it cannot take rows")
         if len(set(self._outputs)) < len(self._outputs):
             raise InputError(f"each output needs a column of its own, not {self._outputs}")
-        self._options = options
+        self._options: dict[str, Any] = options | {"store_plans": chosen.store_plans}
         self._model: Model | None = None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -19,8 +19,9 @@ from cl_delegate.errors import InputError, ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.options import Options
+from cl_delegate.runtime.building import prepare
 from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext, prepare
+from cl_delegate.runtime.inference_context import InferenceContext
 from cl_delegate.runtime.tensor import Tensor, is_device_array, is_small, tensor
 
 _MAX_PLANS = 64

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,14 +13,12 @@ from numpy.typing import NDArray
 from cl_delegate import cl
 from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl._process import claim_driver
-from cl_delegate.cl.operation import GroupTooLargeError
-from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
-from cl_delegate.errors import DeviceError, Error
-from cl_delegate.graph import Graph, Shape
-from cl_delegate.options import Options
+from cl_delegate.cl._storage_choice import describe
+from cl_delegate.compiler.plan import Plan
+from cl_delegate.errors import DeviceError
+from cl_delegate.graph import Shape
 from cl_delegate.runtime import faults
-from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.executable import Executable, Progress
+from cl_delegate.runtime.executable import Executable
 from cl_delegate.runtime.tensor import Tensor
 from cl_delegate.runtime.transfers import (
     Download,
@@ -76,27 +73,23 @@ class InferenceContext:
     def __init__(
         self,
         environment: cl.Environment,
-        compiled: CompiledGraph,
-        constants: ConstantPool,
-        on_progress: Progress | None = None,
+        executable: Executable,
+        *,
+        plan: Plan,
+        tensor_shapes: list[Shape],
+        output_regions: list[Region],
+        fault_offset: int,
     ) -> None:
-        self._environment = environment
-        self.plan = compiled.plan()
-        self.executable = Executable(environment, compiled, constants, on_progress)
-        self._results = [compiled.storage.descriptor(value) for value in compiled.graph.outputs]
-        self.tensor_shapes = [value.shape for value in compiled.graph.tensors]
-        self.output_shapes = [descriptor.shape for descriptor in self._results]
-        self._regions = [
-            Region(compiled.memory.places[value].offset, d.size_in_bytes, d.shape, d.dtype)
-            for value, d in zip(compiled.graph.outputs, self._results, strict=True)
+        self._environment, self.executable = environment, executable
+        self.plan, self.tensor_shapes, self.output_regions = plan, tensor_shapes, output_regions
+        self.output_shapes = [region.shape for region in output_regions]
+        self._results = [
+            describe(region.shape, region.dtype, None, environment.context)
+            for region in output_regions
         ]
-        self._regions.append(Region(compiled.memory.fault_offset, 4, (), np.dtype(np.int32)))
-        self._maps_outputs = MappedOutputs.pays(environment.queue, compiled.memory.outputs.size)
-        self.home = Channel(environment.queue, self.executable.ends, self._regions)
-
-    @property
-    def output_regions(self) -> list[Region]:
-        return self._regions[:-1]
+        self._regions = [*output_regions, Region(fault_offset, 4, (), np.dtype(np.int32))]
+        self._maps_outputs = MappedOutputs.pays(environment.queue, executable.ends[-1].size)
+        self.home = Channel(environment.queue, executable.ends, self._regions)
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
         claim_driver()
@@ -173,51 +166,3 @@ class InferenceContext:
         if channel.had_tensors:
             faults.check_shared_word(self._environment)
         return results
-
-
-def prepare(
-    source: Graph,
-    shapes: Sequence[Shape],
-    environment: cl.Environment,
-    options: Options,
-    constants: ConstantPool,
-    **choices: Any,
-) -> tuple[CompiledGraph, InferenceContext]:
-    """Compiles and builds; again if a built kernel allows a smaller group than was planned."""
-    claim_driver()
-    try:
-        return _prepare(source, shapes, environment, options, constants, choices)
-    except BaseException as error:
-        # Whoever handles this may load a smaller model, so it must not hold what was allocated.
-        _clear_frames(error)
-        if isinstance(error, MemoryError):
-            raise DeviceError(f"the host has too little memory for this model: {error}") from None
-        raise
-
-
-def _prepare(
-    source: Graph,
-    shapes: Sequence[Shape],
-    environment: cl.Environment,
-    options: Options,
-    constants: ConstantPool,
-    choices: dict[str, Any],
-) -> tuple[CompiledGraph, InferenceContext]:
-    group_limit = 1024
-    while True:
-        compiled = compile_graph(
-            source, shapes, environment, options, group_limit=group_limit, **choices
-        )
-        try:
-            return compiled, InferenceContext(environment, compiled, constants, options.on_progress)
-        except GroupTooLargeError:
-            group_limit = max(step.target.group_size for step in compiled.steps) // 2
-            if not group_limit:
-                raise
-
-
-def _clear_frames(error: BaseException) -> None:
-    """The frames of a bug are left for the debugger."""
-    if isinstance(error, Error | MemoryError | KeyboardInterrupt):
-        for failure in filter(None, (error, error.__cause__)):
-            traceback.clear_frames(failure.__traceback__)

@@ -1,4 +1,4 @@
-"""`load`, and the model that it returns."""
+"""The model that `load` returns."""
 
 from __future__ import annotations
 
@@ -6,35 +6,34 @@ import dataclasses
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLDevice
-from cl_delegate.compiler.forecast import works_at_other_sizes
 from cl_delegate.compiler.plan import Plan
-from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.errors import InputError, ModelError, one_of
-from cl_delegate.graph import Network, Shape, Signature, Value
-from cl_delegate.options import Options, TensorStorageType, make_options
+from cl_delegate.graph import Graph, Network, Shape, Signature, Value
+from cl_delegate.options import Options
 from cl_delegate.runtime.inference_context import Channel, InferenceContext, Inputs
 from cl_delegate.runtime.inputs import TensorInfo, check_destinations, checked_input, info_of
+from cl_delegate.runtime.plan_record import PlanRecord, restore
 from cl_delegate.runtime.session import Session
-from cl_delegate.runtime.staged_run import StagedGraph
 from cl_delegate.runtime.tensor import Tensor
-from cl_delegate.tflite.reader import ModelSource, read_network
+
+if TYPE_CHECKING:
+    from cl_delegate.runtime.staged_run import StagedGraph
 
 
-def load(
-    path_or_bytes: ModelSource,
-    device: Any = None,
-    precision: str = "f32",
-    storage: TensorStorageType | str | None = None,
-    **options: Any,
-) -> Model:
-    """Reads a .tflite model, and compiles it for a device. `Options` lists the other keywords."""
-    chosen = make_options(device=device, precision=precision, storage=storage, **options)
-    return Model(read_network(path_or_bytes), chosen)
+class Restoration(NamedTuple):
+    """A model's stored first plan, and what reads the model if a run needs another."""
+
+    record: PlanRecord
+    read_network: Callable[[], Network]
+
+
+def _declared_shapes(graph: Graph) -> list[Shape]:
+    return [value.shape for value in graph.inputs]
 
 
 def _output_info(value: Value, shape: Shape | None) -> TensorInfo:
@@ -57,21 +56,22 @@ def find_signature(network: Network, key: str | None) -> Signature:
 class Model:
     """A model that is ready to run; `load` makes one. Threads may share it."""
 
-    def __init__(self, network: Network, options: Options) -> None:
+    def __init__(
+        self, network: Network, options: Options, restoration: Restoration | None = None
+    ) -> None:
+        """With a `restoration`, the network is an outline: its graphs have no nodes."""
         self._network: Network | None = network
+        self._restored: tuple[InferenceContext, Callable[[], Network]] | None = None
         main = network.graphs[0]
-        require_named_nodes(main, options)
-        self._session = Session(options)
-        try:
-            context = self._context_for(0, [value.shape for value in main.inputs])
+        if restoration is None:
+            self._plan, shapes = self._open_planned(main, options)
+        else:
+            session = self._session = Session(options)
+            context = restore(
+                restoration.record, session.environment, session.constants, options.on_progress
+            )
+            self._restored = context, restoration.read_network
             self._plan, shapes = context.plan, context.output_shapes
-        except ModelError:
-            if not works_at_other_sizes(main):
-                raise
-            self._plan, shapes = Plan._joined([]), [None] * len(main.outputs)
-        except BaseException:
-            self._session.close()  # The error's handler may load a smaller model.
-            raise
         self._inputs = [info_of(value) for value in main.inputs]
         self._outputs = list(map(_output_info, main.outputs, shapes))
 
@@ -170,7 +170,7 @@ class Model:
     def close(self) -> None:
         """Frees the device memory. Results that were returned stay valid."""
         with self._session.lock:
-            self._network = None
+            self._network = self._restored = None
             self._session.close()
 
     def __enter__(self) -> Model:
@@ -178,6 +178,31 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _open_planned(self, main: Graph, options: Options) -> tuple[Plan, Sequence[Shape | None]]:
+        """Gives the first plan, and its output shapes."""
+        # A restored model needs neither, and they import every operator.
+        from cl_delegate.compiler.forecast import works_at_other_sizes
+        from cl_delegate.compiler.precision import require_named_nodes
+
+        require_named_nodes(main, options)
+        self._session = Session(options)
+        try:
+            context = self._context_for(0, _declared_shapes(main))
+            return context.plan, context.output_shapes
+        except ModelError:
+            if not works_at_other_sizes(main):
+                raise
+            return Plan._joined([]), [None] * len(main.outputs)
+        except BaseException:
+            self._session.close()  # The error's handler may load a smaller model.
+            raise
+
+    def _store_outline(self, content: bytes) -> None:
+        """Lets the next `load` of those bytes go straight to the first plan, if that is all."""
+        network, session = self._open_network(), self._session
+        if session.stored and session.is_one_plan(network.graphs[0]):
+            session.stored.write_model(content, network)
 
     def _open_network(self) -> Network:
         if self._network is None:
@@ -190,7 +215,7 @@ class Model:
         inputs = self._checked(graph, given)
         with self._session.lock:
             context = self._context_for(graph, [item.shape for item in inputs])
-            if isinstance(context, StagedGraph):
+            if not isinstance(context, InferenceContext):
                 return context.run_resident(inputs) if keep_on_gpu else context.run(inputs, out)
             if out is not None:
                 check_destinations(out, context.output_regions)
@@ -206,11 +231,18 @@ class Model:
             for item, value in zip(given, expected, strict=True)
         ]
 
-    def _context_for(self, graph: int, shapes: Sequence[Shape]) -> InferenceContext | StagedGraph:
+    def _context_for(self, graph: int, shapes: list[Shape]) -> InferenceContext | StagedGraph:
         source = self._open_network().graphs[graph]
+        if self._restored is not None:
+            context, read_network = self._restored
+            if graph == 0 and shapes == _declared_shapes(source):
+                return context
+            network = read_network()
+            self._session.plans.adopt(network.graphs[0], context)
+            self._network, self._restored, source = network, None, network.graphs[graph]
         try:
             return self._session.context_for(source, shapes)
         except ModelError as error:
-            if list(shapes) == [value.shape for value in source.inputs]:
+            if shapes == _declared_shapes(source):
                 raise
             raise InputError(f"the input shapes {list(shapes)} do not work: {error}") from None

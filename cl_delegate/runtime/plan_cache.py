@@ -17,10 +17,13 @@ from cl_delegate.compiler.specialization import NeedsData
 from cl_delegate.compiler.tuning_results import TuningResults
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.options import Options
+from cl_delegate.runtime.building import prepare
 from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext, prepare
+from cl_delegate.runtime.inference_context import InferenceContext
+from cl_delegate.runtime.plan_record import restore
+from cl_delegate.runtime.stored_plans import StoredPlans
 
-# The declared shapes, and the first others, get kernels with their sizes built in.
+# The declared shapes, and the first others, get kernels with their sizes built in, and are stored.
 _BAKED_PLANS = 2
 _MIN_PLANS, _MAX_PLANS = 8, 512
 _MAX_BYTES = 1 << 30
@@ -44,11 +47,17 @@ class Piece:
 class PlanCache:
     """Its plans share their weights. The least recently used go when they take too much memory."""
 
-    def __init__(self, environment: Environment, options: Options) -> None:
+    def __init__(
+        self,
+        environment: Environment,
+        options: Options,
+        constants: ConstantPool,
+        stored: StoredPlans | None,
+    ) -> None:
         self.pieces = collections.OrderedDict[Hashable, Piece]()
         self.runs = 0  # A staged graph counts them, and keeps the plans of its latest.
         self._environment, self._options = environment, options
-        self._constants = ConstantPool(environment.context)
+        self._constants, self._stored = constants, stored
         self._plans_left = weakref.WeakKeyDictionary[Graph, int]()
         self._awaited = weakref.WeakKeyDictionary[Graph, list[Value]]()
         self._tilings: dict[Hashable, tuple[str, tuple[int, ...]]] = {}
@@ -70,6 +79,12 @@ class PlanCache:
         piece.last_run = self.runs
         return piece
 
+    def adopt(self, graph: Graph, context: InferenceContext) -> None:
+        """Takes the plan of the whole graph at its declared shapes, as its first."""
+        piece = Piece(context=context, inputs=graph.inputs, outputs=graph.outputs, rest=None)
+        self.pieces[(graph, *(value.shape for value in graph.inputs))] = piece
+        self._plans_left[graph] = _BAKED_PLANS - 1
+
     def _build(
         self, source: Graph, shapes: Sequence[Shape], facts: Mapping[Value, NDArray[Any]]
     ) -> Piece:
@@ -80,17 +95,28 @@ class PlanCache:
                 {v: dataclasses.replace(v, shape=x.shape, data=x.copy()) for v, x in facts.items()}
             )
         left = 0 if facts else self._plans_left.get(source, _BAKED_PLANS)
+        make = self._restore_or_prepare if left > 0 else self._prepare_unbaked
         try:
-            context = self._prepare(graph, shapes, baked=left > 0)
+            context = make(graph, shapes)
         except NeedsData as split:
             outputs, rest = split.ready.outputs, split.rest if split.rest.outputs else None
-            context = self._prepare(split.ready, shapes, baked=left > 0)
+            context = make(split.ready, shapes)
         self._plans_left[source] = left - 1
         return Piece(context=context, inputs=graph.inputs, outputs=outputs, rest=rest)
 
-    def _prepare(self, graph: Graph, shapes: Sequence[Shape], baked: bool) -> InferenceContext:
+    def _restore_or_prepare(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext:
+        options, environment, stored = self._options, self._environment, self._stored
+        key = stored.key_for(graph, shapes) if stored else None
+        if stored and (record := stored.read(key)):
+            return restore(record, environment, self._constants, options.on_progress)
+        context = prepare(graph, shapes, environment, options, self._constants)[1]
+        if stored and key:
+            stored.write(key, context, environment.queue)
+        return context
+
+    def _prepare_unbaked(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext:
         options, environment = self._options, self._environment
-        if baked or options.bake_sizes or options.chaining:
+        if options.bake_sizes or options.chaining:
             return prepare(graph, shapes, environment, options, self._constants)[1]
         tuned = TuningResults.stored_for(environment) if options.use_tuning else TuningResults()
 

@@ -1,23 +1,33 @@
-"""One model on one device: its plans and its state."""
+"""One model on one device: its plans and its state.
+
+A stored model runs without the compiler, which is slow to import. So that is imported on demand.
+"""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
 from cl_delegate.cl._process import claim_driver
-from cl_delegate.compiler.forecast import awaited_inputs, require_supported
-from cl_delegate.compiler.staging import is_plain, stages_of
 from cl_delegate.graph import Graph, Shape
 from cl_delegate.options import Options
+from cl_delegate.runtime.constant_pool import ConstantPool
 from cl_delegate.runtime.inference_context import InferenceContext, Inputs
-from cl_delegate.runtime.plan_cache import PlanCache
-from cl_delegate.runtime.staged_run import StagedGraph, State
+from cl_delegate.runtime.stored_plans import StoredPlans
+
+if TYPE_CHECKING:
+    from cl_delegate.compiler.forecast import StagesOf
+    from cl_delegate.runtime.plan_cache import PlanCache
+    from cl_delegate.runtime.staged_run import StagedGraph
+
+
+class State(dict[Hashable, Any]):
+    """The content of each variable, and a mark for each subgraph that CALL_ONCE has run."""
 
 
 class Session:
@@ -25,10 +35,10 @@ class Session:
 
     def __init__(self, options: Options, state: State | None = None) -> None:
         self.environment = Environment.shared(options.device)._caching_in(options.cache_dir)
-        self._lock = threading.Lock()
-        self.plans = PlanCache(self.environment, options)
         self.state = State() if state is None else state
-        self._stages = functools.cache(stages_of)
+        self.constants = ConstantPool(self.environment.context)
+        self.stored = StoredPlans(self.environment.device, options) if options.store_plans else None
+        self._options, self._lock = options, threading.Lock()
         self._is_staged: dict[Graph, bool] = {}
 
     @property
@@ -36,24 +46,50 @@ class Session:
         claim_driver()  # A fork copies a lock that is held, so this check must come first.
         return self._lock
 
+    @functools.cached_property
+    def plans(self) -> PlanCache:
+        from cl_delegate.runtime.plan_cache import PlanCache
+
+        return PlanCache(self.environment, self._options, self.constants, self.stored)
+
+    @functools.cached_property
+    def _stages(self) -> StagesOf:
+        from cl_delegate.compiler.staging import stages_of
+
+        return functools.cache(stages_of)
+
     def context_for(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext | StagedGraph:
         if graph not in self._is_staged:
-            if is_staged := not is_plain(graph) or bool(awaited_inputs(graph)):
-                require_supported(graph, self._stages)
-            self._is_staged[graph] = is_staged
+            self._is_staged[graph] = self._needs_stages(graph)
         if not self._is_staged[graph]:
             piece = self.plans.get(graph, shapes)
             if piece.outputs is graph.outputs:
                 return piece.context
             self._is_staged[graph] = True
+        from cl_delegate.runtime.staged_run import StagedGraph
+
         return StagedGraph(self.environment, graph, shapes, self._stages, self.plans, self.state)
+
+    def is_one_plan(self, graph: Graph) -> bool:
+        """As far as planning it has shown."""
+        return not self._is_staged.get(graph, True)
 
     def run(self, graph: Graph, inputs: Inputs) -> list[NDArray[Any]]:
         with self.lock:
             return self.context_for(graph, [item.shape for item in inputs]).run(inputs)
 
     def close(self) -> None:
-        self.plans.pieces.clear()
+        if "plans" in vars(self):
+            self.plans.pieces.clear()
+        vars(self).pop("_stages", None)
         self.state.clear()
-        self._stages.cache_clear()
         self._is_staged.clear()
+
+    def _needs_stages(self, graph: Graph) -> bool:
+        from cl_delegate.compiler.forecast import awaited_inputs, require_supported
+        from cl_delegate.compiler.staging import is_plain
+
+        if is_plain(graph) and not awaited_inputs(graph):
+            return False
+        require_supported(graph, self._stages)
+        return True

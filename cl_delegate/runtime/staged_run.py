@@ -20,15 +20,12 @@ from cl_delegate.ops.stateful.control import arguments_of
 from cl_delegate.runtime.inference_context import Inputs
 from cl_delegate.runtime.inputs import check_destinations
 from cl_delegate.runtime.plan_cache import PlanCache
+from cl_delegate.runtime.session import State
 from cl_delegate.runtime.tensor import Tensor, tensor
 from cl_delegate.runtime.transfers import Region
 
 # The array, Tensor or variable name that each value has in one call of a graph.
 _Frame = dict[Value, Any]
-
-
-class State(dict[Variable, Any]):
-    """The content of each variable, and a mark for each subgraph that CALL_ONCE has run."""
 
 
 def initial_content(variable: Value) -> NDArray[Any]:

@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 from cl_delegate import cl
 from cl_delegate.cl import _types
 from cl_delegate.cl._kernel_files import read_kernel_file
+from cl_delegate.cl._storage_choice import describe
 from cl_delegate.cl.operation import GPUOperation, launch_alone
-from cl_delegate.compiler.storage import describe
 from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType, parse_storage
 from cl_delegate.runtime import faults

@@ -4,7 +4,6 @@ from cl_delegate.errors import ModelError
 from cl_delegate.graph import Graph, Network
 from cl_delegate.ops.stateful.control import COMPOSITE
 
-MAX_FILE_BYTES = 16 << 30
 MAX_SUBGRAPHS = 10_000
 MAX_NODES = 100_000
 MAX_TENSORS = 300_000

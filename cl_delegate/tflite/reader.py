@@ -3,58 +3,32 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS
-from cl_delegate.errors import InputError, ModelError, UnsupportedError, printable
+from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
 from cl_delegate.tflite import decoding, limits, schema
 from cl_delegate.tflite.option_fields import VECTOR_KINDS, Field
 from cl_delegate.tflite.option_table import BUILTIN_ROWS
+from cl_delegate.tflite.source import ModelSource, content_of
 from cl_delegate.tflite.sparse import densify, read_sparsity
 from cl_delegate.tflite.table import Table, file_range
 
-ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 _Item = TypeVar("_Item")
 _ENDS = "inputs or outputs of a node or a graph"
 
 
 def read_network(source: ModelSource, origin: str | None = None) -> Network:
     """`origin` is what messages call it, if that is not its path."""
-    content, name = content_of(source)
-    origin = origin or name
-    if content[4:8] != schema.IDENTIFIER:
-        raise ModelError(
-            f"{origin} is not a .tflite model: it lacks the TFL3 identifier. "
-            "Pass a file from the LiteRT or TFLite converter."
-        )
+    content, origin = content_of(source, origin)
     try:
         return _Reader(content).network()
     except ModelError as error:
         raise ModelError(f"{origin}: {error}") from None
-
-
-def content_of(source: ModelSource) -> tuple[bytes, str]:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source), "the model data"
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"a model is a path or bytes, not {type(source).__name__}")
-    origin = printable(os.fsdecode(source))
-    try:
-        with open(source, "rb") as file:
-            head = file.peek(8)[:8]
-            if len(head) == 8 and head[4:] != schema.IDENTIFIER:
-                return head, origin  # It may be a video, or a device that never ends.
-            if os.fstat(file.fileno()).st_size > limits.MAX_FILE_BYTES:
-                raise ModelError(f"{origin} exceeds the limit of {limits.MAX_FILE_BYTES:,} bytes")
-            return file.read(), origin
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise ModelError(f"cannot read {origin}: {cause}. Check the path.") from None
 
 
 def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:

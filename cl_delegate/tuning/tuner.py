@@ -20,8 +20,9 @@ from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import DeviceError, UnsupportedError
 from cl_delegate.graph import Graph, Node
 from cl_delegate.options import Options
+from cl_delegate.runtime.building import prepare
 from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext, prepare
+from cl_delegate.runtime.inference_context import InferenceContext
 from cl_delegate.tuning.kernel_trial import KernelTrial
 
 # Gains below these ratios are within the noise.

@@ -9,6 +9,7 @@ import pytest
 import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.cl import _discovery, _health, _pocl
+from tests.processes import run_python
 
 
 def fake_device(name, kind, units, unified):
@@ -116,3 +117,22 @@ def test_without_a_linker_there_is_a_cure_and_no_abort(environment, tmp_path):
         assert result.returncode == 1 and "apt install gcc" in result.stderr
     else:  # Another driver may not need one.
         assert result.returncode == 0 or "apt install gcc" in result.stderr
+
+
+@pytest.mark.parametrize("library", ["process._library", "lambda: None"])
+def test_load_opens_the_device_in_a_thread_or_else_through_pyopencl(library):
+    code = f"""
+        import sys, numpy as np, cl_delegate as cld
+        from cl_delegate import process
+        process._library, load = {library}, cld.load
+        assert "pyopencl" not in sys.modules
+        process.begin_listing_platforms()
+        process.await_platforms()
+        import pyopencl
+        made, make = [], pyopencl.Context.__init__
+        pyopencl.Context.__init__ = lambda *arguments: made.append(1) or make(*arguments)
+        b = cld.ModelBuilder()
+        model = load(b.build(b.op("NEG", b.input([1]))))
+        print(len(made), model.run(np.ones(1, np.float32))[0][0])"""
+    in_a_thread = library == "process._library" and sys.platform != "win32"
+    assert run_python(code) == f"{int(not in_a_thread)} -1.0\n"

@@ -56,8 +56,10 @@ def test_shape_sizes_the_inputs_of_every_command(tmp_path):
     given = (path, "--shape", "1x5x8")
     assert document("inspect", *given)["plan"]["operations"][1]["shape"] == [1, 5, 5]
     assert document("profile", *given)["kernels"][1]["flops"] == 2 * 5 * 5 * 8
-    dumped = document("dump-kernels", *given, "-o", tmp_path / "dump")["kernels"][1]
-    assert dumped["operations"][0]["tensors"]["dst"]["shape"] == [1, 5, 5]
+    dumped = document("dump-kernels", *given, "-o", tmp_path / "dump")["kernels"]
+    assert [operation for k in dumped for operation in k["operations"]][1]["tensors"]["dst"][
+        "shape"
+    ] == [1, 5, 5]
     small, large = (document("bench", *a, "--seconds", 0)["memory_bytes"] for a in ([path], given))
     assert large["device_inputs_and_outputs"] - small["device_inputs_and_outputs"] == 4 * 4 * 8
     for wrong, cause in (("2x5x8", "(1, any, 8)"), ("1x-5x8", "such as")):

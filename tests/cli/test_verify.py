@@ -20,7 +20,7 @@ from cl_delegate.diagnostics.float32_search import find_float32_nodes
 from cl_delegate.graph import Graph, Network
 from cl_delegate.ops import REGISTRY, conv_problem
 from cl_delegate.ops.definition import Expression
-from cl_delegate.runtime import executable
+from cl_delegate.runtime import building
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
 from tests.cli.test_run import invoke
@@ -129,7 +129,7 @@ def test_a_fault_of_fusion(monkeypatch):
 
 def test_a_fault_of_chaining(monkeypatch):
     write(lambda op, x: op("NEG", op("SOFTMAX", op("TRANSPOSE", x, [0, 2, 1, 3]))), SHAPE)
-    launch_chained = executable.launch_chained
+    launch_chained = building.launch_chained
 
     def with_a_wrong_stage(environment, stages, *arguments, **keywords):
         for stage in stages:
@@ -137,7 +137,7 @@ def test_a_fault_of_chaining(monkeypatch):
             vars(stage.operation).pop("code", None)
         return launch_chained(environment, stages, *arguments, **keywords)
 
-    monkeypatch.setattr(executable, "launch_chained", with_a_wrong_stage)
+    monkeypatch.setattr(building, "launch_chained", with_a_wrong_stage)
     report = verified("--chaining")
     assert (report["finding"], report["culprit"]["nodes"]) == ("chaining", [1, 2])
     assert report["cure"]["options"] == {"chaining": False}
@@ -146,6 +146,12 @@ def test_a_fault_of_chaining(monkeypatch):
 def test_a_fault_that_hides_from_inspection_is_no_pass(monkeypatch):
     """Memory is reused too early, but a tensor that is watched lives to the end."""
     lifetimes_of = memory_plan.lifetimes_of
+
+    def with_a_long_shortcut(op, x):
+        first = convolve(op, x)
+        return op("ADD", convolve(op, convolve(op, first, seed=2), seed=3), first)
+
+    write(with_a_long_shortcut, SHAPE)
 
     def too_short(steps, *arguments):
         lifetimes = lifetimes_of(steps, *arguments)
@@ -240,7 +246,9 @@ def pose_mask_error(**options):
     return np.abs(mask - right).max() / np.abs(right).max()
 
 
-def test_the_documented_setting_mends_the_pose_mask(shared):
+def test_the_documented_setting_mends_the_pose_mask(shared, environment):
+    if not environment.device.is_cpu:
+        pytest.skip("the manual's setting is the CPU driver's; --full finds this device's")
     manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
     nodes = json.loads(re.search(r"POSE_NODES = (\[.*?\])", manual, re.DOTALL)[1])
     assert pose_mask_error() > 0.3 and pose_mask_error(float32_nodes=nodes) < 0.03

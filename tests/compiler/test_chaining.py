@@ -10,8 +10,8 @@ from cl_delegate.cl import chain
 from cl_delegate.compiler import pipeline
 from cl_delegate.compiler.scheduling import LaunchPlan
 from cl_delegate.runtime import faults
+from cl_delegate.runtime.building import build_context
 from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext
 from tests.compiler.random_graphs import random_graphs
 from tests.support import assert_close, case, compile_case, run_case, weights
 
@@ -37,7 +37,7 @@ def test_two_layers_in_one_launch_equal_two_launches(environment, variant, stora
     compiled = compile_case(SUBJECT, chaining=True, **options)
     separate = [LaunchPlan([step], [()]) for step in compiled.steps]
     together, apart = (
-        InferenceContext(environment, plan, ConstantPool(environment.context))
+        build_context(environment, plan, ConstantPool(environment.context))
         for plan in (compiled, dataclasses.replace(compiled, launches=separate))
     )
     assert (together.plan.launches, apart.plan.launches) == (1, 4 if storage else 2)

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cl_delegate import cl
+from cl_delegate.cl.buffer import ALIGNMENT
 from cl_delegate.cl.tensor_descriptor import as_bhwc
-from cl_delegate.compiler.memory_plan import ALIGNMENT, Lifetime, pack_arenas
+from cl_delegate.compiler.memory_plan import Lifetime, pack_arenas
 from tests.compiler.random_graphs import random_graphs
 from tests.support import STORAGES, case, check, compile_case, weights
 

@@ -102,7 +102,7 @@ def test_the_gpu_that_ray_gave(monkeypatch, given, visible, chosen):
     monkeypatch.setitem(sys.modules, "ray", ray)
     monkeypatch.setattr(cld.cl.CLDevice, "all", lambda: devices)
     monkeypatch.setattr(cld.cl.CLDevice, "select", lambda: devices[-1])
-    monkeypatch.setattr(batch_predictor, "load", lambda content, device: [device])
+    monkeypatch.setattr(batch_predictor, "load", lambda content, device, **others: [device])
     if chosen == "error":
         with pytest.raises(cld.DeviceError, match="Ray gave this worker GPU 0"):
             _ = cld.BatchPredictor(two_by_two()).model

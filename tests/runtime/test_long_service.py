@@ -22,8 +22,8 @@ from ai_edge_litert.interpreter import Interpreter
 import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.runtime import transfers
+from cl_delegate.runtime.building import build_context
 from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext
 from tests.processes import python, run_python
 from tests.support import assert_close, case, compile_case, noise, weights
 from tools.fuzz.corpus import own_models
@@ -247,7 +247,7 @@ class TestNothingLeaks:
     def test_a_plan_keeps_no_weights_on_the_host(self, environment):
         compiled = compile_case(SMALL)
         packed = [weakref.ref(array) for step in compiled.steps for array in step.packed.values()]
-        context = InferenceContext(environment, compiled, ConstantPool(environment.context))
+        context = build_context(environment, compiled, ConstantPool(environment.context))
         del compiled
         assert packed and not any(array() is not None for array in packed)
         assert_close(context.run(SMALL.inputs), SMALL.oracle())

@@ -109,9 +109,9 @@ def test_any_batch_with_bounded_plans_and_shared_weights():
         x, y = noise((batch, 5)), noise((batch, 6))
         assert_close(model.run(x, y), expected(x, y))
     held = [
-        buffer
+        constant.buffer
         for context in (piece.context for piece in model._session.plans.pieces.values())
-        for buffer in context.executable.constants
+        for constant in context.executable.constants
     ]
     assert len(set(held)) <= len(held) // 2
     with pytest.raises(cld.InputError, match="do not broadcast"):

@@ -1,0 +1,25 @@
+"""The descriptor of a tensor that is asked to live in some storage."""
+
+import numpy as np
+
+from cl_delegate.cl.context import CLContext
+from cl_delegate.cl.tensor_descriptor import Layout, TensorDescriptor, as_bhwc
+from cl_delegate.errors import DeviceError
+from cl_delegate.options import TensorStorageType as Storage
+
+_FALLBACKS = (Storage.IMAGE_BUFFER, Storage.BUFFER)
+
+
+def describe(
+    shape: tuple[int, ...], dtype: np.dtype[np.generic], storage: Storage | None, context: CLContext
+) -> TensorDescriptor:
+    """Sliced in `storage` or the first fallback that can hold it; else dense."""
+    if storage is not None and dtype.name in ("float32", "float16", "int32") and 0 not in shape:
+        for choice in (storage, *_FALLBACKS):
+            sliced = TensorDescriptor(dtype, choice, as_bhwc(shape))
+            if sliced.obstacle(context) is None:
+                return sliced
+    dense = TensorDescriptor(dtype, Storage.BUFFER, shape, Layout.DENSE)
+    if obstacle := dense.obstacle(context):
+        raise DeviceError(f"{context.device.name} cannot hold a tensor of {shape}: {obstacle}")
+    return dense

@@ -1,0 +1,27 @@
+"""Whoever handles a failed load may load a smaller model, so the error must hold no memory."""
+
+import functools
+import traceback
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from cl_delegate.errors import DeviceError, Error
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+def freeing_on_failure(allocate: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    @functools.wraps(allocate)
+    def guarded(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
+        try:
+            return allocate(*arguments, **keywords)
+        except (Error, MemoryError, KeyboardInterrupt) as error:  # A bug's frames are left.
+            for failure in filter(None, (error, error.__cause__)):
+                traceback.clear_frames(failure.__traceback__)
+            if isinstance(error, MemoryError):
+                cause = f"the host has too little memory for this model: {error}"
+                raise DeviceError(cause) from None
+            raise
+
+    return guarded

@@ -1,0 +1,57 @@
+"""Digests of what a stored plan was made from. A wrong match would be a wrong answer."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import pickle
+import sys
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from cl_delegate.graph import Graph
+
+
+@functools.cache
+def of_package() -> str | None:
+    """Its version does not change with each edit, so this reads it. None if it has no source."""
+    own, kernels = Path(__file__), resources.files("cl_delegate.kernels")
+    if own.suffix != ".py" or not own.is_file():
+        return None
+    # The version is that of the running code, which an upgrade may have replaced on disk.
+    digest = hashlib.sha256(f"{sys.modules['cl_delegate'].__version__} {np.__version__}".encode())
+    try:
+        bodies = sorted((file for file in kernels.iterdir() if file.name.endswith(".cl")), key=str)
+        for file in [*sorted(own.parents[1].rglob("*.py")), *bodies]:
+            digest.update(hashlib.sha256(file.read_bytes()).digest())
+    except OSError:
+        return None
+    return digest.hexdigest()
+
+
+def of_graph(graph: Graph, max_bytes: int) -> str | None:
+    """Of every field and constant, by way of a pickle that is never loaded.
+
+    None if the constants exceed `max_bytes`, or if a user's code has a say in the plan.
+    """
+    from cl_delegate.ops.definition import CUSTOM_PREFIX  # Slow, and a stored model needs none.
+
+    graphs, seen = [graph], {graph}
+    for caller in graphs:
+        for node in caller.nodes:
+            if node.op.startswith(CUSTOM_PREFIX):
+                return None
+            graphs += set(node.callees) - seen
+            seen.update(node.callees)
+    arrays: list[pickle.PickleBuffer] = []
+    try:
+        digest = hashlib.sha256(pickle.dumps(graph, 5, buffer_callback=arrays.append))
+    except RecursionError:  # Calls that are nested too deeply to be planned.
+        return None
+    if sum(array.raw().nbytes for array in arrays) > max_bytes:
+        return None
+    for array in arrays:
+        digest.update(array.raw())
+    return digest.hexdigest()

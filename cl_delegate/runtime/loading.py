@@ -1,0 +1,58 @@
+"""`load`. It imports the rest of the package while the driver starts."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from typing import TYPE_CHECKING, Any
+
+from cl_delegate import process
+from cl_delegate.errors import Error
+from cl_delegate.options import TensorStorageType, make_options
+from cl_delegate.tflite.source import ModelSource, content_of
+
+if TYPE_CHECKING:
+    from cl_delegate.graph import Network
+    from cl_delegate.runtime.model import Model
+
+
+def load(
+    path_or_bytes: ModelSource,
+    device: Any = None,
+    precision: str = "f32",
+    storage: TensorStorageType | str | None = None,
+    **options: Any,
+) -> Model:
+    """Reads a .tflite model, and compiles it for a device. `Options` lists the other keywords."""
+    chosen = make_options(device=device, precision=precision, storage=storage, **options)
+    chosen = chosen._for_model(is_file=isinstance(path_or_bytes, str | os.PathLike))
+    content, origin = content_of(path_or_bytes)
+    read = functools.partial(_read_network, content, origin)
+    process.begin_listing_platforms()
+
+    from cl_delegate.cl.environment import begin_opening
+
+    opening = None
+    with contextlib.suppress(Error):  # `Model` raises it, once the file is known to be good.
+        opening = begin_opening(chosen.device)
+
+    from cl_delegate.runtime.model import Model, Restoration
+    from cl_delegate.runtime.stored_plans import StoredPlans
+
+    if (
+        opening
+        and chosen.store_plans
+        and (found := StoredPlans(opening, chosen).read_model(content))
+    ):
+        outline, record = found
+        return Model(outline, chosen, Restoration(record, read))
+    model = Model(read(), chosen)
+    model._store_outline(content)
+    return model
+
+
+def _read_network(content: bytes, origin: str) -> Network:
+    from cl_delegate.tflite.reader import read_network
+
+    return read_network(content, origin)
