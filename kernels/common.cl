@@ -5,6 +5,9 @@
 #define DIV(a, b) ((int)((uint)(a) / (uint)(b)))
 #define MOD(a, b) ((int)((uint)(a) % (uint)(b)))
 #define INSIDE(index, size) ((uint)(index) < (uint)(size))
+// NVIDIA's assembler 13.0 gets max(min(a, b), 0) == b wrong on Hopper. So an integer maximum that
+// may be compared is xor-ed with a zero that no compiler knows.
+#define HIDDEN_ZERO ((int)get_global_offset(0))
 
 #ifdef __IMAGE_SUPPORT__
 __constant sampler_t zero_border =

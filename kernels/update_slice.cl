@@ -6,8 +6,8 @@
 #define AXIS(number, size, count)                                          \
   if (number <= args.last) {                                               \
     const args.starts::scalar_type start = args.starts.ReadFlat(args.last - number); \
-    const int room = (size) - (count);                                     \
-    const int coordinate = MOD(index, size) - (start < 0 ? 0 : start > room ? room : (int)start); \
+    const args.starts::scalar_type zero = 0, room = (size) - (count);      \
+    const int coordinate = MOD(index, size) - ((int)clamp(start, zero, room) ^ HIDDEN_ZERO); \
     inside &= INSIDE(coordinate, count);                                   \
     source += inside ? coordinate * step : 0;                              \
     index = DIV(index, size);                                              \

@@ -150,10 +150,17 @@ def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any], *more_types
     )
 
 
+def _hidden(integer_code: str) -> str:
+    """From a comparison that follows; kernels/common.cl says why."""
+    return f"({integer_code} ^ ({{T}})(HIDDEN_ZERO))"
+
+
 def _extreme(name: str, function: str, on_host: Callable[..., Any]) -> Operator:
     call = f"{function}({{0}}, {{1}})"
     types = (*REAL, "bool")
-    return expression_operator(name, f"f{call}", on_host, inputs=2, types=types, integer_code=call)
+    return expression_operator(
+        name, f"f{call}", on_host, inputs=2, types=types, integer_code=_hidden(call)
+    )
 
 
 def _clamp(name: str, low: int, high: int | None) -> Operator:
@@ -162,7 +169,7 @@ def _clamp(name: str, low: int, high: int | None) -> Operator:
 
     def integer_code(node: Node) -> str:
         code = f"max({{0}}, ({{T}})({least(node.output.dtype)}))"
-        return code if high is None else f"min({code}, ({{T}})({high}))"
+        return _hidden(code if high is None else f"min({code}, ({{T}})({high}))")
 
     def on_host(x: Any) -> Any:
         return np.fmin(np.fmax(x, least(x.dtype)), np.fmax(x, 0) if high is None else high)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import cl_delegate as cld
 from tests.ops.properties import Call, check_call, few, indices, small, small_shapes, types
-from tests.support import assert_close, check, noise, run_case
+from tests.support import assert_close, case, check, noise, run_case
 
 index_types = types("i4", "i8")
 moved_types = types("f4", "i1", "i8", "bool")
@@ -98,6 +98,21 @@ def test_dynamic_update_slice(data, shape, dtype, index_type):
     starts = indices((len(shape),), 7, index_type, low=-2)
     operands = [noise(shape, dtype), noise(part, dtype, seed=1), starts]
     check_call(data, Call("DYNAMIC_UPDATE_SLICE", operands))
+
+
+@pytest.mark.parametrize("index_type", ["i4", "i8"])
+@pytest.mark.parametrize("size", [3, 4, 7])
+def test_an_update_of_one_element_at_every_start(size, index_type):
+    subject = case(
+        lambda op, *inputs: op("DYNAMIC_UPDATE_SLICE", *inputs),
+        (1, size),
+        (1, 1),
+        np.zeros(2, index_type),
+    )
+    model, (base, update, starts) = cld.load(subject.model, bake_sizes=True), subject.inputs
+    for starts[1] in range(-2, size + 2):
+        right = np.where(np.arange(size) == np.clip(starts[1], 0, size - 1), update, base)
+        np.testing.assert_array_equal(model.run(base, update, starts)[0], right)
 
 
 @few

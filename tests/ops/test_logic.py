@@ -82,3 +82,26 @@ def test_batch_matmul(data, batches, sizes, flags):
         return op("BATCH_MATMUL", a, right if constant else b, adj_x=adj_x, adj_y=adj_y)
 
     check_drawn(data, case(describe, left, right))
+
+
+@pytest.mark.parametrize("first", ["MINIMUM", "MAXIMUM"])
+@pytest.mark.parametrize("second", ["MAXIMUM", "RELU", "RELU6"])
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_clamped_integer_compared_with_what_it_came_from(first, second, is_constant):
+    """NVIDIA's assembler folds such a comparison into the clamp, wrongly."""
+    numbers = np.arange(-4, 12, dtype=np.int32)
+    x, y = np.meshgrid(numbers, numbers)
+    limit = np.int32(3) if is_constant else y
+    clamped = np.maximum((np.minimum if first == "MINIMUM" else np.maximum)(x, limit), 0)
+    clamped = np.minimum(clamped, 6) if second == "RELU6" else clamped
+
+    def describe(op, x, y):
+        y = limit if is_constant else y
+        outputs = []
+        for other in (x, y):
+            z = op(second, op(first, x, y), *[np.int32(0)] * (second == "MAXIMUM"))
+            outputs.append(op("SELECT_V2", op("EQUAL", z, other), z, np.int32(-9)))
+        return outputs
+
+    right = [np.where(clamped == other, clamped, -9) for other in (x, limit)]
+    check(case(describe, x, y, expected=lambda *inputs: right), bake_sizes=True)
