@@ -11,6 +11,7 @@ from typing import Any
 
 from cl_delegate.errors import InputError, one_of
 
+DEVICE_VARIABLE = "CL_DELEGATE_DEVICE"
 PRECISIONS = ("f32", "f32_f16", "f16")
 Progress = Callable[[int, int], None]
 

@@ -19,9 +19,13 @@ from pathlib import Path
 
 from cl_delegate.errors import DeviceError
 
+_GPU, _DEVICE_NAME, _MAX_HANDLES = 1 << 2, 0x102B, 64
+
 _owner: int | None = None
 _lock = threading.Lock()
 _listing: threading.Thread | None = None
+_latest: threading.Thread | None = None
+_contexts: dict[int, int | None] = {}  # By the addresses of their devices.
 
 
 def claim() -> None:
@@ -39,14 +43,15 @@ def claim() -> None:
         )
 
 
-def begin_listing_platforms() -> None:
-    """The first listing loads the drivers, and later ones are quick."""
+def begin_start(may_open_gpu: Callable[[], bool]) -> None:
+    """Loads the drivers, unless that is done; and opens a GPU, if all of them are alike."""
     global _listing
+    is_first = _owner is None
     claim()
-    with _lock:
-        if _listing is None and (library := _library()):
-            count = ctypes.pointer(ctypes.c_uint32())
-            _listing = _started(lambda: library.clGetPlatformIDs(0, None, count))
+    if is_first and (library := _library()):
+        _listing = _after_the_others(lambda: _handles(library.clGetPlatformIDs))
+        if may_open_gpu():
+            _after_the_others(lambda: _open_only_kind_of_gpu(library))
 
 
 def await_platforms() -> None:
@@ -54,27 +59,59 @@ def await_platforms() -> None:
         _listing.join()
 
 
-def begin_context(device: int) -> Callable[[], int | None]:
-    """Gives what waits for the context. If there is none, pyopencl will be able to say why."""
-    if (library := _library()) is None:
-        return lambda: None
-    create, contexts = library.clCreateContext, list[int | None]()
-    create.restype = ctypes.c_void_p
-    devices = ctypes.pointer(ctypes.c_void_p(device))
-    thread = _started(lambda: contexts.append(create(None, 1, devices, None, None, None)))
-
-    def result() -> int | None:
-        thread.join()
-        return contexts.pop() if contexts else None
-
-    return result
+def begin_context(device: int) -> None:
+    if library := _library():
+        _after_the_others(lambda: _open(library, device))
 
 
-def _started(work: Callable[[], object]) -> threading.Thread:
-    # No daemon: a driver may crash if the process ends under it.
-    thread = threading.Thread(target=work, name="cl-delegate-start", daemon=False)
-    thread.start()
+def context_of(device: int) -> int | None:
+    """The one that was begun, once it is ready. If that failed, pyopencl can say why."""
+    if _latest is not None:
+        _latest.join()
+    return _contexts.get(device)
+
+
+def _after_the_others(work: Callable[[], object]) -> threading.Thread:
+    global _latest
+
+    def in_turn(earlier: threading.Thread | None) -> None:
+        if earlier is not None:
+            earlier.join()
+        work()
+
+    with _lock:
+        # No daemon: a driver may crash if the process ends under it.
+        thread = threading.Thread(None, in_turn, "cl-delegate-start", [_latest], daemon=False)
+        thread.start()
+        _latest = thread
     return thread
+
+
+def _handles(query: Callable[..., int], *subject: object) -> list[ctypes.c_void_p]:
+    found, count = (ctypes.c_void_p * _MAX_HANDLES)(), ctypes.c_uint32()
+    failed = query(*subject, _MAX_HANDLES, found, ctypes.byref(count))
+    return [] if failed else list(map(ctypes.c_void_p, found[: count.value]))
+
+
+def _open_only_kind_of_gpu(library: ctypes.CDLL) -> None:
+    gpus = [
+        gpu
+        for platform in _handles(library.clGetPlatformIDs)
+        for gpu in _handles(library.clGetDeviceIDs, platform, ctypes.c_uint64(_GPU))
+    ]
+    names = [ctypes.create_string_buffer(256) for _ in gpus]
+    for gpu, name in zip(gpus, names, strict=True):
+        if library.clGetDeviceInfo(gpu, _DEVICE_NAME, ctypes.c_size_t(len(name)), name, None):
+            return
+    if len({name.value for name in names}) == 1 and gpus[0].value:
+        _open(library, gpus[0].value)
+
+
+def _open(library: ctypes.CDLL, device: int) -> None:
+    if device not in _contexts:
+        create, devices = library.clCreateContext, ctypes.pointer(ctypes.c_void_p(device))
+        create.restype = ctypes.c_void_p
+        _contexts[device] = create(None, 1, devices, None, None, None)
 
 
 @functools.cache

@@ -26,3 +26,29 @@ INLINE float4 mma_tf32(ARGS, const float4 a, const float2 b, const float4 sum) {
 INLINE float4 leading_part(ARGS, const float4 v) {
   return as_float4((as_uint4(v) + 0x1000u) & 0xffffe000u);
 }
+
+#if INTEGERS
+// The low bytes of a slice.
+INLINE uint pack_bytes(ARGS, const int4 v) {
+  uint bytes;
+  __asm__("{ .reg .b32 l, h; prmt.b32 l, %1, %2, 0x40; prmt.b32 h, %3, %4, 0x40; "
+          "prmt.b32 %0, l, h, 0x5410; }"
+          : "=r"(bytes) : "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+  return bytes;
+}
+
+// Depth 16, from fours of bytes. Those of b are signed. The sum wraps.
+INLINE int4 mma_bytes(ARGS, const uint2 a, const uint b, const int4 sum) {
+  int x = sum.x, y = sum.y, z = sum.z, w = sum.w;
+  __asm__ volatile(
+#if UNSIGNED_INPUT
+      "mma.sync.aligned.m16n8k16.row.col.s32.u8.s8.s32 "
+#else
+      "mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
+#endif
+      "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+r"(x), "+r"(y), "+r"(z), "+r"(w)
+      : "r"(a.x), "r"(a.y), "r"(b));
+  return (int4)(x, y, z, w);
+}
+#endif

@@ -9,7 +9,7 @@ import pytest
 import cl_delegate as cld
 import tools
 from cl_delegate import cl
-from cl_delegate.cl._cache_files import cache_directory
+from cl_delegate.folders import cache_directory
 from cl_delegate.ops import REGISTRY
 from tests.processes import require
 from tools import accuracy

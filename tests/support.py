@@ -4,6 +4,7 @@ import dataclasses
 import zlib
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import cl_delegate as cld
@@ -180,3 +181,8 @@ def check_drawn(data, subject, **options):
 
 def operators_of(plan):
     return ["+".join(operation.operators) for operation in plan.operations]
+
+
+def require_device_for(variant, environment):
+    if variant.endswith("mma") and not environment.device.supports_ptx:
+        pytest.skip(f"the variant {variant} needs an NVIDIA GPU")

@@ -1,36 +1,18 @@
-"""Where the caches are, and files that may be lost or damaged at any time."""
+"""Files that may be lost or damaged at any time."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import os
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import platformdirs
 
 from cl_delegate import files
 
-if TYPE_CHECKING:
-    from cl_delegate.cl.device import CLDevice
-
 # No write takes this long, so its process has died.
 _DRAFT_SECONDS = 3600
-
-
-def cache_directory(chosen: str | os.PathLike[str] | None = None) -> Path:
-    if chosen is None:
-        chosen = os.environ.get("CL_DELEGATE_CACHE_DIR") or None
-    return Path(platformdirs.user_cache_dir("cl-delegate") if chosen is None else chosen)
-
-
-def tuning_file(caches: Path, device: CLDevice) -> Path:
-    name = re.sub(r"[^\w.]+", "-", f"{device.name} {device.driver_version}")
-    return caches / "tuning" / f"{name}.json"
 
 
 def key_of(*parts: object) -> str:

@@ -11,8 +11,8 @@ from cl_delegate import process
 from cl_delegate.cl import _health
 from cl_delegate.cl._process import claim_driver
 from cl_delegate.errors import DeviceError, InputError
+from cl_delegate.options import DEVICE_VARIABLE
 
-DEVICE_VARIABLE = "CL_DELEGATE_DEVICE"
 _log = logging.getLogger("cl_delegate")
 
 

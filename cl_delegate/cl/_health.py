@@ -17,8 +17,8 @@ from pathlib import Path
 import pyopencl
 
 from cl_delegate import files
-from cl_delegate.cl._cache_files import cache_directory
 from cl_delegate.errors import InputError, printable
+from cl_delegate.folders import doctor_folder
 
 FORMAT = 1
 BASICS, HALF, INT64 = "basic kernels", "half precision", "64-bit integers"
@@ -47,7 +47,7 @@ def record_path(device: pyopencl.Device) -> Path:
     identity = device.name, device.version, device.driver_version, device.platform.version
     name = re.sub(r"\W+", "-", device.name.strip(), flags=re.ASCII)[:60]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-    return cache_directory() / "doctor" / f"{name}-{digest}.json"
+    return doctor_folder() / f"{name}-{digest}.json"
 
 
 def failed_features(device: pyopencl.Device) -> frozenset[str]:

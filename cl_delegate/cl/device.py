@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from cl_delegate.cl.program import build_from_source
 from cl_delegate.errors import DeviceError
 
 _contexts: dict[pyopencl.Device, pyopencl.Context] = {}
-_opening: dict[pyopencl.Device, Callable[[], int | None]] = {}
 _contexts_lock = threading.Lock()
 
 
@@ -144,9 +142,8 @@ class CLDevice:
     def _begin_opening(self) -> None:
         """Starts to make the shared context, in the background."""
         self._require_usable()
-        with _contexts_lock:
-            if self.handle not in _contexts and self.handle not in _opening:
-                _opening[self.handle] = process.begin_context(self.handle.int_ptr)
+        if self.handle not in _contexts:
+            process.begin_context(self.handle.int_ptr)
 
     def _ready_context(self) -> pyopencl.Context:
         """The context to work in, once the driver is known to be usable."""
@@ -155,11 +152,9 @@ class CLDevice:
             return self._context
         with _contexts_lock, driver_errors(f"open {self.name}"):
             if self.handle not in _contexts:
-                made = _opening[self.handle]() if self.handle in _opening else None
+                made = process.context_of(self.handle.int_ptr)
                 _contexts[self.handle] = (
-                    pyopencl.Context.from_int_ptr(made, retain=False)
-                    if made
-                    else pyopencl.Context([self.handle])
+                    pyopencl.Context.from_int_ptr(made) if made else pyopencl.Context([self.handle])
                 )
             return _contexts[self.handle]
 

@@ -13,7 +13,6 @@ from typing import Any
 
 import pyopencl
 
-from cl_delegate.cl._cache_files import cache_directory
 from cl_delegate.cl._discovery import select_device
 from cl_delegate.cl._pocl import is_pocl_cpu
 from cl_delegate.cl._process import claim_driver
@@ -23,6 +22,7 @@ from cl_delegate.cl.device import CLDevice
 from cl_delegate.cl.program_cache import ProgramCache
 from cl_delegate.cl.tensor_descriptor import TensorDescriptor
 from cl_delegate.errors import InputError
+from cl_delegate.folders import cache_directory
 from cl_delegate.options import TensorStorageType
 
 _log = logging.getLogger("cl_delegate")

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping, Sequence
 
 from cl_delegate.cl._types import computed_type
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.conv_problem import SEPARABLE, Separable, is_plain_depthwise, is_pointwise
 from cl_delegate.ops.rearrangement import pad_amounts, pads_with_zeros
 
 # Bounds a kernel's parameters: a device may allow only 1,024 bytes of them, and 8 images.
-_MAX_LINKED_OPERANDS = 4
+MAX_LINKED_OPERANDS = 4
 _MAX_LINKED_NODES = 32
 # In words of four bytes, for numbers and for constants of integers, which are never images.
 _MAX_LINKED_WORDS, _WORDS_PER_CONSTANT = 96, 8
 _NUMBER_TYPES = ("float32", "int32", "int16", "int8", "uint8")
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    """Elementwise nodes that run at a kernel's `args.<name>.Link`, and make `result`."""
+
+    name: str
+    nodes: list[Node]
+    result: Value
+    given: Mapping[Value, str]  # The kernel's variables that hold some of their operands.
+
+    @classmethod
+    def after(cls, produced: Value | None, nodes: list[Node], name: str) -> Link:
+        return cls(name, nodes, nodes[-1].output, {produced: "out_value"} if produced else {})
 
 
 @dataclasses.dataclass(eq=False)
@@ -25,8 +38,9 @@ class Group:
 
     anchor: Node | None
     linked: list[Node] = dataclasses.field(default_factory=list)
-    # For a separable convolution: the group whose result it computes on demand.
-    depthwise: Group | None = None
+    # If the compiler made the anchor: the graph's nodes that it stands for, and their linked code.
+    joined: list[Node] = dataclasses.field(default_factory=list)
+    inner_links: list[Link] = dataclasses.field(default_factory=list)
 
     @property
     def result(self) -> Value:
@@ -40,11 +54,14 @@ class Group:
     @property
     def nodes(self) -> list[Node]:
         """The graph's nodes that it stands for, in order."""
-        if self.anchor is None:
-            return self.linked
-        if self.depthwise is not None:
-            return [*self.depthwise.nodes, self.anchor.options.pointwise, *self.linked]
-        return [self.anchor, *self.linked]
+        return [*(self.joined or filter(None, [self.anchor])), *self.linked]
+
+    @property
+    def links(self) -> list[Link]:
+        produced = self.anchor.output if self.anchor else None
+        return self.inner_links + (
+            [Link.after(produced, self.linked, "dst")] if self.linked else []
+        )
 
 
 def is_expression(node: Node) -> bool:
@@ -64,12 +81,18 @@ def appends_zero_channels(node: Node) -> bool:
     return last[0] == 0 and not any(map(any, others))
 
 
-def group_nodes(graph: Graph, skipped: Collection[Node], fuse: bool) -> list[Group]:
-    """From the last node back, each joins the group of its consumers if it can."""
+def group_nodes(
+    graph: Graph, views: Collection[Node], closed: Sequence[Group], fuse: bool
+) -> list[Group]:
+    """From the last node back, each joins the group of its consumers if that is not `closed`."""
+    ends = {group.nodes[-1]: group for group in closed}
+    skipped = {*views, *(node for group in closed for node in group.nodes)}
     consumers, outputs = graph.consumers(), set(graph.outputs)
     group_of: dict[Node, Group] = {}
     groups = []
     for node in reversed(graph.nodes):
+        if node in ends:
+            groups.append(ends[node])
         if node in skipped:
             continue
         readers = consumers[node.output]
@@ -92,7 +115,7 @@ def _join(node: Node, group: Group) -> bool:
         return False
     if is_expression(node) or appends_zero_channels(node):
         linked = [node, *group.linked]
-        if len(linked) > _MAX_LINKED_NODES or not _has_room(linked, _MAX_LINKED_OPERANDS):
+        if len(linked) > _MAX_LINKED_NODES or not has_room(linked, MAX_LINKED_OPERANDS):
             return False
         group.linked = linked
     elif group.anchor is None and computed_type(node.output.dtype) == computed_type(
@@ -104,37 +127,11 @@ def _join(node: Node, group: Group) -> bool:
     return True
 
 
-def _has_room(linked: list[Node], max_operands: int) -> bool:
-    """Whether a kernel can take all that the linked code reads."""
+def has_room(linked: Sequence[Node], max_operands: int, given: Collection[Value] = ()) -> bool:
+    """Whether a kernel can take all that the linked code reads, and it has not `given` it."""
     read = [v for node in linked for v in node.operands[: None if is_expression(node) else 1]]
     tensors = {value for value in read if not is_number(value)} - {node.output for node in linked}
+    tensors.difference_update(given)
     integers = {value for value in tensors if value.data is not None and value.dtype.kind in "iu"}
     words = sum(map(is_number, read)) + _WORDS_PER_CONSTANT * len(integers)
     return len(tensors - integers) <= max_operands and words <= _MAX_LINKED_WORDS
-
-
-def fuse_separable(
-    graph: Graph, groups: list[Group], pays: Callable[[Node, Node, Node], bool]
-) -> list[Group]:
-    """Joins depthwise and pointwise convolutions where `pays(joined, depthwise, pointwise)`."""
-    consumers = graph.consumers()
-    by_result = {group.result: group for group in groups}
-    absorbed = set()
-    for group in groups:
-        pointwise = group.anchor
-        if pointwise is None or pointwise.op != "CONV_2D" or not is_pointwise(pointwise):
-            continue
-        middle = pointwise.input(0)
-        before = by_result.get(middle)
-        if before is None or before.anchor is None or not is_plain_depthwise(before.anchor):
-            continue
-        if len(consumers[middle]) > 1 or middle in graph.outputs:
-            continue
-        if not _has_room(before.linked + group.linked, _MAX_LINKED_OPERANDS + 1):
-            continue
-        options = Separable(before.anchor, pointwise)
-        joined = pointwise.derive(SEPARABLE, [before.anchor.input(0)], pointwise.output, options)
-        if pays(joined, before.anchor, pointwise):
-            group.anchor, group.depthwise = joined, before
-            absorbed.add(before)
-    return [group for group in groups if group not in absorbed]

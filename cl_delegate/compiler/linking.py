@@ -1,40 +1,52 @@
 """Turns elementwise nodes into the statements that run ahead of a kernel's `Write`."""
 
+import collections
 import itertools
 import math
+from collections.abc import Iterator, Sequence
 
 from cl_delegate.cl._types import computed_type
-from cl_delegate.compiler.fusion import is_expression, is_number
-from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops import REGISTRY
+from cl_delegate.compiler.fusion import Link, is_expression, is_number
+from cl_delegate.graph import Node, Value
+from cl_delegate.ops import REGISTRY, reshaping
 from cl_delegate.ops.definition import KernelCall, row_major_steps
 
 
-def link(call: KernelCall, nodes: list[Node], produced: Value | None, prefix: str) -> str:
-    """Code that takes `out_value` from `produced` to the last node's output.
+def linked_code(call: KernelCall, links: Sequence[Link]) -> dict[str, str]:
+    """For each name, code that leaves the result in `out_value`. Links of one name run in turn.
 
-    The operands that it reads are added to `call`, under names that begin with `prefix`.
+    The operands that it reads are added to `call`.
     """
-    return _Linker(call, nodes[-1].output.shape, prefix, produced).code(nodes)
+    names = (f"link{number}" for number in itertools.count())
+    tensors: dict[Value, str] = {}
+    lines: dict[str, list[str]] = collections.defaultdict(list)
+    for link in links:
+        lines[link.name] += _Linker(call, link, names, tensors).code()
+    return {name: "\n".join(own) for name, own in lines.items()}
 
 
 class _Linker:
-    def __init__(self, call: KernelCall, shape: Shape, prefix: str, produced: Value | None):
-        self._call, self._shape = call, shape or (1,)
-        self._names = (f"{prefix}_link{number}" for number in itertools.count())
-        self._variables = {produced: "out_value"}
+    def __init__(
+        self, call: KernelCall, link: Link, names: Iterator[str], tensors: dict[Value, str]
+    ) -> None:
+        self._call, self._link, self._shape = call, link, link.result.shape or (1,)
+        self._names, self._tensors = names, tensors
+        self._variables = dict(link.given)
         self._lines: list[str] = []
 
-    def code(self, nodes: list[Node]) -> str:
-        for node in nodes:
+    def code(self) -> list[str]:
+        for node in self._link.nodes:
             self._declare(node.output, self._expression(node))
-        return "\n".join([*self._lines, f"out_value = {self._variables[nodes[-1].output]};"])
+        result = self._variable(self._link.result)
+        return [*self._lines, f"out_value = {result};"]
 
     def _declare(self, value: Value, expression: str) -> None:
         self._variables[value] = name = next(self._names)
         self._lines.append(f"const {_vector_type(value)} {name} = {expression};")
 
     def _expression(self, node: Node) -> str:
+        if node.op in reshaping.NAMES:  # Of one number for each row.
+            return self._variable(node.input(0))
         if not is_expression(node):
             source = self._tensor(node.input(0))
             slices = f"{source}.Slices()"
@@ -83,8 +95,10 @@ class _Linker:
         return " + ".join(terms) or "0"
 
     def _tensor(self, value: Value) -> str:
-        self._call.reads[name := next(self._names)] = value
-        return f"args.{name}"
+        if value not in self._tensors:
+            self._call.reads[name := next(self._names)] = value
+            self._tensors[value] = f"args.{name}"
+        return self._tensors[value]
 
     def _int(self, number: int) -> str:
         self._call.ints[name := next(self._names)] = number

@@ -12,7 +12,7 @@ from cl_delegate.cl import AccessType, BufferDescriptor
 from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.cl.operation import GPUOperation
 from cl_delegate.compiler.fusion import Group
-from cl_delegate.compiler.linking import link
+from cl_delegate.compiler.linking import linked_code
 from cl_delegate.compiler.selection import Choice
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Value
@@ -41,10 +41,7 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
     variant, candidate, target = choice
     call = candidate.build()
     call.writes["dst"] = group.result
-    links = {}
-    for name, part in (("depthwise", group.depthwise), ("dst", group)):
-        if part is not None and part.linked:
-            links[name] = link(call, part.linked, part.anchor.output if part.anchor else None, name)
+    links = linked_code(call, group.links)
     source = "".join(map(read_kernel_file, [*call.includes, call.file]))
     operation = GPUOperation(
         name=call.file.removesuffix(".cl") + "_kernel",

@@ -8,8 +8,11 @@ from collections.abc import Sequence
 from cl_delegate.cl import CLDevice, Environment, _health
 from cl_delegate.cl.chain_probe import chaining_works
 from cl_delegate.compiler import fusion, precision, rewrites, scheduling
+from cl_delegate.compiler.attention_fusion import fuse_attention
+from cl_delegate.compiler.conv_fusion import fuse_convolutions
 from cl_delegate.compiler.lowering import Step, lower
 from cl_delegate.compiler.memory_plan import MemoryPlan, plan_memory
+from cl_delegate.compiler.norm_fusion import find_norms
 from cl_delegate.compiler.plan import Plan, PlannedOperation
 from cl_delegate.compiler.restrictions import RestrictedSelector
 from cl_delegate.compiler.selection import Chooser, Tactics, targets_for
@@ -96,9 +99,12 @@ def compile_graph(
         targets, options.conv_variant, chooser or tuned.choose, device, unrounded
     )
     storage = StorageMap(graph, environment.context, forced_storage, half)
-    groups = fusion.group_nodes(graph, storage.view_nodes, options.fusion)
+    norms = find_norms(graph) if options.fusion else []
+    groups = fusion.group_nodes(graph, storage.view_nodes, norms, options.fusion)
+    if options.fusion:
+        groups = fuse_attention(graph, groups, selector.can_run)
     if options.fusion and tactics.separable:
-        groups = fusion.fuse_separable(graph, groups, selector.joining_pays)
+        groups = fuse_convolutions(graph, groups, selector.gain_of_joining)
     steps = [lower(group, selector.choose(group.lead), storage) for group in groups]
     selector.require_forced_variant_used()
 

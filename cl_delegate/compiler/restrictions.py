@@ -9,8 +9,8 @@ from cl_delegate.cl import CLDevice, _health
 from cl_delegate.compiler.selection import Choice, Chooser, Selector
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Node
-from cl_delegate.ops.conv_problem import SEPARABLE
-from cl_delegate.ops.definition import Target
+from cl_delegate.ops.conv_problem import multiplying_part, parts_of
+from cl_delegate.ops.definition import Target, Variant
 
 
 class RestrictedSelector(Selector):
@@ -28,18 +28,23 @@ class RestrictedSelector(Selector):
         self._device, self._unrounded = device, unrounded
 
     def _choices_for(self, node: Node, target: Target) -> list[Choice]:
-        parts = [node.options.depthwise, node.options.pointwise] if node.op == SEPARABLE else [node]
+        parts = parts_of(node)
         if any(part in self._unrounded for part in parts):
             target = dataclasses.replace(target, half=False)
         choices = super()._choices_for(node, target)
         if not self._device._failed_features:
             return choices
-        forms = _forms(parts[-1], target)
-        usable = [c for c in choices if not self._device._fault_in(c.variant.name, *forms)]
+        forms = _forms(multiplying_part(node), target)
+        usable = [c for c in choices if not self._is_faulty(c.variant, forms)]
         name = choices[0].variant.name if choices and not usable else None
-        if name is not None and (node.op != SEPARABLE or name == self._forced):
+        if name is not None and (len(parts) == 1 or name == self._forced):
             raise DeviceError(_health.refusal(self._device.name, f"the variant {name!r}"))
         return usable
+
+    def _is_faulty(self, variant: Variant, forms: Sequence[str]) -> bool:
+        """Those for matrix units share the product of `mma`."""
+        names = {variant.name, *["mma"] * variant.needs_ptx}
+        return any(self._device._fault_in(name, *forms) for name in names)
 
 
 def _forms(node: Node, target: Target) -> list[str]:

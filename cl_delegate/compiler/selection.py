@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ class Tactics:
     group_size: int | None = None
     chain_group_size: int | None = None
     chaining: bool = True
-    separable: bool = True
+    separable: bool = True  # Whether a depthwise convolution may join a pointwise one.
     storage: str | None = None
 
 
@@ -95,17 +96,20 @@ class Selector:
         self._forced_was_used |= choice.variant.name == self._forced
         return choice
 
-    def joining_pays(self, joined: Node, *parts: Node) -> bool:
-        if not self._targets[0].is_gpu and self._forced is None:
-            return False
+    def can_run(self, node: Node) -> bool:
+        return bool(self._choices(node))
+
+    def gain_of_joining(self, joined: Node, *parts: Node) -> float:
+        """In cycles. Only a GPU has estimates that can be compared across operators."""
+        is_gpu = self._targets[0].is_gpu
+        if not (is_gpu or self._forced) or not self.can_run(joined):
+            return 0
         choices = [self._choices(node) for node in (joined, *parts)]
-        if not choices[0]:
-            return False
         forced = [options[0].variant.name == self._forced for options in choices]
-        if any(forced):
-            return forced[0]
+        if any(forced) or self._forced in convolution.JOINED_VARIANT_NAMES:
+            return math.inf if forced[0] else 0
         together, *apart = (min(map(_cycles, options)) for options in choices)
-        return self._targets[0].is_gpu and together < sum(apart)
+        return sum(apart) - together if is_gpu else 0
 
     def require_forced_variant_used(self) -> None:
         if self._forced is not None and not self._forced_was_used:

@@ -16,11 +16,11 @@ from typing import Any
 
 from cl_delegate import files
 from cl_delegate.cl import Environment
-from cl_delegate.cl._cache_files import cache_directory, tuning_file
 from cl_delegate.compiler.selection import Choice, Tactics, cheapest
 from cl_delegate.errors import InputError
+from cl_delegate.folders import cache_directory, tuning_file
 from cl_delegate.graph import Graph, Node
-from cl_delegate.ops.conv_problem import SEPARABLE
+from cl_delegate.ops.conv_problem import parts_of
 from cl_delegate.ops.definition import Target
 from cl_delegate.options import Options, TensorStorageType
 
@@ -32,10 +32,9 @@ _GEOMETRY = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
 
 
 def kernel_key(node: Node, target: Target) -> str:
-    parts = (node.options.depthwise, node.options.pointwise) if node.op == SEPARABLE else (node,)
     way = f"{'half' if target.half else 'float'} {'chained' if target.chained else 'alone'}"
     vendor = " ptx" * target.ptx
-    return f"{' + '.join(map(_problem, parts))}; {way} in {target.group_size}{vendor}"
+    return f"{' + '.join(map(_problem, parts_of(node)))}; {way} in {target.group_size}{vendor}"
 
 
 def model_key(graph: Graph, options: Options) -> str:
@@ -65,7 +64,11 @@ class TuningResults:
 
     @staticmethod
     def path_for(environment: Environment) -> Path:
-        return tuning_file(cache_directory(environment._cache_folder), environment.device)
+        return tuning_file(
+            cache_directory(environment._cache_folder),
+            environment.device.name,
+            environment.device.driver_version,
+        )
 
     @classmethod
     def stored_for(cls, environment: Environment) -> TuningResults:

@@ -24,6 +24,7 @@ _VARIANTS = {
     "pointwise": (problems.POINTWISE,),
     "depthwise": (problems.DEPTHWISE,),
     **dict.fromkeys(("separable", "separable_mma"), (problems.DEPTHWISE, problems.POINTWISE)),
+    **dict.fromkeys(("expanded", "expanded_mma"), (problems.EXPANSION, problems.DEPTHWISE)),
 }
 _TOLERANCE = {"f32": 2e-5, "f32_f16": 5e-3}
 _PLAIN = {"chaining": False, "vendor_kernels": False, "use_tuning": False}
@@ -74,9 +75,8 @@ def _of_variant(name: str) -> Iterator[KnownAnswer]:
     if name != "depthwise":  # Its weights are always expanded.
         compact = partial(problems.float_layers, layers, compact=True)
         yield KnownAnswer(f"{name} {_health.WITH_INT8_WEIGHTS}", compact, options, (name,))
-    if not is_vendors:
-        integers, both = partial(problems.quantized_layers, layers), (name, _health.QUANTIZED)
-        yield KnownAnswer(f"{name} {_health.IN_INTEGERS}", integers, options, both)
+    integers, both = partial(problems.quantized_layers, layers), (name, _health.QUANTIZED)
+    yield KnownAnswer(f"{name} {_health.IN_INTEGERS}", integers, options, both)
 
 
 def attempt(device: int, test: KnownAnswer) -> str | None:

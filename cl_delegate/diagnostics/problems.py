@@ -22,10 +22,10 @@ IMAGE, _FILTERS = (2, 9, 11, 22), 18
 class Layer(NamedTuple):
     op: str
     size: int
+    filters: int = _FILTERS
 
     def weights(self) -> Array:
-        filters = _FILTERS if self.op == "CONV_2D" else 1
-        return _noise(filters, self.size, self.size, IMAGE[3])
+        return _noise(self.filters, self.size, self.size, IMAGE[3])
 
     def sums(self, image: Array, weights: Array) -> Array:
         pad = (self.size // 2,) * 2
@@ -36,7 +36,7 @@ class Layer(NamedTuple):
 
 
 WINDOW, POINTWISE = Layer("CONV_2D", 3), Layer("CONV_2D", 1)
-DEPTHWISE = Layer("DEPTHWISE_CONV_2D", 3)
+DEPTHWISE, EXPANSION = Layer("DEPTHWISE_CONV_2D", 3, 1), Layer("CONV_2D", 1, IMAGE[3])
 
 
 def _noise(*shape: int) -> Array:

@@ -8,7 +8,9 @@ from cl_delegate.diagnostics import quantized_samples, stateful_samples
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.conv_problem import SEPARABLE
+from cl_delegate.ops.attention import ATTENTION
+from cl_delegate.ops.conv_problem import EXPANDED, SEPARABLE
+from cl_delegate.ops.reduction import ROW_STATISTICS
 
 _IMAGE = (1, 8, 8, 8)
 _STRIDES = {"stride_w": 2, "stride_h": 2}
@@ -21,6 +23,13 @@ _MADE_BY = {
     **dict.fromkeys(("SCAN", "SLIDE"), "CUMSUM"),
     **dict.fromkeys(("FLAT_INDEX", "SCATTER_ROWS"), "SCATTER_ND"),
     "FFT_PASS": "RFFT2D",
+    ROW_STATISTICS: "L2_NORMALIZATION",
+}
+# One that it joins from several, each of which reads the one before.
+_JOINED_FROM = {
+    SEPARABLE: ("DEPTHWISE_CONV_2D", "CONV_2D"),
+    EXPANDED: ("CONV_2D", "DEPTHWISE_CONV_2D"),
+    ATTENTION: ("BATCH_MATMUL", "SOFTMAX", "BATCH_MATMUL"),
 }
 
 
@@ -143,10 +152,13 @@ def sample_graph(op: str, variant: str | None = None) -> Graph:
     op = _MADE_BY.get(op, op)
     operator = REGISTRY[op]
     x = Value("x", _IMAGE, np.dtype("float32" if operator.converts else operator.types[0]))
-    nodes = [_sample_node("DEPTHWISE_CONV_2D", x)] if op == SEPARABLE else []
-    nodes.append(_sample_node("CONV_2D" if nodes else op, nodes[0].output if nodes else x))
-    if op == SEPARABLE or (op, variant) == ("CONV_2D", "pointwise"):
-        nodes[-1].inputs[1] = _weights(8, 1, 1, 8)
-        nodes[-1].options = type(nodes[-1].options)(stride_w=1, stride_h=1)
+    nodes: list[Node] = []
+    for part in _JOINED_FROM.get(op, [op]):
+        nodes.append(node := _sample_node(part, x))
+        if len(nodes) > 1:
+            node.inputs[0] = nodes[-2].output
+        if part == "CONV_2D" and (part != op or variant == "pointwise"):
+            node.inputs[1] = _weights(8, 1, 1, 8)
+            node.options = type(node.options)(stride_w=1, stride_h=1)
     inputs = dict.fromkeys(value for value in nodes[0].operands if value.data is None)
     return Graph(nodes, list(inputs), nodes[-1].outputs)

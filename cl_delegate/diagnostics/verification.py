@@ -21,6 +21,7 @@ from cl_delegate.diagnostics.oracle import Arrays, Oracle
 from cl_delegate.diagnostics.taps import observable_values, run_tapped
 from cl_delegate.errors import Error, UnsupportedError
 from cl_delegate.graph import Network, Value
+from cl_delegate.ops.convolution import JOINED_VARIANT_NAMES
 from cl_delegate.options import Options
 from cl_delegate.runtime.model import Model
 
@@ -236,8 +237,7 @@ class _Verifier:
             return [model.run(*self._inputs) for _ in range(calls)]
 
     def _changed(self, changes: dict[str, Any]) -> Options:
-        is_separable = (self._options.conv_variant or "").startswith("separable")
-        if is_separable and changes.get("fusion") is False:  # That variant is a fusion.
+        if self._options.conv_variant in JOINED_VARIANT_NAMES and changes.get("fusion") is False:
             changes = changes | {"conv_variant": None}
         return dataclasses.replace(self._options, **changes)
 

@@ -2,6 +2,7 @@
 
 from cl_delegate.ops import (
     arithmetic,
+    attention,
     bitcast,
     concatenation,
     constants,
@@ -37,6 +38,7 @@ from cl_delegate.ops.definition import Operator
 
 _FAMILIES = (
     arithmetic,
+    attention,
     bitcast,
     concatenation,
     constants,

@@ -55,6 +55,10 @@ _PRICES: dict[tuple[str, bool], Sequence[float]] = {
         (18600, 0, 0, 1.7, 0.035, 0, 0, 0, 7.7, 1, 3, 65, 0, 0, 172),
     ("mma_half", True):
         (2530, 33, 159, 0.47, 0.46, 0.25, 0.039, 0.27, 0, 0.48, 4.1, 16, 0.0024, 0.018, 42),
+    ("mma_integer", False):
+        (19500, 33, 95, 0.36, 0.48, 0, 0, 0, 10, 0.97, 0, 13, 0.009, 0, 50),
+    ("mma_integer", True):
+        (3210, 6.3, 440, 0.17, 0, 0.099, 2.3, 0, 2.6, 0.84, 0, 0, 0.017, 0.0078, 0),
 }
 # fmt: on
 
@@ -83,15 +87,15 @@ def terms(work: Work, target: Target) -> tuple[float, ...]:
     )
 
 
-def price_list(kernel: str, target: Target) -> str:
-    """In half precision the matrix units run other instructions."""
-    return "mma_half" if kernel == "mma" and target.half else kernel
+def price_list(kernel: str, product: Product, target: Target) -> str:
+    """The matrix units run other instructions for each type."""
+    if not kernel.endswith("mma") or product.splits_floats(target):
+        return kernel
+    return f"{kernel}_integer" if product.input_bits else f"{kernel}_half"
 
 
-def cycles(kernel: str, work: Work, target: Target) -> float:
-    total: float = sum(
-        map(operator.mul, _PRICES[price_list(kernel, target), target.chained], terms(work, target))
-    )
+def cycles(prices: str, work: Work, target: Target) -> float:
+    total: float = sum(map(operator.mul, _PRICES[prices, target.chained], terms(work, target)))
     return total
 
 
@@ -100,7 +104,8 @@ def of_tiling(kernel: str, product: Product, target: Target, tiling: Sequence[in
         # Dearer than `wide`. The problem's size is left out, which keeps the programs few.
         rows, slices, *lanes = tiling
         return 1e12 * (1 + abs(4 - rows) + abs(2 - slices) + sum(lanes))
-    return cycles(kernel, WORK_OF[kernel](product, target, *tiling), target)
+    work = WORK_OF[kernel](product, target, *tiling)
+    return cycles(price_list(kernel, product, target), work, target)
 
 
 def unrolled_steps(steps: int, room: int, target: Target) -> int:
@@ -111,18 +116,25 @@ def unrolled_steps(steps: int, room: int, target: Target) -> int:
     return min(options, key=lambda size: ceil_div(steps, size) * (size + 1))
 
 
+def slice_bytes(product: Product, target: Target) -> int:
+    return product.input_bits // 2 or (8 if target.half else 16)
+
+
+def weight_bytes(product: Product) -> int:
+    """Of those between one slice of the input and one of the output."""
+    return 2 * product.weight_bits or (32 if product.half_weights else 64)
+
+
 def _tiles_and_traffic(
     product: Product, target: Target, rows: int, slices: int
 ) -> tuple[int, float]:
-    slice_bytes = product.input_bits // 2 or (8 if target.half else 16)
+    size = slice_bytes(product, target)
     # Neighbouring rows share the taps of a line.
     overlap = product.depthwise_taps**0.5 or product.taps**-0.5
-    inputs = min(rows, product.rows) * product.depth * slice_bytes * overlap
-    weights = (
-        slices * product.depth * (2 * product.weight_bits or (32 if product.half_weights else 64))
-    )
+    inputs = min(rows, product.rows) * product.depth * size * overlap
+    weights = slices * product.depth * weight_bytes(product)
     weights += 16 * product.depth * product.depthwise_taps
-    outputs = min(rows, product.rows) * min(slices, product.slices) * slice_bytes
+    outputs = min(rows, product.rows) * min(slices, product.slices) * size
     tiles = ceil_div(product.rows, rows) * ceil_div(product.slices, slices)
     return tiles, inputs + weights + outputs
 
@@ -135,12 +147,12 @@ def _read_instructions(product: Product, target: Target) -> int:
     return product.depthwise_taps * (one + 4) or one
 
 
-def _multiply_instructions(product: Product) -> int:
+def multiply_instructions(product: Product) -> int:
     """For one slice of the input by four of weights."""
     return 32 if product.input_bits else 16
 
 
-def _finish_instructions(product: Product) -> int:
+def finish_instructions(product: Product) -> int:
     return 20 + _REQUANTIZATION * bool(product.input_bits)
 
 
@@ -155,7 +167,7 @@ def _direct(
 ) -> Work:
     rounds, results = ceil_div(product.depth, depth_lanes * unrolled), rows * slices
     steps, tile_rows = rounds * unrolled, rows * target.group_size // (slice_lanes * depth_lanes)
-    step = _multiply_instructions(product) * results + rows * _read_instructions(product, target)
+    step = multiply_instructions(product) * results + rows * _read_instructions(product, target)
     step += 4 * slices * (5 if product.half_weights else 1)
     reads = steps * rows * (product.depthwise_taps or 1)
     apart = min(8, product.depth) / min(8, product.depth, depth_lanes)
@@ -163,8 +175,8 @@ def _direct(
     return Work(
         tiles=tiles,
         rounds=rounds * (1 + product.depthwise_taps // 9),
-        code=unrolled * step + _finish_instructions(product) * ceil_div(results, depth_lanes),
-        arithmetic=steps * step + _finish_instructions(product) * results,
+        code=unrolled * step + finish_instructions(product) * ceil_div(results, depth_lanes),
+        arithmetic=steps * step + finish_instructions(product) * results,
         input_reads=reads,
         input_lines=reads * ceil_div(4, slice_lanes) * apart / ceil_div(slice_lanes, 4),
         weight_reads=steps * ((1 if product.weight_bits else 4) * slices + product.depthwise_taps),
@@ -179,7 +191,7 @@ def _matmul(product: Product, target: Target, rows: int, slices: int, slice_lane
     steps, results = ceil_div(product.depth, 4), rows * slices
     reads = ceil_div(4 * rows, slice_lanes)
     step = (
-        4 * _multiply_instructions(product) * results
+        4 * multiply_instructions(product) * results
         + reads * _read_instructions(product, target)
         + 20
     )
@@ -188,8 +200,8 @@ def _matmul(product: Product, target: Target, rows: int, slices: int, slice_lane
     return Work(
         tiles=tiles,
         rounds=steps,
-        code=step + _finish_instructions(product) * results,
-        arithmetic=steps * step + _finish_instructions(product) * results,
+        code=step + finish_instructions(product) * results,
+        arithmetic=steps * step + finish_instructions(product) * results,
         input_reads=steps * reads,
         input_lines=8 * steps * reads,
         weight_reads=steps * ceil_div(16 * slices * slice_lanes, target.group_size),
@@ -198,6 +210,14 @@ def _matmul(product: Product, target: Target, rows: int, slices: int, slice_lane
         serial_sums=0,
         traffic=traffic,
     )
+
+
+def mma_instructions(product: Product, target: Target, row_blocks: int, blocks: int) -> int:
+    """For one step of one warp."""
+    reads, results = 2 * row_blocks * _read_instructions(product, target), 2 * row_blocks * blocks
+    if not product.splits_floats(target):
+        return reads + 6 * results
+    return reads + (28 if product.half_weights else 40) * results + 24 * row_blocks + 20 * blocks
 
 
 def _mma(
@@ -211,19 +231,21 @@ def _mma(
 ) -> Work:
     rounds, results = ceil_div(product.depth, 4 * depth_warps * unrolled), 2 * row_blocks * blocks
     steps = rounds * unrolled
-    step = 6 * results * (1 if target.half else 4 if product.half_weights else 6)
-    step += 2 * row_blocks * _read_instructions(product, target)
-    step += 0 if target.half else 24 * row_blocks + 20 * blocks + 4 * results
+    step, finish = (
+        mma_instructions(product, target, row_blocks, blocks),
+        finish_instructions(product),
+    )
     reads = steps * 2 * row_blocks * (product.depthwise_taps or 1)
     tile_rows = 16 * row_blocks * target.group_size // (32 * block_warps * depth_warps)
     tiles, traffic = _tiles_and_traffic(product, target, tile_rows, 4 * blocks * block_warps)
     return Work(
         tiles=tiles,
         rounds=rounds * (1 + product.depthwise_taps // 5),
-        code=unrolled * step + 20 * ceil_div(results, depth_warps),
-        arithmetic=steps * step + 20 * results,
+        code=unrolled * step + finish * ceil_div(results, depth_warps),
+        arithmetic=steps * step + finish * results,
         input_reads=reads,
-        input_lines=reads * min(8, product.depth / product.taps / (2 if target.half else 1)),
+        input_lines=reads
+        * min(8, product.depth / product.taps * slice_bytes(product, target) / 16),
         weight_reads=steps * (blocks * (1 if product.half_weights else 2) + product.depthwise_taps),
         output_lines=8 * results / depth_warps,
         exchanges=2 * results * (depth_warps > 1),
@@ -237,19 +259,19 @@ def depthwise(
 ) -> Work:
     instructions = reads * (12 + 4 * target.half) + taps * (1 + 4 * columns) + 20 * columns
     instructions += integers * columns * (4 * taps + _REQUANTIZATION)
-    slice_bytes = 4 if integers else 8 if target.half else 16
+    size = 4 if integers else 8 if target.half else 16
     return Work(
         tiles=tiles,
         rounds=ceil_div(reads + taps, 18),
         code=instructions,
         arithmetic=instructions,
         input_reads=reads,
-        input_lines=reads * slice_bytes // 4,
+        input_lines=reads * size // 4,
         weight_reads=taps,
         output_lines=columns * 4,
         exchanges=0,
         serial_sums=0,
-        traffic=target.group_size * slice_bytes * (columns + reads / taps**0.5),
+        traffic=target.group_size * size * (columns + reads / taps**0.5),
     )
 
 

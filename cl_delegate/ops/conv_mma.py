@@ -13,6 +13,7 @@ from cl_delegate.ops import conv_cost
 from cl_delegate.ops.conv_problem import (
     Product,
     is_product,
+    multiplying_part,
     product_call,
     product_of,
     weight_matrix,
@@ -30,9 +31,12 @@ class MmaTiling(NamedTuple):
     steps: int
 
 
+def can_multiply(product: Product) -> bool:
+    return product.input_bits <= 8 and not product.long_sums
+
+
 def from_registers(node: Node, target: Target) -> Iterator[Candidate]:
-    if is_product(node) and node.output.dtype.kind == "f":
-        product = product_of(node, target)
+    if is_product(node) and can_multiply(product := product_of(node, target)):
         for cycles, tiling in _tilings(product, target):
             yield Candidate(functools.partial(_call, node, product, target, tiling), cycles, tiling)
 
@@ -40,8 +44,6 @@ def from_registers(node: Node, target: Target) -> Iterator[Candidate]:
 @functools.lru_cache(maxsize=1024)
 def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling]]:
     found = []
-    # The registers that a work item can spend on sums and operands.
-    budget = min(128, 65536 // (target.group_size * target.groups_per_unit) - 40)
     all_blocks, all_steps = ceil_div(product.slices, 4), ceil_div(product.depth, 4)
     for (row_blocks, blocks), block_warps, depth_warps in itertools.product(
         ((1, 1), (1, 2), (1, 3), (1, 4), (1, 6), (2, 1), (2, 2), (2, 3), (2, 4), (4, 1), (4, 2)),
@@ -53,12 +55,11 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling]]:
             continue
         # The tf32 parts of these would spill; a stage of a chain has fewer registers to use.
         crowded = target.chained and target.group_size > 256 and row_blocks * blocks >= 8
-        if not target.half and (row_blocks > 2 or crowded):
+        if product.splits_floats(target) and (row_blocks > 2 or crowded):
             continue
         if product.depthwise_taps and (row_blocks > 1 or block_warps > 2):
             continue
-        registers = 8 * row_blocks + (4 if product.half_weights else 8) * blocks
-        room = 1 if product.depthwise_taps else (budget - 8 * row_blocks * blocks) // registers
+        room = 1 if product.depthwise_taps else room_for_steps(product, target, row_blocks, blocks)
         steps = conv_cost.unrolled_steps(ceil_div(all_steps, depth_warps), room, target)
         tiling = MmaTiling(row_blocks, blocks, block_warps, depth_warps, steps)
         if _scratch(tiling, target) <= target.local_memory:
@@ -66,11 +67,18 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling]]:
     return found
 
 
+def room_for_steps(product: Product, target: Target, row_blocks: int, blocks: int) -> int:
+    """How many steps' operands fit into a work item's registers, beside its sums."""
+    budget = min(128, 65536 // (target.group_size * target.groups_per_unit) - 40)
+    registers = 8 * row_blocks + (4 if product.half_weights else 8) * blocks
+    return (budget - 8 * row_blocks * blocks) // registers
+
+
 def _scratch(tiling: MmaTiling, target: Target) -> int:
     return 32 * tiling.row_blocks * tiling.blocks * target.group_size * (tiling.depth_warps > 1)
 
 
-def _fragments(matrix: NDArray[Any]) -> NDArray[Any]:
+def fragments(matrix: NDArray[Any]) -> NDArray[Any]:
     """Lane 4g + t gets slice t of channel 4 (g / 2) + g % 2 of a block, and of that plus two."""
     blocks, steps = matrix.shape[0] // 16, matrix.shape[1] // 16
     # Axes: block, g / 2, which of the two, g % 2, step, t, lane of the slice.
@@ -78,6 +86,18 @@ def _fragments(matrix: NDArray[Any]) -> NDArray[Any]:
     order = (0, 4, 2, 1, 3, 5, 6) if matrix.dtype == np.float32 else (0, 4, 1, 3, 5, 2, 6)
     ordered = split.transpose(order).ravel()
     return ordered if matrix.dtype == np.int8 else ordered.view(np.uint32)
+
+
+def operand_defines(node: Node, product: Product, target: Target) -> dict[str, int]:
+    """For kernels/mma_product.cl."""
+    multiplying = multiplying_part(node)
+    has_offset = product.input_bits and multiplying.options.weights_zero_point
+    return {
+        "HALF_WEIGHTS": product.half_weights,
+        "HALF_PRODUCTS": product.half_weights and target.half,
+        "UNSIGNED_INPUT": multiplying.input(0).dtype == np.uint8,
+        "WEIGHTS_OFFSET": bool(has_offset),
+    }
 
 
 def _call(node: Node, product: Product, target: Target, tiling: MmaTiling) -> KernelCall:
@@ -91,14 +111,11 @@ def _call(node: Node, product: Product, target: Target, tiling: MmaTiling) -> Ke
         tiles=ceil_div(product.rows, tile_rows) * slice_tiles,
         reads={},
         writes={},
-        packed={"weights": _fragments(weight_matrix(node, product, *extent))},
+        packed={"weights": fragments(weight_matrix(node, product, *extent))},
         ints={"slice_tiles": slice_tiles, "steps": steps},
         defines={name.upper(): size for name, size in tiling._asdict().items()}
-        | {
-            "SPLIT_DEPTH": depth_warps > 1,
-            "HALF_WEIGHTS": product.half_weights,
-            "HALF_PRODUCTS": product.half_weights and target.half,
-        },
+        | {"SPLIT_DEPTH": depth_warps > 1}
+        | operand_defines(node, product, target),
         scratch_bytes=_scratch(tiling, target),
     )
     return product_call(node, product, *extent, call)

@@ -14,8 +14,10 @@ from cl_delegate.ops.definition import KernelCall, Target, ceil_div
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.window import WindowAxis, slide, window_ints
 
-# A depthwise convolution and the pointwise one after it. Its options are a `Separable`.
+# A depthwise convolution and the pointwise one after it.
 SEPARABLE = "SEPARABLE_CONV_2D"
+# A pointwise convolution and the depthwise one after it: the start of an inverted residual block.
+EXPANDED = "EXPANDED_DEPTHWISE_CONV_2D"
 # Kernels unroll a depthwise window.
 MAX_DEPTHWISE_TAPS = 49
 # Every variant and target asks, and each answer takes a pass over the weights.
@@ -32,6 +34,8 @@ class ProductOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Separable:
+    """The options of SEPARABLE and EXPANDED."""
+
     depthwise: Node
     pointwise: Node
 
@@ -49,6 +53,17 @@ class Product:
     weight_bits: int = 0  # Of integer weights: 8 or 4.
     input_bits: int = 0  # Of integer inputs.
     long_sums: bool = False  # They need 64 bits.
+
+    def splits_floats(self, target: Target) -> bool:
+        """On matrix units, into tf32 parts: more registers and steps than halves or bytes take."""
+        return not (target.half or self.input_bits)
+
+
+def parts_of(node: Node) -> list[Node]:
+    """The graph's nodes that a joined convolution stands for, in order; or else the node."""
+    if node.op == SEPARABLE:
+        return [node.options.depthwise, node.options.pointwise]
+    return [node.options.pointwise, node.options.depthwise] if node.op == EXPANDED else [node]
 
 
 def window_of(node: Node) -> tuple[WindowAxis, WindowAxis]:
@@ -112,7 +127,7 @@ def is_plain_depthwise(node: Node) -> bool:
 
 
 def product_of(node: Node, target: Target) -> Product:
-    multiplying = _multiplying(node)
+    multiplying = multiplying_part(node)
     weights = multiplying.input(1)
     taps = weights.rows // weights.shape[0]
     is_narrow, source = weights.dtype == np.int8, multiplying.input(0)
@@ -131,7 +146,10 @@ def product_of(node: Node, target: Target) -> Product:
 
 def weight_matrix(node: Node, product: Product, depth: int, slices: int) -> NDArray[Any]:
     """The weights as [4 * slices][4 * depth], padded with their zero."""
-    weights, zero = _multiplying(node).constant(1), _multiplying(node).options.weights_zero_point
+    weights, zero = (
+        multiplying_part(node).constant(1),
+        multiplying_part(node).options.weights_zero_point,
+    )
     filters, channels = weights.shape[0], weights.shape[-1]
     by_tap = weights.reshape(filters, product.taps, channels)
     by_tap = padded(by_tap, 4 * ceil_div(channels, 4), zero)
@@ -149,12 +167,12 @@ def product_call(
     reading = node.options.depthwise if is_separable else node
     vertical, horizontal = window_of(reading)
     call.reads["src"], call.writes["dst"] = reading.input(0), node.output
-    call.packed["bias"] = bias_of(_multiplying(node), slices)
+    call.packed["bias"] = bias_of(multiplying_part(node), slices)
     call.ints |= window_ints(vertical, horizontal)
     call.ints |= {"depth": product.depth, "ragged": int(depth > product.depth)}
     call.defines |= {"POINTWISE": is_pointwise(node), "SEPARABLE": is_separable}
     with_zero_points(
-        call, _multiplying(node).options, reading.input(0), _multiplying(node).input(1)
+        call, multiplying_part(node).options, reading.input(0), multiplying_part(node).input(1)
     )
     if product.input_bits:
         call.ints["input_zero_point"] = reading.options.input_zero_point
@@ -211,8 +229,8 @@ def padded(array: NDArray[Any], length: int, fill: int = 0) -> NDArray[Any]:
     return result
 
 
-def _multiplying(node: Node) -> Node:
-    pointwise: Node = node.options.pointwise if node.op == SEPARABLE else node
+def multiplying_part(node: Node) -> Node:
+    pointwise: Node = node.options.pointwise if node.op in (SEPARABLE, EXPANDED) else node
     return pointwise
 
 

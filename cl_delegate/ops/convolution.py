@@ -3,8 +3,8 @@
 import dataclasses
 
 from cl_delegate.graph import Node, Shape
-from cl_delegate.ops import conv_general, conv_mma, conv_portable
-from cl_delegate.ops.conv_problem import SEPARABLE, ProductOptions, window_of
+from cl_delegate.ops import conv_expanded, conv_general, conv_mma, conv_portable
+from cl_delegate.ops.conv_problem import EXPANDED, SEPARABLE, ProductOptions, window_of
 from cl_delegate.ops.definition import Operator, Variant, refuse_if, require, require_rank
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.reshaping import reshape_node
@@ -130,5 +130,15 @@ OPERATORS = (
         ),
         internal=True,
     ),
+    Operator(
+        name=EXPANDED,
+        infer=lambda node: [node.output.shape],
+        variants=(
+            Variant("expanded", conv_expanded.portable),
+            Variant("expanded_mma", conv_expanded.on_matrix_units, needs_ptx=True),
+        ),
+        internal=True,
+    ),
 )
+JOINED_VARIANT_NAMES = tuple(v.name for op in OPERATORS if op.internal for v in op.variants)
 VARIANT_NAMES = tuple(dict.fromkeys(v.name for operator in OPERATORS for v in operator.variants))

@@ -36,6 +36,10 @@ _COMBINATIONS = {
     "REDUCE_ALL": Combination.MINIMUM,
 }
 _TYPES = {"MEAN": SUMMABLE, "REDUCE_ANY": ("bool",), "REDUCE_ALL": ("bool",)}
+# Reductions over the channels, within linked code. Its options are those nodes, in order.
+ROW_STATISTICS = "ROW_STATISTICS"
+# What kernels/row_statistics.cl calls each, and the link that makes its terms.
+STATISTIC_NAMES = ("first", "second")
 # Beyond this many terms for each of few results, two steps keep more of a GPU busy than one.
 _LONG_REDUCTION = 4096
 
@@ -166,6 +170,26 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
     return _teams(result.rows * result.slices, count, target, build, max(4, result.dtype.itemsize))
 
 
+def reduces_channels(node: Node) -> bool:
+    """Whether it makes one float32 of each row."""
+    if node.op not in _COMBINATIONS or node.output.dtype != np.float32:
+        return False
+    source = node.input(0)
+    return len(source.shape) - 1 in _axes(node) and _terms(node) == source.channels
+
+
+def _row_statistics(node: Node, target: Target) -> Iterator[Candidate]:
+    def build(fields: dict[str, Any]) -> KernelCall:
+        call = KernelCall(file="row_statistics.cl", reads={}, writes={}, **fields)
+        call.defines = call.defines | {"TWO": len(node.options) == 2, "INTEGERS": False}
+        for name, part in zip(STATISTIC_NAMES, node.options, strict=False):
+            call.defines[f"{name.upper()}_KIND"] = _COMBINATIONS[part.op].value
+            call.floats[f"{name}_divisor"] = _terms(part) if part.op == "MEAN" else 1
+        return call
+
+    return _teams(node.output.rows, 4 * node.output.slices, target, build)
+
+
 def _infer_softmax(node: Node) -> list[Shape]:
     require(node.input(0).shape, "its input is a scalar")
     return [node.input(0).shape]
@@ -211,5 +235,11 @@ OPERATORS = (
             variants=[Variant("softmax", _softmax)],
         )
         for name, options in (("SOFTMAX", SoftmaxOptions), ("LOG_SOFTMAX", None))
+    ),
+    Operator(
+        name=ROW_STATISTICS,
+        infer=lambda node: [node.output.shape],
+        variants=[Variant("row_statistics", _row_statistics)],
+        internal=True,
     ),
 )

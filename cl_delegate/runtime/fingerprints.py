@@ -13,6 +13,8 @@ import numpy as np
 
 from cl_delegate.graph import Graph
 
+MAX_MODEL_BYTES = 1 << 30
+
 
 @functools.cache
 def of_package() -> str | None:
@@ -31,10 +33,16 @@ def of_package() -> str | None:
     return digest.hexdigest()
 
 
-def of_graph(graph: Graph, max_bytes: int) -> str | None:
+def of_file(content: bytes) -> str | None:
+    """With the package, which decides how it is read. None if it is too large to be stored."""
+    package = of_package() if len(content) <= MAX_MODEL_BYTES else None
+    return package and package + hashlib.sha256(content).hexdigest()
+
+
+def of_graph(graph: Graph) -> str | None:
     """Of every field and constant, by way of a pickle that is never loaded.
 
-    None if the constants exceed `max_bytes`, or if a user's code has a say in the plan.
+    None if the constants are too large, or if a user's code has a say in the plan.
     """
     from cl_delegate.ops.definition import CUSTOM_PREFIX  # Slow, and a stored model needs none.
 
@@ -50,7 +58,7 @@ def of_graph(graph: Graph, max_bytes: int) -> str | None:
         digest = hashlib.sha256(pickle.dumps(graph, 5, buffer_callback=arrays.append))
     except RecursionError:  # Calls that are nested too deeply to be planned.
         return None
-    if sum(array.raw().nbytes for array in arrays) > max_bytes:
+    if sum(array.raw().nbytes for array in arrays) > MAX_MODEL_BYTES:
         return None
     for array in arrays:
         digest.update(array.raw())

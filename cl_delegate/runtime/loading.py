@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cl_delegate import process
 from cl_delegate.errors import Error
-from cl_delegate.options import TensorStorageType, make_options
+from cl_delegate.options import DEVICE_VARIABLE, Options, TensorStorageType, make_options
 from cl_delegate.tflite.source import ModelSource, content_of
 
 if TYPE_CHECKING:
@@ -29,27 +29,37 @@ def load(
     chosen = chosen._for_model(is_file=isinstance(path_or_bytes, str | os.PathLike))
     content, origin = content_of(path_or_bytes)
     read = functools.partial(_read_network, content, origin)
-    process.begin_listing_platforms()
+    process.begin_start(functools.partial(_takes_the_best_gpu, chosen))
 
     from cl_delegate.cl.environment import begin_opening
-
-    opening = None
-    with contextlib.suppress(Error):  # `Model` raises it, once the file is known to be good.
-        opening = begin_opening(chosen.device)
-
+    from cl_delegate.runtime import fingerprints
     from cl_delegate.runtime.model import Model, Restoration
     from cl_delegate.runtime.stored_plans import StoredPlans
 
-    if (
-        opening
-        and chosen.store_plans
-        and (found := StoredPlans(opening, chosen).read_model(content))
-    ):
+    # Before the first question to the driver, which may answer only once it has started.
+    digest = fingerprints.of_file(content) if chosen.store_plans else None
+    opening = None
+    with contextlib.suppress(Error):  # `Model` raises it, once the file is known to be good.
+        opening = begin_opening(chosen.device)
+    if opening and digest and (found := StoredPlans(opening, chosen).read_model(digest)):
         outline, record = found
         return Model(outline, chosen, Restoration(record, read))
     model = Model(read(), chosen)
-    model._store_outline(content)
+    if digest:
+        model._store_outline(digest)
     return model
+
+
+def _takes_the_best_gpu(options: Options) -> bool:
+    """Unless `doctor` has found a fault in some device, which may then be passed over."""
+    from cl_delegate.folders import doctor_folder
+
+    default = os.environ.get(DEVICE_VARIABLE) or "gpu"
+    if (default if options.device is None else str(options.device)) != "gpu":
+        return False
+    with contextlib.suppress(OSError):
+        return not os.listdir(doctor_folder())
+    return True
 
 
 def _read_network(content: bytes, origin: str) -> Network:

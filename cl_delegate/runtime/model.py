@@ -198,11 +198,11 @@ class Model:
             self._session.close()  # The error's handler may load a smaller model.
             raise
 
-    def _store_outline(self, content: bytes) -> None:
-        """Lets the next `load` of those bytes go straight to the first plan, if that is all."""
+    def _store_outline(self, file_digest: str) -> None:
+        """Lets the next `load` of that file go straight to the first plan, if that is all."""
         network, session = self._open_network(), self._session
         if session.stored and session.is_one_plan(network.graphs[0]):
-            session.stored.write_model(content, network)
+            session.stored.write_model(file_digest, network)
 
     def _open_network(self) -> Network:
         if self._network is None:

@@ -19,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from cl_delegate.cl import CLCommandQueue, CLDevice
-from cl_delegate.cl._cache_files import SealedFiles, cache_directory, key_of, tuning_file
+from cl_delegate.cl._cache_files import SealedFiles, key_of
+from cl_delegate.folders import cache_directory, tuning_file
 from cl_delegate.graph import Graph, Network, Quantization, Shape, Signature, Value
 from cl_delegate.options import Options
 from cl_delegate.runtime import fingerprints
@@ -45,7 +46,7 @@ class StoredPlans:
     def key_for(self, graph: Graph, shapes: Sequence[Shape]) -> str | None:
         """None if that plan cannot be stored."""
         if graph not in self._digests:
-            self._digests[graph] = fingerprints.of_graph(graph, _MAX_BYTES_ON_DISK // 2)
+            self._digests[graph] = fingerprints.of_graph(graph)
         return self._digests[graph] and self._key(self._digests[graph], list(shapes))
 
     def read(self, key: str | None) -> PlanRecord | None:
@@ -67,9 +68,9 @@ class StoredPlans:
                 self._files.write(block.key, functools.partial(content_of, block))
         self._files.write(key, lambda: json.dumps(document_of(context, queue)).encode())
 
-    def read_model(self, content: bytes) -> tuple[Network, PlanRecord] | None:
+    def read_model(self, file_digest: str) -> tuple[Network, PlanRecord] | None:
         """The model without its nodes, and the plan of its main graph at the declared shapes."""
-        outline = self._read_json(self._model_key(content))
+        outline = self._read_json(self._key(file_digest))
         if outline is None or (record := self.read(outline["plan"])) is None:
             return None
         graphs = [
@@ -79,11 +80,11 @@ class StoredPlans:
         signatures = {name: Signature(**fields) for name, fields in outline["signatures"].items()}
         return Network(graphs, signatures), record
 
-    def write_model(self, content: bytes, network: Network) -> None:
+    def write_model(self, file_digest: str, network: Network) -> None:
         """For a model whose main graph is one plan."""
         main = network.graphs[0]
         plan = self.key_for(main, [value.shape for value in main.inputs])
-        if plan is not None and (key := self._model_key(content)):
+        if plan is not None and (key := self._key(file_digest)):
             outline = {
                 "plan": plan,
                 "graphs": [
@@ -94,17 +95,12 @@ class StoredPlans:
             }
             self._files.write(key, lambda: json.dumps(outline).encode())
 
-    def _model_key(self, content: bytes) -> str | None:
-        if len(content) > _MAX_BYTES_ON_DISK // 2:
-            return None
-        return self._key(hashlib.sha256(content).hexdigest())
-
     def _key(self, *subject: object) -> str | None:
         """With all else that a plan depends on."""
         device, package, tuning = self._device, fingerprints.of_package(), b""
         if self._options.use_tuning:
             with contextlib.suppress(OSError):
-                tuning = tuning_file(self._caches, device).read_bytes()
+                tuning = tuning_file(self._caches, device.name, device.driver_version).read_bytes()
         return package and key_of(
             subject,
             package,

@@ -19,6 +19,7 @@ from cl_delegate.compiler.tuning_results import TuningResults, kernel_key, model
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import DeviceError, UnsupportedError
 from cl_delegate.graph import Graph, Node
+from cl_delegate.ops.convolution import JOINED_VARIANT_NAMES
 from cl_delegate.options import Options
 from cl_delegate.runtime.building import prepare
 from cl_delegate.runtime.constant_pool import ConstantPool
@@ -132,7 +133,7 @@ class Tuner:
             )
         if alone:
             yield from ({"group_size": n} for n in (128, 64, 256) if n != alone[0] and n <= limit)
-        if not tactics.separable or any(step.group.depthwise for step in steps):
+        if not tactics.separable or any(step.variant in JOINED_VARIANT_NAMES for step in steps):
             yield {"separable": not tactics.separable}
         if options.chaining is None and (chained or not tactics.chaining):
             yield {"chaining": not tactics.chaining}

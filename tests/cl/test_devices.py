@@ -10,6 +10,7 @@ import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.cl import _discovery, _health, _pocl
 from tests.processes import run_python
+from tests.runtime.test_model import two_by_two
 
 
 def fake_device(name, kind, units, unified):
@@ -119,20 +120,35 @@ def test_without_a_linker_there_is_a_cure_and_no_abort(environment, tmp_path):
         assert result.returncode == 0 or "apt install gcc" in result.stderr
 
 
-@pytest.mark.parametrize("library", ["process._library", "lambda: None"])
-def test_load_opens_the_device_in_a_thread_or_else_through_pyopencl(library):
+@pytest.mark.parametrize(
+    ("setting", "opened_before_the_import", "opened_in_a_thread"),
+    [
+        ("", True, True),
+        ("os.environ['CL_DELEGATE_DEVICE'] = '0'", False, True),
+        ("(folders.doctor_folder() / 'some device').mkdir(parents=True)", False, True),
+        ("process._library = lambda: None", False, False),
+    ],
+)
+@pytest.mark.skipif(sys.platform == "win32", reason="pyopencl opens the device there")
+def test_load_opens_the_device_while_it_imports(
+    environment, tmp_path, setting, opened_before_the_import, opened_in_a_thread
+):
+    """Without a GPU, the CPU stands in for one."""
+    (path := tmp_path / "model").write_bytes(two_by_two())
     code = f"""
-        import sys, numpy as np, cl_delegate as cld
-        from cl_delegate import process
-        process._library, load = {library}, cld.load
-        assert "pyopencl" not in sys.modules
-        process.begin_listing_platforms()
-        process.await_platforms()
-        import pyopencl
-        made, make = [], pyopencl.Context.__init__
-        pyopencl.Context.__init__ = lambda *arguments: made.append(1) or make(*arguments)
-        b = cld.ModelBuilder()
-        model = load(b.build(b.op("NEG", b.input([1]))))
-        print(len(made), model.run(np.ones(1, np.float32))[0][0])"""
-    in_a_thread = library == "process._library" and sys.platform != "win32"
-    assert run_python(code) == f"{int(not in_a_thread)} -1.0\n"
+        import os, sys, cl_delegate as cld
+        from cl_delegate import folders, process
+        process._GPU = {int(environment.device.handle.type) & 6}
+        {setting}
+        begin = process.begin_start
+        def begin_and_wait(*arguments):
+            begin(*arguments)
+            process.context_of(0)
+            print("pyopencl" in sys.modules, bool(process._contexts))
+        process.begin_start = begin_and_wait
+        cld.load({str(path)!r})
+        used = cld.cl.Environment.shared().context.handle.int_ptr
+        print(list(process._contexts.values()) == [used])
+    """
+    output = run_python(code, CL_DELEGATE_CACHE_DIR=str(tmp_path), CL_DELEGATE_DEVICE="")
+    assert output == f"False {opened_before_the_import}\n{opened_in_a_thread}\n"

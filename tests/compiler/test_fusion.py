@@ -94,7 +94,7 @@ def outputs_without_work(op, x):
         (padded, ["CONV_2D"]),
         (padded_with_ones, ["PADV2", "CONV_2D"]),
         (also_an_output, ["CONV_2D", "RELU"]),
-        (broadcast_after_reduction, ["MEAN", "SUB"]),
+        (broadcast_after_reduction, ["MEAN+SUB"]),
         (no_ops, ["RELU"]),
         (half_weights, ["CONV_2D"]),
         (shape_arithmetic, ["RELU"]),

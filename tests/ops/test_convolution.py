@@ -88,6 +88,40 @@ def test_separable(environment, data, image, kernel, window, channels, filters):
     assert [o.variant for o in plan.operations if o.operators != ("COPY",)] == [variant]
 
 
+@more_examples
+@given(st.data(), images, kernels, windows(), channel_counts, st.integers(1, 70))
+def test_expanded(environment, data, image, kernel, window, channels, filters):
+    def describe(op, x):
+        middle = op("CONV_2D", x, weights(filters, 1, 1, channels), weights(filters))
+        # It makes 0.5 of zero, but the window's padding must stay zero.
+        middle = op("MUL", op("LOGISTIC", middle), weights(filters))
+        w, bias = weights(1, *kernel, filters), weights(filters)
+        return op("DEPTHWISE_CONV_2D", middle, w, bias, depth_multiplier=1, **window)
+
+    names = ["expanded"] + ["expanded_mma"] * environment.device.supports_ptx
+    variant = data.draw(st.sampled_from(names))
+    subject = case(describe, (*fitting(image, kernel, window), channels))
+    plan = check_drawn(data, subject, conv_variant=variant)
+    assert [o.variant for o in plan.operations if o.operators != ("COPY",)] == [variant]
+
+
+@pytest.mark.parametrize(
+    ("variant", "operators"),
+    [
+        ("expanded", ["DEPTHWISE_CONV_2D", *["CONV_2D+DEPTHWISE_CONV_2D"] * 2, "CONV_2D"]),
+        ("separable", ["DEPTHWISE_CONV_2D+CONV_2D"] * 3),
+    ],
+)
+def test_a_pointwise_layer_joins_only_one_neighbour(variant, operators):
+    def describe(op, x):
+        for seed in range(3):
+            x = op("DEPTHWISE_CONV_2D", x, weights(1, 3, 3, 6, seed=seed), weights(6))
+            x = op("CONV_2D", x, weights(6, 1, 1, 6, seed=seed), weights(6))
+        return x
+
+    assert operators_of(check(case(describe, (1, 5, 7, 6)), conv_variant=variant)) == operators
+
+
 @given(st.data(), st.lists(st.integers(1, 6), max_size=3), st.integers(1, 300), channel_counts)
 def test_fully_connected(data, leading, depth, filters):
     keep, flatten = data.draw(st.sampled_from([(False, False), (True, False), (False, True)]))

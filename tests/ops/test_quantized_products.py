@@ -6,6 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
+from cl_delegate.ops.convolution import JOINED_VARIANT_NAMES
 from tests.ops.quantized_data import (
     activations,
     bias_for,
@@ -18,9 +19,18 @@ from tests.ops.quantized_data import (
     types,
 )
 from tests.ops.test_convolution import fitting, images, kernels, windows
-from tests.support import Scaled, case, channel_counts, check, check_drawn, operators_of, scale
+from tests.support import (
+    Scaled,
+    case,
+    channel_counts,
+    check,
+    check_drawn,
+    operators_of,
+    require_device_for,
+    scale,
+)
 
-PRODUCT_VARIANTS = ["naive", "matmul", "direct", "wide"]
+PRODUCT_VARIANTS = ["naive", "matmul", "direct", "wide", "mma"]
 
 
 @st.composite
@@ -131,7 +141,8 @@ def test_weights_and_bias_computed_at_run_time(name, shape, axis, dtype):
 
 @pytest.mark.parametrize("variant", PRODUCT_VARIANTS)
 @pytest.mark.parametrize(("dtype", "int4"), thinned([("int8", True), ("uint8", False)]))
-def test_every_variant_with_baked_sizes(variant, dtype, int4):
+def test_every_variant_with_baked_sizes(environment, variant, dtype, int4):
+    require_device_for(variant, environment)
     x, w = plain((2, 9, 11, 7), dtype), filters((21, 3, 3, 7), dtype=dtype, int4=int4)
     subject = case(lambda op, y: op("CONV_2D", y, w, bias_for(x, w), stride_w=2), x)
     plan = check(subject, conv_variant=variant, bake_sizes=True)
@@ -213,10 +224,29 @@ def test_padding_requantization_and_residuals_fuse():
     ]
 
 
+@pytest.mark.parametrize("variant", JOINED_VARIANT_NAMES)
 @pytest.mark.parametrize("dtype", thinned(["uint8", "int8", "int16"], 3))
-def test_separable_in_a_chain(dtype):
-    plan = check(inverted_residual(dtype), conv_variant="separable", chaining=True)
-    assert (plan.launches, plan.operations[-1].variant) == (1, "separable")
+def test_joined_layers_in_a_chain(environment, variant, dtype):
+    require_device_for(variant, environment)
+    options = {"conv_variant": variant, "chaining": True}
+    if dtype == "int16" and variant.endswith("mma"):
+        with pytest.raises(cld.UnsupportedError, match=variant):
+            check(inverted_residual(dtype), **options)
+        return
+    plan = check(inverted_residual(dtype), **options)
+    assert plan.launches == 1 and variant in [operation.variant for operation in plan.operations]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_matrix_units_at_the_ends_of_the_range(environment, dtype):
+    require_device_for("mma", environment)
+    x, w = plain((1, 5, 7, 300), dtype), filters((40, 1, 1, 300), dtype=dtype)
+    for scaled in (x, w):
+        ends = np.iinfo(dtype).min + (scaled is w and dtype == "int8"), np.iinfo(dtype).max
+        scaled.data[...] = np.where(scaled.data % 2, *ends)
+    subject = case(lambda op, y: op("CONV_2D", y, w, bias_for(x, w)), x)
+    assert len(np.unique(subject.oracle()[0])) > 20
+    check(subject, conv_variant="mma")
 
 
 def test_padding_with_another_value_is_not_folded():

@@ -19,6 +19,7 @@ def subjects():
     for variant in ("direct", "matmul", "wide"):
         yield variant, case(lambda op, y: op("CONV_2D", y, packed, bias_for(x, packed)), x)
     yield "separable", inverted_residual("uint8")
+    yield "expanded", inverted_residual("uint8")
     yield (
         "direct",
         dynamic_range(

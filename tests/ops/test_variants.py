@@ -11,8 +11,17 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.cl.tensor_descriptor import as_bhwc
 from cl_delegate.ops import REGISTRY, convolution, elementwise
+from tests.compiler.test_attention import attend
 from tests.ops.test_pooling import pool_with_indices, tiling_window, without_ties
-from tests.support import PRECISIONS, STORAGES, case, check, compile_case, weights
+from tests.support import (
+    PRECISIONS,
+    STORAGES,
+    case,
+    check,
+    compile_case,
+    require_device_for,
+    weights,
+)
 
 # A registered operator is tested in test_custom.py.
 VARIANTS = {
@@ -46,7 +55,14 @@ def sample(name, channels):
         )
 
     def depthwise(op, x):
+        c = x.shape[3]
         return op("DEPTHWISE_CONV_2D", x, weights(1, 3, 3, c), weights(c), depth_multiplier=1)
+
+    def less(op, reduction, x):
+        return op("SUB", x, op(reduction, x, [3], keep_dims=True))
+
+    if name == "row_statistics" and c == 1:  # One channel is no row to normalize.
+        image = (2, 9, 11, 2)
 
     if name == "unpool":
         x = without_ties((2, 4, 6, c))
@@ -64,6 +80,8 @@ def sample(name, channels):
         "reduce": lambda op, x: op("MEAN", x, [1, 2]),
         "batch_matmul": lambda op, x: op("BATCH_MATMUL", op("TANH", x), x, adj_x=True),
         "arg_extreme": lambda op, x: op("ARG_MAX", x, [1]),
+        "row_statistics": lambda op, x: less(op, "REDUCE_MAX", op("TANH", less(op, "MEAN", x))),
+        "attention": lambda op, x: attend(op, x, op("TANH", x), x),
         "softmax": lambda op, x: op("SOFTMAX", x),
         "bilinear": lambda op, x: op("RESIZE_BILINEAR", x, [13, 7], half_pixel_centers=True),
         "nearest": lambda op, x: op("RESIZE_NEAREST_NEIGHBOR", x, [13, 7]),
@@ -76,17 +94,13 @@ def sample(name, channels):
         **dict.fromkeys(
             ["separable", "separable_mma"], lambda op, x: conv(1)(op, depthwise(op, x))
         ),
+        **dict.fromkeys(["expanded", "expanded_mma"], lambda op, x: depthwise(op, conv(1)(op, x))),
     }[name]
     return case(describe, image)
 
 
 def forcing(name):
     return {"conv_variant": name} if name in convolution.VARIANT_NAMES else {}
-
-
-def require_device_for(name, environment):
-    if VARIANTS[name].needs_ptx and not environment.device.supports_ptx:
-        pytest.skip(f"the variant {name} needs an NVIDIA GPU")
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -148,3 +162,11 @@ def test_bhwc_view_keeps_row_major_order():
         (1, 1, 1, 5),
         (24, 5, 6, 7),
     ]
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_in_a_chain(environment, name):
+    """PoCL compiles a body's loops differently there. A forced storage adds copies as stages."""
+    require_device_for(name, environment)
+    plan = check(sample(name, 7), chaining=True, storage="BUFFER", **forcing(name))
+    assert plan.launches < len(plan.operations)

@@ -11,9 +11,9 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
-from cl_delegate.cl._cache_files import cache_directory, tuning_file
 from cl_delegate.compiler.tuning_results import TuningResults
-from cl_delegate.runtime import building, fingerprints, stored_plans
+from cl_delegate.folders import cache_directory, tuning_file
+from cl_delegate.runtime import building, fingerprints
 from cl_delegate.tflite.reader import read_network
 from tests.cli.test_run import invoke
 from tests.processes import run_python
@@ -135,7 +135,9 @@ def test_all_that_decides_a_plan_is_in_its_key(plannings, environment, monkeypat
     assert is_planned_once() and is_planned_once(fusion=False)
     assert is_planned_once(precision="f16") and is_planned_once(precision="f16", float32_nodes=[0])
     tuned = TuningResults({"some kernel": {"variant": "naive", "tiling": []}})
-    tuned.merge_into(tuning_file(tmp_path, environment.device))
+    tuned.merge_into(
+        tuning_file(tmp_path, environment.device.name, environment.device.driver_version)
+    )
     assert is_planned_once()
     monkeypatch.setattr(environment.device, "_failed_features", frozenset(["wide"]))
     assert is_planned_once()
@@ -171,7 +173,7 @@ def test_a_full_disk_and_a_model_beyond_the_bound(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", refuse)
         assert_close(cld.load("model").run(X), right())
-    monkeypatch.setattr(stored_plans, "_MAX_BYTES_ON_DISK", 2000)
+    monkeypatch.setattr(fingerprints, "MAX_MODEL_BYTES", 1000)
     assert_close(cld.load("model").run(X), right())
     assert not stored()
 
@@ -237,7 +239,6 @@ def test_a_model_with_state_starts_afresh(shared, plannings):
 def test_each_public_model_has_a_digest_of_its_own(shared):
     paths = sorted(shared.glob("*/*.tflite"))
     once, again = (
-        [fingerprints.of_graph(read_network(path).graphs[0], 1 << 30) for path in paths]
-        for _ in range(2)
+        [fingerprints.of_graph(read_network(path).graphs[0]) for path in paths] for _ in range(2)
     )
     assert once == again and None not in once and len(set(once)) == len(paths) > 26

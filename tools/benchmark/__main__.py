@@ -52,11 +52,8 @@ def _measure_starts(measured: Measurements, workloads: list[Workload], engines: 
     print("timing starts", file=sys.stderr, flush=True)
     starting = [engine for engine in ("cl-delegate", "litert-gpu") if engine in engines]
     for workload in workloads:
-        measured.warm_start_s[workload.name] = {
-            engine: footprint.warm_start_seconds(engine, workload)
-            for engine in starting
-            if applies(engine, workload, False, False)
-        }
+        able = [engine for engine in starting if applies(engine, workload, False, False)]
+        measured.warm_start_s[workload.name] = footprint.warm_start_seconds(able, workload)
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as pool:
         loads = {
             w.name: [pool.submit(footprint.cold_load_seconds, w, half) for half in (False, True)]

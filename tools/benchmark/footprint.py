@@ -1,6 +1,7 @@
 """The time to a first result, and the size of the arena."""
 
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -36,6 +37,7 @@ model.run_by_index(0, inputs, outputs)
 outputs[0].read(1, arrays["y0"].dtype.type)
 """,
 }
+_STARTS = 3
 _EPILOGUE = 'print("first result", time.perf_counter() - start, flush=True)'
 _CACHE_VARIABLES = ("CL_DELEGATE_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME")
 
@@ -67,10 +69,13 @@ def _first_result(
     return None
 
 
-def warm_start_seconds(engine: str, workload: Workload) -> float | None:
-    """From the start of a process, in f32. The engine has run the model before."""
-    times = _first_result(engine, workload, False, {})
-    return times and times[0]
+def warm_start_seconds(engines: Sequence[str], workload: Workload) -> dict[str, float | None]:
+    """From the start of a process, in f32: the median of some turns. Each has run the model."""
+    times: dict[str, list[float]] = {engine: [] for engine in engines}
+    for engine in [*engines] * _STARTS:
+        if result := _first_result(engine, workload, False, {}):
+            times[engine].append(result[0])
+    return {engine: statistics.median(own) if own else None for engine, own in times.items()}
 
 
 def cold_load_seconds(workload: Workload, half: bool) -> float | None:

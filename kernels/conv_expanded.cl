@@ -1,0 +1,142 @@
+// A pointwise convolution and the depthwise one after it. What lies between them is the largest
+// tensor of an inverted residual block, and here it never leaves local memory.
+//
+// A tile is TILE_HEIGHT x TILE_WIDTH pixels by SLICES slices. The group first makes the patch of the
+// pointwise result under those pixels' windows: on MATRIX_UNITS, or else ROWS pixels to a work item,
+// from weights that are [slice of the input][slice][input lane of 4] four-vectors. Then a work item
+// makes RUN pixels, one below the other, which share the reads that they have in common.
+
+#include "conv_input.cl"
+#include "conv_output.cl"
+#include "conv_weights.cl"
+#if MATRIX_UNITS
+#include "mma_product.cl"
+#endif
+
+#define TAPS (KERNEL_HEIGHT * KERNEL_WIDTH)
+#define PIXELS (PATCH_HEIGHT * PATCH_WIDTH)
+#define WINDOW_ITEMS (TILE_HEIGHT / RUN * TILE_WIDTH * SLICES)
+#define SLICE __local args.dst::type
+
+// The row of src at a pixel of the patch, whose corner is left, top and batch; negative if outside.
+INLINE int row_at(ARGS, const int4 corner, const int pixel) {
+  const int x = corner.x + MOD(pixel, PATCH_WIDTH), y = corner.y + DIV(pixel, PATCH_WIDTH);
+  const bool inside = INSIDE(x, args.src.Width()) & INSIDE(y, args.src.Height()) & (pixel < PIXELS);
+  return inside ? (corner.z * args.src.Height() + y) * args.src.Width() + x : -1;
+}
+
+// INTEGERS are padded with their zero point, whose share of a sum the bias takes back.
+INLINE args.dst::type finish_expansion(ARGS, args.dst::type value, const int row, const int s) {
+  args.expansion.Link(value, max(row, 0), min(s, args.dst.Slices() - 1));
+  return row < 0 ? (args.dst::type)(args.padding) : value;
+}
+
+INLINE void fill_patch(ARGS, const int4 corner, const int first_slice, SLICE* patch) {
+#if MATRIX_UNITS
+  const int g = DIV(MOD(LANE, 32), 4), t = MOD(LANE, 4);
+#pragma unroll 1
+  for (int first = DIV(LANE, 32) * 16 * ROW_BLOCKS; first < PIXELS;
+       first += GROUP_SIZE / 2 * ROW_BLOCKS) {
+    int rows[2 * ROW_BLOCKS];
+    int4 windows[2 * ROW_BLOCKS];
+#pragma unroll
+    for (int r = 0; r < 2 * ROW_BLOCKS; ++r) {
+      rows[r] = row_at(PASS_ARGS, corner, first + g + 8 * r);
+      windows[r] = (int4)(max(rows[r], 0));
+    }
+    args.dst::type results[RESULTS];
+    multiply_blocks(PASS_ARGS, windows, DIV(first_slice, 4), 0, results);
+#pragma unroll
+    for (int i = 0; i < RESULTS; ++i) {
+      const int pixel = first + g + 8 * (i / BLOCKS), slice = 4 * (i % BLOCKS) + t;
+      results[i] = finish_expansion(PASS_ARGS, results[i], rows[i / BLOCKS], first_slice + slice);
+      if (pixel < PIXELS) patch[pixel * SLICES + slice] = results[i];
+    }
+  }
+#else
+#define RUNS ((PIXELS + ROWS - 1) / ROWS)
+  // Every work item takes every turn: in a chain, PoCL drops the last if only some of them do.
+#pragma unroll 1
+  for (int first_item = 0; first_item < RUNS * SLICES; first_item += GROUP_SIZE) {
+    const int item = first_item + LANE;
+    if (item >= RUNS * SLICES) continue;
+    const int first = DIV(item, SLICES), slice = MOD(item, SLICES), s = first_slice + slice;
+    int rows[ROWS];
+    args.dst::type sums[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      rows[r] = row_at(PASS_ARGS, corner, first + r * RUNS);
+      sums[r] = args.bias.Read(s);
+    }
+#pragma unroll 1
+    for (int first_step = 0; first_step < args.steps; first_step += STEPS) {
+#pragma unroll
+      for (int step = 0; step < STEPS; ++step) {
+        const int k = first_step + step, weight = k * args.slice_tiles * SLICES + s;
+#if NARROW_WEIGHTS
+        const SIXTEEN w = READ_WEIGHTS(16, weight);
+        const args.dst::type wx = w.s0123, wy = w.s4567, wz = w.s89ab, ww = w.scdef;
+#else
+        const float4 wx = args.weights.Read(4 * weight), wy = args.weights.Read(4 * weight + 1);
+        const float4 wz = args.weights.Read(4 * weight + 2), ww = args.weights.Read(4 * weight + 3);
+#endif
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) {
+          const args.src::type input = read_input(PASS_ARGS, (int4)(max(rows[r], 0)), k);
+          sums[r] = sums[r] + input.x * wx + input.y * wy + input.z * wz + input.w * ww;
+        }
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      sums[r] = finish_expansion(PASS_ARGS, sums[r], rows[r], s);
+      if (first + r * RUNS < PIXELS) patch[(first + r * RUNS) * SLICES + slice] = sums[r];
+    }
+  }
+#endif
+}
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+  SLICE* patch = (SLICE*)scratch;
+  SLICE* filter = patch + PIXELS * SLICES;  // The taps, and then the bias.
+  const int first_slice = MOD(tile, args.slice_tiles) * SLICES, place = DIV(tile, args.slice_tiles);
+  const int first_x = MOD(place, args.tiles_across) * TILE_WIDTH;
+  const int line = DIV(place, args.tiles_across);
+  const int first_y = MOD(line, args.tiles_down) * TILE_HEIGHT, b = DIV(line, args.tiles_down);
+
+  // From the last work item back, since the first ones have the most of the patch to make.
+  for (int i = GROUP_SIZE - 1 - LANE; i < (TAPS + 1) * SLICES; i += GROUP_SIZE)
+    filter[i] = args.filter.Read(first_slice * (TAPS + 1) + i);
+  const int4 corner = (int4)(first_x * STRIDE_X - args.pad_x, first_y * STRIDE_Y - args.pad_y, b, 0);
+  fill_patch(PASS_ARGS, corner, first_slice, patch);
+  barrier(CLK_LOCAL_MEM_FENCE);
+
+#pragma unroll 1
+  for (int first_item = 0; first_item < WINDOW_ITEMS; first_item += GROUP_SIZE) {
+    const int item = first_item + LANE;
+    if (item >= WINDOW_ITEMS) continue;
+    const int slice = MOD(item, SLICES), across = MOD(DIV(item, SLICES), TILE_WIDTH);
+    const int down = DIV(item, SLICES * TILE_WIDTH) * RUN;
+    const SLICE* window = patch + (down * STRIDE_Y * PATCH_WIDTH + across * STRIDE_X) * SLICES + slice;
+    args.dst::type sums[RUN];
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) sums[i] = filter[TAPS * SLICES + slice];
+#pragma unroll
+    for (int kx = 0; kx < KERNEL_WIDTH; ++kx) {
+#pragma unroll
+      for (int ky = 0; ky < KERNEL_HEIGHT; ++ky) {
+        const args.dst::type weight = filter[(ky * KERNEL_WIDTH + kx) * SLICES + slice];
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) {
+          const int pixel = (i * STRIDE_Y + ky * DILATION_Y) * PATCH_WIDTH + kx * DILATION_X;
+          sums[i] += window[pixel * SLICES] * weight;
+        }
+      }
+    }
+    const int x = first_x + across, y = first_y + down;
+    const int first_row = (b * args.dst.Height() + y) * args.dst.Width() + x;
+    const int count = x < args.dst.Width() ? args.dst.Height() - y : 0;
+    WRITE_RESULTS(RUN, sums[i], i < count ? first_row + i * args.dst.Width() : INT_MAX,
+                  first_slice + slice);
+  }
+}

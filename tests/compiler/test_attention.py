@@ -1,0 +1,148 @@
+"""A softmax fuses with the products and the transposes around it."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import (
+    assert_close,
+    case,
+    channel_counts,
+    check,
+    check_drawn,
+    noise,
+    operators_of,
+    run_case,
+)
+
+HEADS_FIRST = [0, 2, 1, 3]
+
+
+def attend(op, q, k, v, mask=None):
+    scores = op("MUL", op("BATCH_MATMUL", q, k, adj_y=True), np.float32(q.shape[-1] ** -0.5))
+    return op("BATCH_MATMUL", op("SOFTMAX", scores if mask is None else op("ADD", scores, mask)), v)
+
+
+def variants_of(plan):
+    return [o.variant for o in plan.operations if o.operators != ("COPY",)]
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(
+    st.data(),
+    st.tuples(st.integers(1, 2), st.integers(1, 3), st.integers(1, 40), st.integers(1, 300)),
+    st.tuples(channel_counts, channel_counts),
+    st.sampled_from(["keys as rows", "keys as columns", "transposed", "transposed twice"]),
+    st.sampled_from([None, "keys", "all"]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_attention_is_one_kernel(data, sizes, depths, layout, masking, shares_keys, reshapes):
+    (batch, heads, queries, keys), (depth, width) = sizes, depths
+    key_heads = 1 if shares_keys else heads
+    shapes = [(batch, heads, queries, depth), *((batch, key_heads, keys, n) for n in depths)]
+    if layout.startswith("transposed"):
+        shapes = [tuple(shape[axis] for axis in HEADS_FIRST) for shape in shapes]
+    elif layout == "keys as columns":
+        shapes[1] = (batch, key_heads, depth, keys)
+    shapes.append((batch, 1, 1, keys) if masking == "keys" else (queries, keys))
+
+    def describe(op, q, k, v, mask):
+        if layout.startswith("transposed"):
+            q, v = (op("TRANSPOSE", x, HEADS_FIRST) for x in (q, v))
+            k = op("TRANSPOSE", k, HEADS_FIRST if layout == "transposed" else [0, 2, 3, 1])
+        scores = op("BATCH_MATMUL", q, k, adj_y=layout in ("keys as rows", "transposed"))
+        if reshapes:
+            scores = op("RESHAPE", scores, [1, batch * heads, queries, keys])
+        scores = op("MUL", scores, np.float32(depth**-0.5))
+        if masking and not (reshapes and masking == "keys"):
+            scores = op("ADD", scores, mask)
+        shares = op("SOFTMAX", scores, beta=0.75)
+        if reshapes:
+            shares = op("RESHAPE", shares, [batch, heads, queries, keys])
+        mixed = op("BATCH_MATMUL", shares, v)
+        if layout.startswith("transposed"):
+            mixed = op("TRANSPOSE", mixed, HEADS_FIRST)
+        return op("MUL", mixed, noise((width,)))
+
+    assert variants_of(check_drawn(data, case(describe, *shapes))) == ["attention"]
+
+
+@given(st.data())
+def test_peaks_that_rise_and_keys_that_are_masked_out(data):
+    """A whole turn's keys may be at minus infinity, and the late ones far above the early."""
+    mask = np.linspace(-300, 300, 2300, dtype=np.float32) * np.float32([[1], [-1], [0]])
+    mask[0, :2100] = mask[2, 1:] = -np.inf
+    q, k, v = noise((3, 8)), noise((2300, 8)), noise((2300, 5))
+    scores = q.astype(float) @ k.T / 8**0.5 + mask
+    shares = np.exp(scores - scores.max(1, keepdims=True))
+    right = [np.float32(shares / shares.sum(1, keepdims=True) @ v)]
+    subject = case(attend, q, k, v, mask, expected=lambda *inputs: right)
+    assert variants_of(check_drawn(data, subject, precision="f32")) == ["attention"]
+
+
+def test_scores_beyond_half_stay_in_float():
+    subject = case(attend, 300 * noise((2, 9, 8)), 300 * noise((2, 11, 8)), (2, 11, 4))
+    assert_close(run_case(subject, precision="f32_f16")[0], subject.oracle(), 3e-3)
+
+
+def shares_are_an_output(op, x):
+    shares = op("SOFTMAX", op("BATCH_MATMUL", x, x))
+    return [op("BATCH_MATMUL", shares, x), shares]
+
+
+def scores_are_the_values(op, x):
+    scores = op("BATCH_MATMUL", x, x)
+    return op("BATCH_MATMUL", op("SOFTMAX", scores), scores)
+
+
+def shares_are_both_factors(op, x):
+    shares = op("RESHAPE", op("SOFTMAX", op("BATCH_MATMUL", x, x)), [1, 5, 5, 5])
+    return op("BATCH_MATMUL", shares, shares)
+
+
+def shares_are_transposed(op, x):
+    return op("BATCH_MATMUL", op("SOFTMAX", op("BATCH_MATMUL", x, x)), x, adj_x=True)
+
+
+def values_are_columns(op, x):
+    return op("BATCH_MATMUL", op("SOFTMAX", op("BATCH_MATMUL", x, x)), x, adj_y=True)
+
+
+def shares_are_broadcast(op, x):
+    shares = op("SOFTMAX", op("BATCH_MATMUL", x, x))
+    return op("BATCH_MATMUL", shares, op("RESHAPE", x, [5, 1, 5, 5]))
+
+
+@pytest.mark.parametrize(
+    "describe",
+    [
+        shares_are_an_output,
+        scores_are_the_values,
+        shares_are_both_factors,
+        shares_are_transposed,
+        values_are_columns,
+        shares_are_broadcast,
+    ],
+)
+def test_what_only_looks_like_attention(describe):
+    assert "attention" not in variants_of(check(case(describe, (5, 5, 5))))
+
+
+@pytest.mark.parametrize("order", [(0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)], ids=str)
+def test_any_transposes_around_it(order):
+    def describe(op, *inputs):
+        return op("TRANSPOSE", attend(op, *(op("TRANSPOSE", x, order) for x in inputs)), order)
+
+    assert "attention" in variants_of(check(case(describe, *[(5, 5, 5)] * 3)))
+
+
+def test_a_transpose_that_others_read_stays_and_attention_may_follow_attention():
+    def describe(op, x):
+        y = op("TRANSPOSE", x, HEADS_FIRST)
+        return attend(op, op("TRANSPOSE", attend(op, y, y, y), HEADS_FIRST), x, x)
+
+    plan = check(case(describe, (1, 3, 7, 8)))
+    assert operators_of(plan)[0] == "TRANSPOSE"
+    assert variants_of(plan) == ["remap", "attention", "attention"]
