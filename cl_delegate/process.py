@@ -22,7 +22,7 @@ from cl_delegate.errors import DeviceError
 _GPU, _DEVICE_NAME, _MAX_HANDLES = 1 << 2, 0x102B, 64
 
 _owner: int | None = None
-_lock = threading.Lock()
+_lock = threading.RLock()
 _listing: threading.Thread | None = None
 _latest: threading.Thread | None = None
 _contexts: dict[int, int | None] = {}  # By the addresses of their devices.
@@ -46,17 +46,25 @@ def claim() -> None:
 def begin_start(may_open_gpu: Callable[[], bool]) -> None:
     """Loads the drivers, unless that is done; and opens a GPU, if all of them are alike."""
     global _listing
-    is_first = _owner is None
-    claim()
-    if is_first and (library := _library()):
-        _listing = _after_the_others(lambda: _handles(library.clGetPlatformIDs))
-        if may_open_gpu():
-            _after_the_others(lambda: _open_only_kind_of_gpu(library))
+    if _owner is not None:
+        return claim()
+    with _lock:
+        is_first = _owner is None
+        claim()
+        if is_first and (library := _library()):
+            _listing = _after_the_others(lambda: _handles(library.clGetPlatformIDs))
+            if may_open_gpu():
+                gpus: list[int] = []
+                _listing = _after_the_others(lambda: gpus.extend(_gpus_if_alike(library)))
+                _after_the_others(lambda: _open(library, gpus[0]) if gpus else None)
 
 
-def await_platforms() -> None:
-    if _listing is not None:
-        _listing.join()
+def await_listing() -> None:
+    """Precedes any other: PoCL hands a second thread devices that the first is still making."""
+    with _lock:
+        listing = _listing
+    if listing is not None:
+        listing.join()
 
 
 def begin_context(device: int) -> None:
@@ -93,7 +101,7 @@ def _handles(query: Callable[..., int], *subject: object) -> list[ctypes.c_void_
     return [] if failed else list(map(ctypes.c_void_p, found[: count.value]))
 
 
-def _open_only_kind_of_gpu(library: ctypes.CDLL) -> None:
+def _gpus_if_alike(library: ctypes.CDLL) -> list[int]:
     gpus = [
         gpu
         for platform in _handles(library.clGetPlatformIDs)
@@ -102,9 +110,9 @@ def _open_only_kind_of_gpu(library: ctypes.CDLL) -> None:
     names = [ctypes.create_string_buffer(256) for _ in gpus]
     for gpu, name in zip(gpus, names, strict=True):
         if library.clGetDeviceInfo(gpu, _DEVICE_NAME, ctypes.c_size_t(len(name)), name, None):
-            return
-    if len({name.value for name in names}) == 1 and gpus[0].value:
-        _open(library, gpus[0].value)
+            return []
+    are_alike = len({name.value for name in names}) == 1
+    return [gpu.value for gpu in gpus if gpu.value and are_alike]
 
 
 def _open(library: ctypes.CDLL, device: int) -> None:

@@ -29,7 +29,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   args.dst::type sums[ROWS * SLICES];
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    windows[r] = window_of(PASS_ARGS, first_row + r * ROW_LANES + row_lane);
+    windows[r] = window_of(PASS_ARGS, first_row + r * ROW_LANES + row_lane, first_slice);
 #pragma unroll
     for (int j = 0; j < SLICES; ++j) {
       const args.dst::type bias = args.bias.Read(first_slice + j * SLICE_LANES + slice_lane);

@@ -46,7 +46,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   int4 windows[INPUT_LOADS];
 #pragma unroll
   for (int i = 0; i < INPUT_LOADS; ++i)
-    windows[i] = window_of(PASS_ARGS, first_row + DIV(i * GROUP_SIZE + LANE, 4));
+    windows[i] = window_of(PASS_ARGS, first_row + DIV(i * GROUP_SIZE + LANE, 4), first_slice);
   args.dst::type sums[ROWS * SLICES];
 #pragma unroll
   for (int i = 0; i < ROWS * SLICES; ++i)

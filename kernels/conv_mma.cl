@@ -18,7 +18,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 
   int4 windows[2 * ROW_BLOCKS];
 #pragma unroll
-  for (int r = 0; r < 2 * ROW_BLOCKS; ++r) windows[r] = window_of(PASS_ARGS, first_row + 8 * r);
+  for (int r = 0; r < 2 * ROW_BLOCKS; ++r)
+    windows[r] = window_of(PASS_ARGS, first_row + 8 * r, 4 * first_block);
   args.dst::type results[RESULTS];
   multiply_blocks(PASS_ARGS, windows, first_block, depth_warp, results);
 

@@ -2,11 +2,14 @@
 // lie past the tensor's end. All linked reads come before the first store: the compiler cannot
 // move a read past a store, so each would otherwise wait its turn.
 
+#ifndef DST_SLICE
+#define DST_SLICE(slice) (slice)
+#endif
 #define WRITE_RESULTS(count, value_of, row_of, slice_of)                                     \
   _Pragma("unroll") for (int i = 0; i < (count); ++i)                                        \
-    value_of = finish_result(PASS_ARGS, value_of, row_of, slice_of);                         \
+    value_of = finish_result(PASS_ARGS, value_of, row_of, DST_SLICE(slice_of));              \
   _Pragma("unroll") for (int i = 0; i < (count); ++i)                                        \
-    store_result(PASS_ARGS, value_of, row_of, slice_of)
+    store_result(PASS_ARGS, value_of, row_of, DST_SLICE(slice_of))
 
 INLINE args.dst::type finish_result(ARGS, args.dst::type value, const int row, const int s) {
   args.dst.Link(value, min(row, args.dst.Rows() - 1), min(s, args.dst.Slices() - 1));

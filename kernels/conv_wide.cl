@@ -15,7 +15,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     SIXTEEN sums[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      windows[r] = window_of(PASS_ARGS, first_row + r);
+      windows[r] = window_of(PASS_ARGS, first_row + r, 4 * block);
       sums[r] = ((__global const SIXTEEN*)args.bias.GetPtr())[block];
     }
 #if NARROW_WEIGHTS

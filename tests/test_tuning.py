@@ -61,12 +61,22 @@ def test_format_1_is_used_whole(path):
     assert convolution_of(conv_variant="naive") == ("naive", "BUFFER")
 
 
+def test_format_1_survives_the_next_tuning(path):
+    path.write_text(json.dumps(FORMAT_1))
+    TuningResults(models={"another": {"winograd": False}}).merge_into(path)
+    stored = json.loads(path.read_text())
+    assert (stored["format"], stored["kernels"]) == (2, FORMAT_1["kernels"])
+    assert stored["models"] == FORMAT_1["models"] | {"another": {"winograd": False}}
+    assert convolution_of() == ("matmul", "TEXTURE_2D")
+
+
 @pytest.mark.parametrize(
     "content",
     [
         "",
         "[]",
         '{"format": 2}',
+        json.dumps(FORMAT_1 | {"format": 3}),
         '{"format": 1, "kernels": {"a": 1}, "models": {}}',
         json.dumps(FORMAT_1).replace(": 16", ": -1"),
     ],

@@ -18,7 +18,7 @@ _log = logging.getLogger("cl_delegate")
 
 def all_devices() -> list[pyopencl.Device]:
     claim_driver()
-    process.await_platforms()
+    process.await_listing()
     try:
         platforms = pyopencl.get_platforms()
     except pyopencl.Error:

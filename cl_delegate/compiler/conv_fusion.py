@@ -10,6 +10,7 @@ from cl_delegate.ops.conv_problem import (
     EXPANDED,
     SEPARABLE,
     Separable,
+    groups_of,
     is_plain_depthwise,
     is_pointwise,
 )
@@ -28,7 +29,8 @@ def fuse_convolutions(
         return len(consumers[value]) == 1 and value not in outputs
 
     def is_free_pointwise(group: Group) -> bool:
-        return group not in replaced and group.lead.op == "CONV_2D" and is_pointwise(group.lead)
+        is_plain = group.lead.op == "CONV_2D" and groups_of(group.lead) == 1
+        return is_plain and group not in replaced and is_pointwise(group.lead)
 
     def pairs(middle: Group) -> Iterator[tuple[Group, Group]]:
         source, result = middle.lead.input(0), middle.result

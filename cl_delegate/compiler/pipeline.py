@@ -20,6 +20,7 @@ from cl_delegate.compiler.specialization import specialize
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.compiler.tuning_results import TuningResults
 from cl_delegate.compiler.value_ranges import estimate_ranges
+from cl_delegate.compiler.winograd_choice import use_winograd
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Graph, Node, Shape
 from cl_delegate.ops import REGISTRY
@@ -98,6 +99,8 @@ def compile_graph(
     selector = RestrictedSelector(
         targets, options.conv_variant, chooser or tuned.choose, device, unrounded
     )
+    if tactics.winograd or options.conv_variant:
+        use_winograd(graph, selector, device, options)
     storage = StorageMap(graph, environment.context, forced_storage, half)
     norms = find_norms(graph) if options.fusion else []
     groups = fusion.group_nodes(graph, storage.view_nodes, norms, options.fusion)

@@ -25,7 +25,13 @@ class RestrictedSelector(Selector):
         unrounded: Collection[Node],
     ) -> None:
         super().__init__(targets, forced, chooser)
-        self._device, self._unrounded = device, unrounded
+        self._device, self._unrounded = device, set(unrounded)
+
+    def keep_unrounded(self, node: Node) -> None:
+        self._unrounded.add(node)
+
+    def trusts(self, variant: str, node: Node) -> bool:
+        return not self._device._fault_in(variant, *_forms(node, self._targets[0]))
 
     def _choices_for(self, node: Node, target: Target) -> list[Choice]:
         parts = parts_of(node)

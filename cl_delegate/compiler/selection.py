@@ -30,6 +30,7 @@ class Tactics:
     chain_group_size: int | None = None
     chaining: bool = True
     separable: bool = True  # Whether a depthwise convolution may join a pointwise one.
+    winograd: bool = True
     storage: str | None = None
 
 
@@ -99,17 +100,18 @@ class Selector:
     def can_run(self, node: Node) -> bool:
         return bool(self._choices(node))
 
+    def least_cycles(self, node: Node) -> float:
+        return min(map(_cycles, self._choices(node)))
+
     def gain_of_joining(self, joined: Node, *parts: Node) -> float:
         """In cycles. Only a GPU has estimates that can be compared across operators."""
         is_gpu = self._targets[0].is_gpu
         if not (is_gpu or self._forced) or not self.can_run(joined):
             return 0
-        choices = [self._choices(node) for node in (joined, *parts)]
-        forced = [options[0].variant.name == self._forced for options in choices]
+        forced = [self._choices(node)[0].variant.name == self._forced for node in (joined, *parts)]
         if any(forced) or self._forced in convolution.JOINED_VARIANT_NAMES:
             return math.inf if forced[0] else 0
-        together, *apart = (min(map(_cycles, options)) for options in choices)
-        return sum(apart) - together if is_gpu else 0
+        return sum(map(self.least_cycles, parts)) - self.least_cycles(joined) if is_gpu else 0
 
     def require_forced_variant_used(self) -> None:
         if self._forced is not None and not self._forced_was_used:

@@ -24,7 +24,8 @@ from cl_delegate.ops.conv_problem import parts_of
 from cl_delegate.ops.definition import Target
 from cl_delegate.options import Options, TensorStorageType
 
-FORMAT = 1
+# Format 1 lacks the tactic `winograd`, whose default it gets.
+FORMAT, _READABLE_FORMATS = 2, (1, 2)
 # Of each kind: enough for some hundred models, and quick to read at every load.
 _MAX_ENTRIES = 10_000
 _log = logging.getLogger("cl_delegate")
@@ -83,7 +84,7 @@ class TuningResults:
     def read(cls, path: Path) -> TuningResults:
         try:
             document = json.loads(path.read_bytes())
-            if document["format"] != FORMAT:
+            if document["format"] not in _READABLE_FORMATS:
                 raise ValueError(f"its format is {document['format']!r}, from a later release")
             results = cls(dict(document["kernels"]), dict(document["models"]))
             for entry in results.kernels.values():
@@ -143,8 +144,10 @@ def _tactics(entry: dict[str, Any]) -> Tactics:
     sizes = (tactics.group_size, tactics.chain_group_size)
     if not all(size is None or (isinstance(size, int) and size > 0) for size in sizes):
         raise ValueError(f"{sizes} are no group sizes")
-    if not isinstance(tactics.chaining, bool) or not isinstance(tactics.separable, bool):
-        raise ValueError("chaining and separable are true or false")
+    if not all(
+        isinstance(on, bool) for on in (tactics.chaining, tactics.separable, tactics.winograd)
+    ):
+        raise ValueError("chaining, separable and winograd are true or false")
     if tactics.storage is not None and tactics.storage not in TensorStorageType.__members__:
         raise ValueError(f"{tactics.storage!r} is no storage")
     return tactics

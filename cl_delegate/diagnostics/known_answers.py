@@ -58,6 +58,14 @@ def known_answers() -> Iterator[KnownAnswer]:
         yield KnownAnswer(f"{name} {_health.IN_HALF}", moves, in_half, (name, _health.HALF))
     for name in _VARIANTS:
         yield from _of_variant(name)
+    transformed = {"conv_variant": "winograd"}
+    yield KnownAnswer("winograd", problems.in_whole_slices, transformed)
+    yield KnownAnswer(
+        f"winograd {_health.IN_HALF}",
+        problems.in_whole_slices,
+        transformed | half,
+        ("winograd", _health.HALF),
+    )
     chained = naive | {"chaining": True}
     yield KnownAnswer(_health.CHAINING, problems.network, chained)
     yield KnownAnswer(

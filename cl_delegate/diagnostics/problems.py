@@ -63,6 +63,12 @@ def float_layers(layers: Sequence[Layer], compact: bool = False) -> Problem:
     return builder.build(x), given, answer
 
 
+def in_whole_slices() -> Problem:
+    builder, given, weights = ModelBuilder(), _noise(*IMAGE[:3], 12), _noise(20, 3, 3, 12)
+    result = builder.op("CONV_2D", builder.input(given.shape), weights, np.zeros(20, np.float32))
+    return builder.build(result), given, WINDOW.sums(given, weights).astype(np.float32)
+
+
 def quantized_layers(layers: Sequence[Layer]) -> Problem:
     """Every weight stands for a whole number, so that any right rounding gives one answer."""
     zero, third = 5, Quantization((1 / 3,), (0,))

@@ -7,7 +7,7 @@ import numpy as np
 from cl_delegate.diagnostics import quantized_samples, stateful_samples
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.graph import Graph, Node, Value
-from cl_delegate.ops import REGISTRY
+from cl_delegate.ops import REGISTRY, winograd
 from cl_delegate.ops.attention import ATTENTION
 from cl_delegate.ops.conv_problem import EXPANDED, SEPARABLE
 from cl_delegate.ops.reduction import ROW_STATISTICS
@@ -23,6 +23,7 @@ _MADE_BY = {
     **dict.fromkeys(("SCAN", "SLIDE"), "CUMSUM"),
     **dict.fromkeys(("FLAT_INDEX", "SCATTER_ROWS"), "SCATTER_ND"),
     "FFT_PASS": "RFFT2D",
+    **dict.fromkeys((winograd.INTO_BLOCKS, winograd.FROM_BLOCKS), "CONV_2D"),
     ROW_STATISTICS: "L2_NORMALIZATION",
 }
 # One that it joins from several, each of which reads the one before.
@@ -159,6 +160,7 @@ def sample_graph(op: str, variant: str | None = None) -> Graph:
             node.inputs[0] = nodes[-2].output
         if part == "CONV_2D" and (part != op or variant == "pointwise"):
             node.inputs[1] = _weights(8, 1, 1, 8)
+        if part == "CONV_2D" and (part != op or variant in ("pointwise", winograd.VARIANT)):
             node.options = type(node.options)(stride_w=1, stride_h=1)
     inputs = dict.fromkeys(value for value in nodes[0].operands if value.data is None)
     return Graph(nodes, list(inputs), nodes[-1].outputs)

@@ -135,7 +135,7 @@ def _tiles_and_traffic(
     weights = slices * product.depth * weight_bytes(product)
     weights += 16 * product.depth * product.depthwise_taps
     outputs = min(rows, product.rows) * min(slices, product.slices) * size
-    tiles = ceil_div(product.rows, rows) * ceil_div(product.slices, slices)
+    tiles = ceil_div(product.rows, rows) * product.slice_tiles(slices)
     return tiles, inputs + weights + outputs
 
 

@@ -103,7 +103,7 @@ def operand_defines(node: Node, product: Product, target: Target) -> dict[str, i
 def _call(node: Node, product: Product, target: Target, tiling: MmaTiling) -> KernelCall:
     row_blocks, blocks, block_warps, depth_warps, unrolled = tiling
     tile_rows = 16 * row_blocks * target.group_size // (32 * block_warps * depth_warps)
-    slice_tiles = ceil_div(product.slices, 4 * blocks * block_warps)
+    slice_tiles = product.slice_tiles(4 * blocks * block_warps)
     steps = ceil_div(product.depth, 4 * depth_warps * unrolled) * depth_warps * unrolled
     extent = 4 * steps, 4 * slice_tiles * blocks * block_warps
     call = KernelCall(

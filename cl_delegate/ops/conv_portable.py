@@ -87,7 +87,7 @@ def _direct_scratch(tiling: DirectTiling, target: Target) -> int:
 def _direct_call(node: Node, product: Product, target: Target, tiling: DirectTiling) -> KernelCall:
     rows, slices, slice_lanes, depth_lanes, unrolled = tiling
     tile_rows = rows * target.group_size // (slice_lanes * depth_lanes)
-    slice_tiles = ceil_div(product.slices, slices * slice_lanes)
+    slice_tiles = product.slice_tiles(slices * slice_lanes)
     steps = ceil_div(product.depth, depth_lanes * unrolled) * unrolled
     extent = steps * depth_lanes, slice_tiles * slices * slice_lanes
     weights = weight_matrix(node, product, *extent)
@@ -131,7 +131,7 @@ def _matmul_scratch(tiling: MatmulTiling, target: Target) -> int:
 def _matmul_call(node: Node, product: Product, target: Target, tiling: MatmulTiling) -> KernelCall:
     tile_rows = tiling.rows * target.group_size // tiling.slice_lanes
     tile_slices = tiling.slices * tiling.slice_lanes
-    slice_tiles, steps = ceil_div(product.slices, tile_slices), ceil_div(product.depth, 4)
+    slice_tiles, steps = product.slice_tiles(tile_slices), ceil_div(product.depth, 4)
     extent = 4 * steps, slice_tiles * tile_slices
     weights = weight_matrix(node, product, *extent).reshape(slice_tiles, 4 * tile_slices, -1)
     call = KernelCall(
@@ -159,7 +159,7 @@ def wide(node: Node, target: Target) -> Iterator[Candidate]:
 
 
 def _wide_call(node: Node, product: Product, target: Target, rows: int) -> KernelCall:
-    blocks = ceil_div(product.slices, 4)
+    blocks = product.slice_tiles(4)
     weights = weight_matrix(node, product, product.depth, 4 * blocks).reshape(blocks, 16, -1)
     call = KernelCall(
         file="conv_wide.cl",

@@ -42,7 +42,10 @@ class Separable:
 
 @dataclasses.dataclass(frozen=True)
 class Product:
-    """The sizes that the choice of a tiling depends on. `depth` and `slices` count slices."""
+    """The sizes that the choice of a tiling depends on. `depth` and `slices` count slices.
+
+    They are those of one group of channels.
+    """
 
     rows: int
     depth: int
@@ -53,6 +56,11 @@ class Product:
     weight_bits: int = 0  # Of integer weights: 8 or 4.
     input_bits: int = 0  # Of integer inputs.
     long_sums: bool = False  # They need 64 bits.
+    groups: int = 1
+
+    def slice_tiles(self, slices: int) -> int:
+        """Of so many slices each, for all groups."""
+        return self.groups * ceil_div(self.slices, slices)
 
     def splits_floats(self, target: Target) -> bool:
         """On matrix units, into tf32 parts: more registers and steps than halves or bytes take."""
@@ -104,7 +112,13 @@ def with_zero_points(
 def is_product(node: Node) -> bool:
     if node.op == SEPARABLE:
         return True
-    return has_constant_weights(node) and node.input(1).channels == node.input(0).channels
+    groups, weights = groups_of(node), node.input(1)
+    in_whole_slices = weights.channels % 4 == 0 and weights.shape[0] % (4 * groups) == 0
+    return has_constant_weights(node) and (groups == 1 or in_whole_slices)
+
+
+def groups_of(node: Node) -> int:
+    return node.input(0).channels // node.input(1).channels
 
 
 def is_pointwise(node: Node) -> bool:
@@ -134,18 +148,19 @@ def product_of(node: Node, target: Target) -> Product:
     return Product(
         rows=node.output.rows,
         depth=taps * weights.slices,
-        slices=node.output.slices,
+        slices=node.output.slices // groups_of(multiplying),
         taps=taps,
         depthwise_taps=node.options.depthwise.input(1).rows if node.op == SEPARABLE else 0,
         half_weights=is_narrow or _fits_half(weights, target),
         weight_bits=(4 if weights.is_int4 else 8) if is_narrow else 0,
         input_bits=0 if source.dtype.kind == "f" else 8 * source.dtype.itemsize,
         long_sums=node.output.dtype == np.int64,
+        groups=groups_of(multiplying),
     )
 
 
 def weight_matrix(node: Node, product: Product, depth: int, slices: int) -> NDArray[Any]:
-    """The weights as [4 * slices][4 * depth], padded with their zero."""
+    """The weights as [4 * slices][4 * depth], each group padded with their zero."""
     weights, zero = (
         multiplying_part(node).constant(1),
         multiplying_part(node).options.weights_zero_point,
@@ -154,9 +169,12 @@ def weight_matrix(node: Node, product: Product, depth: int, slices: int) -> NDAr
     by_tap = weights.reshape(filters, product.taps, channels)
     by_tap = padded(by_tap, 4 * ceil_div(channels, 4), zero)
     dtype = np.int8 if product.weight_bits else np.float16 if product.half_weights else np.float32
-    matrix = np.full((4 * slices, 4 * depth), zero, dtype)
-    matrix[:filters, : 4 * product.depth] = by_tap.reshape(filters, -1)
-    return matrix
+    groups = product.groups
+    matrix = np.full((groups, 4 * slices // groups, 4 * depth), zero, dtype)
+    matrix[:, : filters // groups, : 4 * product.depth] = by_tap.reshape(
+        groups, filters // groups, -1
+    )
+    return matrix.reshape(4 * slices, -1)
 
 
 def product_call(
@@ -167,7 +185,12 @@ def product_call(
     reading = node.options.depthwise if is_separable else node
     vertical, horizontal = window_of(reading)
     call.reads["src"], call.writes["dst"] = reading.input(0), node.output
-    call.packed["bias"] = bias_of(multiplying_part(node), slices)
+    bias = bias_of(multiplying_part(node), node.output.slices).reshape(product.groups, -1)
+    call.packed["bias"] = padded(bias, 4 * slices // product.groups)
+    call.defines["GROUPED"] = product.groups > 1
+    if product.groups > 1:
+        call.ints["group_inputs"] = product.depth // product.taps
+        call.ints |= {"group_outputs": product.slices, "padded_slices": slices // product.groups}
     call.ints |= window_ints(vertical, horizontal)
     call.ints |= {"depth": product.depth, "ragged": int(depth > product.depth)}
     call.defines |= {"POINTWISE": is_pointwise(node), "SEPARABLE": is_separable}

@@ -3,7 +3,7 @@
 import dataclasses
 
 from cl_delegate.graph import Node, Shape
-from cl_delegate.ops import conv_expanded, conv_general, conv_mma, conv_portable
+from cl_delegate.ops import conv_expanded, conv_general, conv_mma, conv_portable, winograd
 from cl_delegate.ops.conv_problem import EXPANDED, SEPARABLE, ProductOptions, window_of
 from cl_delegate.ops.definition import Operator, Variant, refuse_if, require, require_rank
 from cl_delegate.ops.element_types import FLOATS
@@ -98,7 +98,7 @@ OPERATORS = (
         types=FLOATS,
         weights_input=1,
         variants=_PRODUCTS,
-        limits="groups and run-time weights use `naive`",
+        limits="run-time weights, and groups that are no multiple of 4 channels, use `naive`",
     ),
     Operator(
         name="DEPTHWISE_CONV_2D",
@@ -139,6 +139,9 @@ OPERATORS = (
         ),
         internal=True,
     ),
+    *winograd.OPERATORS,
 )
-JOINED_VARIANT_NAMES = tuple(v.name for op in OPERATORS if op.internal for v in op.variants)
+JOINED_VARIANT_NAMES = tuple(
+    v.name for op in OPERATORS if op.name in (SEPARABLE, EXPANDED) for v in op.variants
+)
 VARIANT_NAMES = tuple(dict.fromkeys(v.name for operator in OPERATORS for v in operator.variants))

@@ -19,6 +19,7 @@ from cl_delegate.compiler.tuning_results import TuningResults, kernel_key, model
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import DeviceError, UnsupportedError
 from cl_delegate.graph import Graph, Node
+from cl_delegate.ops import winograd
 from cl_delegate.ops.convolution import JOINED_VARIANT_NAMES
 from cl_delegate.options import Options
 from cl_delegate.runtime.building import prepare
@@ -135,6 +136,9 @@ class Tuner:
             yield from ({"group_size": n} for n in (128, 64, 256) if n != alone[0] and n <= limit)
         if not tactics.separable or any(step.variant in JOINED_VARIANT_NAMES for step in steps):
             yield {"separable": not tactics.separable}
+        has_winograd = any(step.variant == winograd.VARIANT for step in steps)
+        if options.conv_variant is None and (has_winograd or not tactics.winograd):
+            yield {"winograd": not tactics.winograd}
         if options.chaining is None and (chained or not tactics.chaining):
             yield {"chaining": not tactics.chaining}
         if options.storage is None and not chained:

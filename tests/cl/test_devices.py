@@ -152,3 +152,16 @@ def test_load_opens_the_device_while_it_imports(
     """
     output = run_python(code, CL_DELEGATE_CACHE_DIR=str(tmp_path), CL_DELEGATE_DEVICE="")
     assert output == f"False {opened_before_the_import}\n{opened_in_a_thread}\n"
+
+
+def test_no_thread_lists_the_devices_while_the_start_does():
+    code = """
+        import threading, pyopencl
+        from cl_delegate import cl, process
+        asked, get_platforms = threading.Event(), pyopencl.get_platforms
+        pyopencl.get_platforms = lambda: asked.set() or get_platforms()
+        process._gpus_if_alike = lambda library: print(asked.wait(1)) or []
+        process.begin_start(lambda: True)
+        cl.CLDevice.all()
+        print(asked.is_set())"""
+    assert run_python(code) == "False\n" * (sys.platform != "win32") + "True\n"

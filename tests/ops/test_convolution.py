@@ -4,12 +4,16 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
+from cl_delegate.compiler.pipeline import compile_graph
+from cl_delegate.compiler.selection import Tactics
+from cl_delegate.tflite.reader import read_network
 from tests.support import (
     assert_close,
     case,
     channel_counts,
     check,
     check_drawn,
+    compile_case,
     noise,
     operators_of,
     run_case,
@@ -54,6 +58,38 @@ def test_convolution(data, image, kernel, window, inputs, filters, groups):
     w, bias = weights(filters * groups, *kernel, inputs), weights(filters * groups)
     shape = (*fitting(image, kernel, window), inputs * groups)
     check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, bias, **window), shape))
+
+
+@more_examples
+@given(st.data(), images, kernels, windows(), st.tuples(*[st.integers(1, 7)] * 3), st.booleans())
+def test_groups_of_whole_slices(data, image, kernel, window, sizes, is_pointwise):
+    kernel, window = ((1, 1), {}) if is_pointwise else (kernel, window)
+    inputs, filters, groups = 4 * sizes[0], 4 * sizes[1], 1 + sizes[2]
+    w, bias = weights(filters * groups, *kernel, inputs), weights(filters * groups)
+
+    def describe(op, x):
+        return op("MUL", op("CONV_2D", x, w, bias, **window), weights(filters * groups))
+
+    subject = case(
+        describe, (*(fitting(image, kernel, window) if window else image), inputs * groups)
+    )
+    assert compile_case(subject).steps[0].variant != "naive"
+    check_drawn(data, subject)
+
+
+@more_examples
+@given(st.data(), images, paddings, st.tuples(*[st.integers(1, 9)] * 2), st.integers(0, 2))
+def test_winograd(data, image, padding, slices, pad):
+    inputs, filters = 4 * slices[0], 4 * slices[1]
+
+    def describe(op, x):
+        x = op("PAD", x, [[0, 0], [pad, 2], [2, pad], [0, 0]]) if pad or padding == "VALID" else x
+        y = op("CONV_2D", x, weights(filters, 3, 3, inputs), weights(filters), padding=padding)
+        return op("RELU", op("ADD", y, noise(y.shape)))
+
+    plan = check_drawn(data, case(describe, (*image, inputs)), conv_variant="winograd")
+    kernels = [name for name in operators_of(plan) if name != "COPY"]
+    assert kernels == ["WINOGRAD_INPUT", "CONV_2D", "WINOGRAD_OUTPUT+ADD+RELU"]
 
 
 @more_examples
@@ -240,3 +276,23 @@ def test_a_forced_variant_is_used_where_it_can_be_or_refused():
         cld.load(subject.model, conv_variant="mma", vendor_kernels=False)
     with pytest.raises(cld.InputError, match="naive, matmul"):
         cld.load(subject.model, conv_variant="fastest")
+
+
+def test_winograd_is_chosen_where_it_saves_time_and_costs_no_memory(environment):
+    def is_chosen(channels, neighbour=1024, compact=False, tactics=None):
+        def describe(op, x):
+            w = weights(channels, 3, 3, channels)
+            w = op("DEQUANTIZE", w.astype(np.float16)) if compact else w
+            x = op("CONV_2D", x, weights(channels, 1, 1, neighbour), weights(channels))
+            return op("CONV_2D", x, w, weights(channels))
+
+        shape, builder = (32, 14, 14, neighbour), cld.ModelBuilder()
+        graph = read_network(builder.build(describe(builder.op, builder.input(shape)))).graphs[0]
+        options = cld.Options(vendor_kernels=False)
+        steps = compile_graph(graph, [shape], environment, options, tactics=tactics).steps
+        return steps[-1].variant == "winograd"
+
+    assert is_chosen(256, neighbour=2048)
+    assert not is_chosen(256, neighbour=2048, tactics=Tactics(winograd=False))
+    assert not is_chosen(256, neighbour=2048, compact=True)
+    assert not is_chosen(256) and not is_chosen(16)

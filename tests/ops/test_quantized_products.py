@@ -59,6 +59,15 @@ def test_convolution(data, image, kernel, window, inputs, outputs):
 
 
 @few_examples
+@given(st.data(), images, st.sampled_from([1, 3]), st.tuples(*[st.integers(1, 6)] * 3))
+def test_groups_of_whole_slices(data, image, kernel, sizes):
+    inputs, outputs, groups = 4 * sizes[0], 4 * sizes[1], 1 + sizes[2]
+    shapes = (*image, inputs * groups), (outputs * groups, kernel, kernel, inputs)
+    x, w, bias, options = data.draw(layers(*shapes))
+    check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, bias, **options), x))
+
+
+@few_examples
 @given(st.data(), images, st.integers(1, 150), st.integers(1, 150))
 def test_pointwise(data, image, inputs, outputs):
     x, w, bias, options = data.draw(layers((*image, inputs), (outputs, 1, 1, inputs)))

@@ -64,6 +64,9 @@ def sample(name, channels):
     if name == "row_statistics" and c == 1:  # One channel is no row to normalize.
         image = (2, 9, 11, 2)
 
+    if name == "winograd":  # It takes only whole slices.
+        c, filters = 4 * -(-c // 4), 4 * -(-filters // 4)
+        return case(conv(3), (2, 9, 11, c))
     if name == "unpool":
         x = without_ties((2, 4, 6, c))
         maxima = np.repeat(np.repeat(pool_with_indices(x, 2, 2)[0], 2, 1), 2, 2)
@@ -116,7 +119,9 @@ def test_variant(request, environment, name, storage, precision):
     if storage == "SINGLE_TEXTURE_2D":
         channels = 1 if precision == "f32" else 4
     plan = check(sample(name, channels), storage=storage, precision=precision, **forcing(name))
-    operation = next(o for o in plan.operations if o.variant == name and o.operators != ("COPY",))
+    operation = next(
+        o for o in plan.operations[::-1] if o.variant == name and o.operators != ("COPY",)
+    )
     if storage is not None and operation.dtype in ("float32", "float16", "int32"):
         too_wide = storage == "SINGLE_TEXTURE_2D" and operation.shape[-1:] > (4,)
         assert operation.storage.name == ("IMAGE_BUFFER" if too_wide else storage)
