@@ -56,7 +56,7 @@ INLINE void multiply_values(ARGS, const __local float4* weights, const int first
   for (int i = 0; i < VALUE_LANES; ++i) {
     const int member = i * KEY_LANES + key_lane;
     const int4 keys = 4 * (first_slice + member) + (int4)(0, 1, 2, 3);
-    const int4 rows = first_row + min(keys, args.key_count - 1) * args.values_row_step;
+    const int4 rows = first_row + min(keys, (int4)(args.key_count - 1)) * args.values_row_step;
     const int4 exists = keys < args.key_count;
 #pragma unroll
     for (int j = 0; j < VALUE_STEPS; ++j) {

@@ -53,14 +53,17 @@ def test_tune_reports_and_leaves_a_working_model(model):
 
 def test_shape_sizes_the_inputs_of_every_command(tmp_path):
     (path := tmp_path / "model").write_bytes(attention())
-    given = (path, "--shape", "1x5x8")
+    given = (path, "--shape", "1x5x8", "--no-fusion")
     assert document("inspect", *given)["plan"]["operations"][1]["shape"] == [1, 5, 5]
     assert document("profile", *given)["kernels"][1]["flops"] == 2 * 5 * 5 * 8
     dumped = document("dump-kernels", *given, "-o", tmp_path / "dump")["kernels"]
     assert [operation for k in dumped for operation in k["operations"]][1]["tensors"]["dst"][
         "shape"
     ] == [1, 5, 5]
-    small, large = (document("bench", *a, "--seconds", 0)["memory_bytes"] for a in ([path], given))
+    small, large = (
+        document("bench", *a, "--seconds", 0)["memory_bytes"]
+        for a in ([path, "--no-fusion"], given)
+    )
     assert large["device_inputs_and_outputs"] - small["device_inputs_and_outputs"] == 4 * 4 * 8
     for wrong, cause in (("2x5x8", "(1, any, 8)"), ("1x-5x8", "such as")):
         assert cause in invoke("tune", path, "--shape", wrong).output

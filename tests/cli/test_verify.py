@@ -114,13 +114,15 @@ def test_the_saved_node_fails_alone_and_passes_once_the_fault_is_mended(monkeypa
 
 
 def test_a_fault_of_fusion(monkeypatch):
-    link = lowering.link
+    linked_code = lowering.linked_code
 
-    def forgetful(call, nodes, produced, prefix):
-        code = link(call, nodes, produced, prefix)
-        return code + "\nout_value.y = 0.0f;" * (len(nodes) > 1)
+    def forgetful(call, links):
+        code = linked_code(call, links)
+        for link in links:
+            code[link.name] += "\nout_value.y = 0.0f;" * (len(link.nodes) > 1)
+        return code
 
-    monkeypatch.setattr(lowering, "link", forgetful)
+    monkeypatch.setattr(lowering, "linked_code", forgetful)
     report = verified("--save-node", "bug.tflite")
     assert with_verdict(report, "wrong") == []
     assert (report["finding"], report["culprit"]["nodes"]) == ("fusion", [2, 3, 4])

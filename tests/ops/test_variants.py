@@ -62,7 +62,7 @@ def sample(name, channels):
         return op("SUB", x, op(reduction, x, [3], keep_dims=True))
 
     if name == "row_statistics" and c == 1:  # One channel is no row to normalize.
-        image = (2, 9, 11, 2)
+        image = (2, 9, 11, 4)
 
     if name == "winograd":  # It takes only whole slices.
         c, filters = 4 * -(-c // 4), 4 * -(-filters // 4)
