@@ -1,6 +1,8 @@
 """BATCH_MATMUL."""
 
 import dataclasses
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,13 +10,15 @@ from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.conv_problem import ProductOptions, in_half_if_given_so, with_zero_points
 from cl_delegate.ops.convolution import FullyConnectedOptions
 from cl_delegate.ops.definition import (
+    Candidate,
     KernelCall,
     Operator,
     Target,
-    only_variant,
+    Variant,
+    ceil_div,
     require,
     row_major_steps,
-    tiles_of_slices,
+    streaming_cycles,
 )
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.elementwise import broadcast
@@ -58,13 +62,26 @@ def _as_fully_connected(node: Node) -> list[Node] | None:
     return [node.derive("FULLY_CONNECTED", [node.input(0), weights], node.output, options)]
 
 
-def _multiply(node: Node, target: Target) -> KernelCall:
+def _candidates(node: Node, target: Target) -> Iterator[Candidate]:
+    """Rows of one work item share their reads of the right matrix, but leave fewer items."""
+    rows, depth, _ = _sizes(node)
+    for run in (1, 2, 4, 8):
+        items = node.output.rows // rows * ceil_div(rows, run) * node.output.slices
+        tiles, steps = ceil_div(items, target.group_size), ceil_div(depth, 4)
+        # Transposed, each work item of a warp reads cache lines of its own.
+        step = 18 * run + (4 * min(32, node.output.slices) if node.options.adj_y else 16)
+        warps = ceil_div(tiles, target.compute_units) * target.group_size / 32
+        cycles = streaming_cycles(tiles, target, 150 * steps) + warps * steps * step / 2
+        build = functools.partial(_multiply, node, run, tiles)
+        yield Candidate(build, cycles if target.is_gpu else items * (run + 2), (run,))
+
+
+def _multiply(node: Node, run: int, tiles: int) -> KernelCall:
     def batch_axes(value: Value) -> Shape:
         return ((1,) * _BATCH_AXES + value.shape[:-2])[-_BATCH_AXES:]
 
     rows, depth, _ = _sizes(node)
     ints = {"rows": rows, "depth": depth}
-    ints["left_row_step"], ints["left_depth_step"] = (1, rows) if node.options.adj_x else (depth, 1)
     ints |= {f"size{i}": size for i, size in enumerate(reversed(batch_axes(node.output)))}
     for name, value in zip(("left", "right"), node.operands, strict=True):
         axes = zip(batch_axes(value), row_major_steps(batch_axes(value)), strict=True)
@@ -72,13 +89,14 @@ def _multiply(node: Node, target: Target) -> KernelCall:
         ints |= {f"{name}_step{i}": step for i, step in enumerate(reversed(steps))}
     call = KernelCall(
         file="batch_matmul.cl",
-        tiles=tiles_of_slices(node.output, target),
+        tiles=tiles,
         reads={"src": node.input(0), "weights": in_half_if_given_so(node.input(1))},
         writes={"dst": node.output},
         ints=ints,
         defines={
             "RIGHT_TRANSPOSED": node.options.adj_y,
-            "WHOLE_SLICES": node.options.adj_y and not node.options.adj_x,
+            "LEFT_TRANSPOSED": node.options.adj_x,
+            "ROWS": run,
         },
     )
     return with_zero_points(call, node.options, node.input(0), node.input(1))
@@ -93,7 +111,7 @@ OPERATORS = (
         types=FLOATS,
         weights_input=1,
         decompose=_as_fully_connected,
-        variants=only_variant("batch_matmul", _multiply),
+        variants=[Variant("batch_matmul", _candidates)],
         limits="with one constant matrix on the right, it runs as FULLY_CONNECTED",
     ),
 )

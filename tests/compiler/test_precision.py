@@ -74,7 +74,7 @@ OUT_OF_RANGE = {
     "norm of equal values": (lambda op, x: op("TANH", layer_norm(op, x, 1e-6)), 0 * LARGE + 128),
     "cumulative sum": (lambda op, x: op("MUL", op("CUMSUM", x, 3), 0.125), 8 * LARGE),
     "segment sum": (
-        lambda op, x: op("MUL", op("UNSORTED_SEGMENT_SUM", x, [[0, 1, 1, 1]], 2), 0.25),
+        lambda op, x: op("MUL", op("NEG", op("UNSORTED_SEGMENT_SUM", x, [[0, 1, 1, 1]], 2)), 0.25),
         8 * LARGE,
     ),
     "sum of many": (lambda op, x: op("MUL", op("ADD_N", x, x, x, x), 0.25), 8 * LARGE),

@@ -117,11 +117,33 @@ def check_layer(model, **options):
     assert not check_calls(model, calls_of(model), **options).declined
 
 
-@given(lstms(), activations, st.booleans(), st.sampled_from([0, 0.4]), storages)
+@given(
+    lstms(),
+    activations.filter(lambda name: name != "NONE"),
+    st.booleans(),
+    st.sampled_from([0, 0.4]),
+    storages,
+)
 def test_lstm_sequence(lstm, activation, time_major, clip, storage):
     options = {"cell_clip": 2 * clip, "proj_clip": clip, "time_major": time_major}
     model = lstm.model(SEQUENCE, (3, 2), fused_activation_function=activation, **options)
     check_layer(model, storage=storage)
+
+
+def test_an_lstm_without_an_activation_follows_its_definition():
+    """LiteRT is no oracle here: it leaves the candidate in the scratch where the cell should be."""
+    model = Lstm().model(SEQUENCE, (3, 4), fused_activation_function="NONE", time_major=False)
+    (node,), x = read_network(model).graphs[0].nodes, noise((3, 4, 5))
+    state, cell, states = np.zeros((3, 6)), 0, []
+    for step in x.swapaxes(0, 1):
+        sums = [
+            step @ node.constant(1 + i).T + state @ node.constant(5 + i).T + node.constant(12 + i)
+            for i in range(4)
+        ]
+        opening, keeping, _, showing = (1 / (1 + np.exp(-total)) for total in sums)
+        cell = keeping * cell + opening * sums[2]
+        states.append(state := showing * cell)
+    assert_close(cld.load(model).run(x), [np.stack(states, 1).astype(np.float32)])
 
 
 @pytest.mark.parametrize(
