@@ -3,7 +3,8 @@
 //
 // A team takes ROWS queries of one matrix through the keys, a slice of keys to each member at a
 // time. It keeps each query's peak so far, and scales its sums down when that rises. For the second
-// product, the members are VALUE_LANES x KEY_LANES. KEYS_ACROSS: the keys are columns, and not rows.
+// product, the members are VALUE_LANES x KEY_LANES. KEYS_ACROSS: the keys are columns, and not
+// rows.
 
 #include "team_reduce.cl"
 

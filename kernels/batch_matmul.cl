@@ -1,5 +1,6 @@
 // Products of matrices that are computed at run time, with broadcast batches and either operand
-// transposed. A work item makes one slice of ROWS rows. `src` is on the left, `weights` on the right.
+// transposed. A work item makes one slice of ROWS rows. `src` is on the left, `weights` on the
+// right.
 
 #include "conv_output.cl"
 #include "conv_terms.cl"

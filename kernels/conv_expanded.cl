@@ -1,10 +1,10 @@
 // A pointwise convolution and the depthwise one after it. What lies between them is the largest
 // tensor of an inverted residual block, and here it never leaves local memory.
 //
-// A tile is TILE_HEIGHT x TILE_WIDTH pixels by SLICES slices. The group first makes the patch of the
-// pointwise result under those pixels' windows: on MATRIX_UNITS, or else ROWS pixels to a work item,
-// from weights that are [slice of the input][slice][input lane of 4] four-vectors. Then a work item
-// makes RUN pixels, one below the other, which share the reads that they have in common.
+// A tile is TILE_HEIGHT x TILE_WIDTH pixels by SLICES slices. The group first makes the patch of
+// the pointwise result under those pixels' windows: on MATRIX_UNITS, or else ROWS pixels to a work
+// item, from weights that are [slice of the input][slice][input lane of 4] four-vectors. Then a
+// work item makes RUN pixels, one below the other, which share the reads that they have in common.
 
 #include "conv_input.cl"
 #include "conv_output.cl"
@@ -107,7 +107,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   // From the last work item back, since the first ones have the most of the patch to make.
   for (int i = GROUP_SIZE - 1 - LANE; i < (TAPS + 1) * SLICES; i += GROUP_SIZE)
     filter[i] = args.filter.Read(first_slice * (TAPS + 1) + i);
-  const int4 corner = (int4)(first_x * STRIDE_X - args.pad_x, first_y * STRIDE_Y - args.pad_y, b, 0);
+  const int4 corner =
+      (int4)(first_x * STRIDE_X - args.pad_x, first_y * STRIDE_Y - args.pad_y, b, 0);
   fill_patch(PASS_ARGS, corner, first_slice, patch);
   barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -117,7 +118,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     if (item >= WINDOW_ITEMS) continue;
     const int slice = MOD(item, SLICES), across = MOD(DIV(item, SLICES), TILE_WIDTH);
     const int down = DIV(item, SLICES * TILE_WIDTH) * RUN;
-    const SLICE* window = patch + (down * STRIDE_Y * PATCH_WIDTH + across * STRIDE_X) * SLICES + slice;
+    const SLICE* window =
+        patch + (down * STRIDE_Y * PATCH_WIDTH + across * STRIDE_X) * SLICES + slice;
     args.dst::type sums[RUN];
 #pragma unroll
     for (int i = 0; i < RUN; ++i) sums[i] = filter[TAPS * SLICES + slice];

@@ -16,9 +16,9 @@
 #define GROUP_OF(slice) 0
 #endif
 
-// A row's window, for a slice of the results: left, top, batch, and then the row if it is SEPARABLE,
-// or else its group's first slice. POINTWISE has only that slice and the row. A row past the end
-// stands for the last.
+// A row's window, for a slice of the results: left, top, batch, and then the row if it is
+// SEPARABLE, or else its group's first slice. POINTWISE has only that slice and the row. A row past
+// the end stands for the last.
 INLINE int4 window_of(ARGS, const int any_row, const int slice) {
   const int row = min(any_row, args.dst.Rows() - 1), first_input = GROUP_OF(slice) * TAP_SLICES;
 #if POINTWISE

@@ -1,8 +1,8 @@
 """Estimates, in cycles, that choose among the tilings of a convolution without measuring.
 
 Each kernel's work is counted, and each kind of work has a price. The prices are a non-negative
-least-squares fit to times of random tilings on an H100. Only float kernels were measured: integer
-ones are counted in the same way, with products at half the rate.
+least-squares fit to times of random tilings on an H100. Of integer kernels, only that for matrix
+units was measured: the others are counted as float ones are, with products at half the rate.
 """
 
 import operator
