@@ -61,13 +61,8 @@ class _Search:
         if not has_room([n for n in steps if is_expression(n)], _MAX_OPERANDS, made):
             return None
         names = {node.output: name for node, name in zip(reductions, STATISTIC_NAMES, strict=False)}
-        links = [
-            Link(name, _leading_to(value, steps), value, names)
-            for name, value in (
-                *((names[n.output], n.input(0)) for n in reductions),
-                ("dst", result),
-            )
-        ]
+        wanted = {names[node.output]: node.input(0) for node in reductions} | {"dst": result}
+        links = [Link(name, _leading_to(v, steps), v, names) for name, v in wanted.items()]
         anchor = last.derive(ROW_STATISTICS, [reductions[0].input(0)], result, reductions)
         return Group(anchor, joined=nodes, inner_links=links)
 
@@ -104,8 +99,7 @@ class _Search:
         for node in reversed(nodes):
             if node.output not in later and terms.issuperset(self._consumers[node.output]):
                 terms.add(node)
-        is_joined = nodes[-1].output in later
-        return [node for node in nodes if node.output in later or node in terms] * is_joined
+        return [node for node in nodes if node.output in later or node in terms]
 
 
 def _fits_rows(node: Node, result: Value) -> bool:

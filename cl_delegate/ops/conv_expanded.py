@@ -1,6 +1,5 @@
 """A pointwise convolution and the depthwise one after it, as one kernel: tilings and weights."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -120,4 +119,5 @@ def _call(node: Node, problem: Expansion, target: Target, tiling: ExpansionTilin
     product_call(pointwise, product, depth, slices, call)
     call.ints |= {"pad_y": problem.vertical.pad, "pad_x": problem.horizontal.pad}
     call.ints["padding"] = depthwise.options.input_zero_point
-    return dataclasses.replace(call, writes={"dst": node.output})
+    call.writes["dst"] = node.output
+    return call

@@ -161,10 +161,8 @@ def product_of(node: Node, target: Target) -> Product:
 
 def weight_matrix(node: Node, product: Product, depth: int, slices: int) -> NDArray[Any]:
     """The weights as [4 * slices][4 * depth], each group padded with their zero."""
-    weights, zero = (
-        multiplying_part(node).constant(1),
-        multiplying_part(node).options.weights_zero_point,
-    )
+    multiplying = multiplying_part(node)
+    weights, zero = multiplying.constant(1), multiplying.options.weights_zero_point
     filters, channels = weights.shape[0], weights.shape[-1]
     by_tap = weights.reshape(filters, product.taps, channels)
     by_tap = padded(by_tap, 4 * ceil_div(channels, 4), zero)
@@ -181,11 +179,11 @@ def product_call(
     node: Node, product: Product, depth: int, slices: int, call: KernelCall
 ) -> KernelCall:
     """Adds what conv_input.cl needs, and the bias, for a product padded to `depth` and `slices`."""
-    is_separable = node.op == SEPARABLE
+    is_separable, multiplying = node.op == SEPARABLE, multiplying_part(node)
     reading = node.options.depthwise if is_separable else node
     vertical, horizontal = window_of(reading)
     call.reads["src"], call.writes["dst"] = reading.input(0), node.output
-    bias = bias_of(multiplying_part(node), node.output.slices).reshape(product.groups, -1)
+    bias = bias_of(multiplying, node.output.slices).reshape(product.groups, -1)
     call.packed["bias"] = padded(bias, 4 * slices // product.groups)
     call.defines["GROUPED"] = product.groups > 1
     if product.groups > 1:
@@ -194,9 +192,7 @@ def product_call(
     call.ints |= window_ints(vertical, horizontal)
     call.ints |= {"depth": product.depth, "ragged": int(depth > product.depth)}
     call.defines |= {"POINTWISE": is_pointwise(node), "SEPARABLE": is_separable}
-    with_zero_points(
-        call, multiplying_part(node).options, reading.input(0), multiplying_part(node).input(1)
-    )
+    with_zero_points(call, multiplying.options, reading.input(0), multiplying.input(1))
     if product.input_bits:
         call.ints["input_zero_point"] = reading.options.input_zero_point
     if product.weight_bits:
