@@ -93,7 +93,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 
-  float4 peaks = (float4)(-INFINITY), totals = (float4)(0.0f);  // A lane for each query.
+  // The running maximum is finite, so that keys masked with minus infinity get no weight.
+  float4 peaks = (float4)(-FLT_MAX), totals = (float4)(0.0f);  // A lane for each query.
   float4 sums[ROWS * VALUE_STEPS];
 #pragma unroll
   for (int i = 0; i < ROWS * VALUE_STEPS; ++i) sums[i] = (float4)(0.0f);
@@ -108,17 +109,17 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     FOR_ROWS {
       float4 score = scores[r];
       args.scores.Link(score, batch * args.query_count + QUERY(r), s);
-      scores[r] = score = select((float4)(-INFINITY), score * args.beta, exists);
+      scores[r] = score = select((float4)(-INFINITY), args.beta < 0.0f ? -score : score, exists);
       own[r] = fmax(fmax(score.x, score.y), fmax(score.z, score.w));
     }
     const float4 earlier = peaks;
     peaks = fmax(peaks, (float4)(own[0], own[1], own[2], own[3]));
     peaks = reduce_team(PASS_ARGS, MAXIMUM, peaks, scratch);
-    // While every key so far is masked, the weights must come to zero, and not to NaN.
-    const float4 shifts = select(peaks, (float4)(0.0f), peaks == -INFINITY);
-    const float4 decays = exp(earlier - shifts);
+    // As in softmax.cl, beta scales the distance from the maximum.
+    const float4 decays = exp((earlier - peaks) * fabs(args.beta));
     FOR_ROWS {
-      const float4 weight = exp(scores[r] - lane_float(shifts, r));
+      float4 weight = exp((scores[r] - lane_float(peaks, r)) * fabs(args.beta));
+      if (args.beta == 0.0f) weight = select((float4)(0.0f), weight, exists);
       weights[r * GROUP_SIZE + MEMBER * TEAMS] = weight;
       own[r] = weight.x + weight.y + weight.z + weight.w;
 #pragma unroll
