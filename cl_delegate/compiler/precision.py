@@ -47,7 +47,7 @@ def keep_in_float(
     results = {(node.subgraph, node.index): node.output for node in graph.nodes if node.index >= 0}
     whole = {origin for origin, value in results.items() if value.dtype.kind != "f"}
     whole.update((0, index) for index in named)
-    delicate = _delicate_values(graph)
+    delicate = _delicate_values(graph) | _possible_masks(graph)
     unrounded = set()
     for node in graph.nodes:
         is_kept = (node.subgraph, node.index) in whole
@@ -63,16 +63,36 @@ def keep_in_float(
 
 
 def _delicate_values(graph: Graph) -> set[Value]:
-    """Delicate inputs, and what passes a small value on to one, such as the sum with an epsilon."""
+    """Finds the delicate inputs, and the values that they are computed from since the last layer.
+
+    That includes the input of a normalization, however it is spelled: a network that normalizes a
+    tensor works at any scale of it, so nothing has kept that scale within half's range.
+    """
     found = set()
     for node in reversed(graph.nodes):
         if (position := _DELICATE_INPUT.get(value_ranges.plain_name(node))) is not None:
             found.add(node.input(position))
-        makes_small_values = (
-            value_ranges.is_layer(node)
-            or value_ranges.is_bounded(node)
-            or node.op in value_ranges.SQUARES
-        )
-        if not makes_small_values and not found.isdisjoint(node.outputs):
+        if not _sets_the_scale(node) and not found.isdisjoint(node.outputs):
             found.update(node.operands)
     return found
+
+
+def _possible_masks(graph: Graph) -> set[Value]:
+    """Finds the values on a way from an input of the graph to a softmax that crosses no layer.
+
+    Callers mask with numbers such as -1e9. In half, a row of those would be all minus infinity.
+    """
+    from_inputs = set(graph.inputs)
+    for node in graph.nodes:
+        if not _sets_the_scale(node) and not from_inputs.isdisjoint(node.operands):
+            from_inputs.update(node.outputs)
+    to_softmax: set[Value] = set()
+    for node in reversed(graph.nodes):
+        passes_on = not _sets_the_scale(node) and not to_softmax.isdisjoint(node.outputs)
+        if passes_on or node.op in ("SOFTMAX", "LOG_SOFTMAX"):
+            to_softmax.update(node.operands)
+    return from_inputs & to_softmax
+
+
+def _sets_the_scale(node: Node) -> bool:
+    return value_ranges.is_layer(node) or value_ranges.is_bounded(node)

@@ -35,7 +35,7 @@ _UNBOUNDED = {"EXP", "POW", "RSQRT", "REDUCE_PROD", "UNSORTED_SEGMENT_PROD", "RA
 _SUMS = {"SUM", "CUMSUM", "SEGMENT_SUM", "UNSORTED_SEGMENT_SUM", "SCATTER_ND", "RFFT2D", "ADD_N"}
 _SUMS |= {"EMBEDDING_LOOKUP_SPARSE", "REDUCE_WINDOW", "REDUCE", "SCATTER"}
 _STATISTICS = {"SUM", "MEAN", "REDUCE_MAX"}
-SQUARES = {"SQUARE", "SQUARED_DIFFERENCE"}
+_SQUARES = {"SQUARE", "SQUARED_DIFFERENCE"}
 _LAYER_WORDS = ("CONV", "FULLY_CONNECTED", "MATMUL", "DOT_GENERAL", "LSTM", "RNN", "SVDF")
 _SYNONYMS = {"MULTIPLY": "MUL", "DIVIDE": "DIV", "EXPONENTIAL": "EXP", "POWER": "POW"}
 _SYNONYMS |= {"CONVERT": "CAST", "REMAINDER": "FLOOR_MOD"}
@@ -145,7 +145,7 @@ def _peak(node: Node, peaks: list[float]) -> float:
         return math.inf
     if op in _SUMS:
         return largest * _terms(node)
-    if op in SQUARES:
+    if op in _SQUARES:
         return largest * largest
     if op == "SQRT":
         return math.sqrt(largest)

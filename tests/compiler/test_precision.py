@@ -72,6 +72,24 @@ OUT_OF_RANGE = {
     "norm of large values": (layer_norm, 1000 * noise(SHAPE)),
     "norm of small values": (layer_norm, SMALL / 16),
     "norm of equal values": (lambda op, x: op("TANH", layer_norm(op, x, 1e-6)), 0 * LARGE + 128),
+    "layer before an L2 norm": (
+        lambda op, x: op("L2_NORMALIZATION", convolve(op, x, 64)),
+        1024 * noise(SHAPE),
+    ),
+    "layer before a layer norm": (
+        lambda op, x: layer_norm(op, convolve(op, x, 64)),
+        1024 * noise(SHAPE),
+    ),
+    "layer before a local response norm": (
+        lambda op, x: op(
+            "LOCAL_RESPONSE_NORMALIZATION", convolve(op, x, 64), radius=8, alpha=1.0, beta=0.5
+        ),
+        1024 * noise(SHAPE),
+    ),
+    "mask that is an input": (
+        lambda op, x: op("SOFTMAX", op("ADD", swap(op, x), weights(8))),
+        np.where(noise((1, 4, 8, 1)) > 0, np.float32(-1e9), noise(SHAPE)),
+    ),
     "cumulative sum": (lambda op, x: op("MUL", op("CUMSUM", x, 3), 0.125), 8 * LARGE),
     "segment sum": (
         lambda op, x: op("MUL", op("NEG", op("UNSORTED_SEGMENT_SUM", x, [[0, 1, 1, 1]], 2)), 0.25),
