@@ -6,11 +6,28 @@ from pathlib import Path
 
 import platformdirs
 
+from cl_delegate.errors import InputError
+
+CACHE_VARIABLE = "CL_DELEGATE_CACHE_DIR"
+
 
 def cache_directory(chosen: str | os.PathLike[str] | None = None) -> Path:
-    if chosen is None:
-        chosen = os.environ.get("CL_DELEGATE_CACHE_DIR") or None
-    return Path(platformdirs.user_cache_dir("cl-delegate") if chosen is None else chosen)
+    if chosen is not None:
+        return Path(chosen)
+    if named := os.environ.get(CACHE_VARIABLE):
+        return Path(absolute_folder(named, CACHE_VARIABLE))
+    return Path(platformdirs.user_cache_dir("cl-delegate"))
+
+
+def absolute_folder(given: str | os.PathLike[str], setting: str) -> str | os.PathLike[str]:
+    """Expands `~`, and fixes a relative path so that a later change of folder cannot move it."""
+    text = os.fspath(given)
+    if not isinstance(text, str) or not text.strip() or "\0" in text:
+        raise InputError(f"{setting} must name a folder, not {given!r}")
+    try:
+        return given if os.path.isabs(text) else Path(text).expanduser().absolute()
+    except (RuntimeError, OSError) as error:
+        raise InputError(f"cannot use {text} as the {setting}: {error}") from None
 
 
 def tuning_file(caches: Path, device_name: str, driver_version: str) -> Path:

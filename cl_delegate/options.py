@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from cl_delegate.errors import InputError, one_of
+from cl_delegate.folders import absolute_folder
 
 DEVICE_VARIABLE = "CL_DELEGATE_DEVICE"
 PRECISIONS = ("f32", "f32_f16", "f16")
@@ -71,6 +72,8 @@ class Options:
                 raise InputError(f"{name} must be True, False or None, not {getattr(self, name)!r}")
         if not isinstance(self.cache_dir, str | os.PathLike | None):
             raise InputError(f"cache_dir must be a path, not {self.cache_dir!r}")
+        if self.cache_dir is not None:
+            object.__setattr__(self, "cache_dir", absolute_folder(self.cache_dir, "cache_dir"))
         if self.on_progress is not None and not callable(self.on_progress):
             raise InputError(f"on_progress must be callable, not {self.on_progress!r}")
 

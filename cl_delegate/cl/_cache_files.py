@@ -26,6 +26,7 @@ class SealedFiles:
     """
 
     def __init__(self, folder: Path, header: bytes, max_bytes: int, mode: int = 0o777) -> None:
+        """`mode` gives the folder's permissions, and without the right to execute the files'."""
         self._folder, self._header, self._max_bytes, self._mode = folder, header, max_bytes, mode
         self._bytes_until_trim = 0
 
@@ -44,6 +45,7 @@ class SealedFiles:
     def write(self, key: str, make_content: Callable[[], bytes | memoryview]) -> None:
         with contextlib.suppress(OSError):
             self._folder.mkdir(self._mode, parents=True, exist_ok=True)
+            self._restrict_folder()
             content = make_content()
             seal = self._seal(key, content)
             size = len(seal) + len(content)
@@ -55,9 +57,15 @@ class SealedFiles:
                 self._trim(self._max_bytes - room)
                 self._bytes_until_trim = room
             self._bytes_until_trim -= size
-            with files.replacing(self._path(key)) as file:
+            with files.replacing(self._path(key), self._mode & 0o666) as file:
                 file.write(seal)
                 file.write(content)
+
+    def _restrict_folder(self) -> None:
+        """Takes permissions beyond `mode` from a folder that existed, if it is this user's."""
+        if (found := self._folder.stat().st_mode) & 0o777 & ~self._mode:
+            with contextlib.suppress(OSError):
+                self._folder.chmod(found & (0o7000 | self._mode))
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key}.bin"
