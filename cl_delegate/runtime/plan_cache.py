@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from cl_delegate.compiler.tuning_results import TuningResults
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.options import Options
 from cl_delegate.runtime.building import prepare
-from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.constant_pool import ConstantBlock, ConstantPool
 from cl_delegate.runtime.inference_context import InferenceContext
 from cl_delegate.runtime.plan_record import restore
 from cl_delegate.runtime.stored_plans import StoredPlans
@@ -27,6 +27,9 @@ from cl_delegate.runtime.stored_plans import StoredPlans
 _BAKED_PLANS = 2
 _MIN_PLANS, _MAX_PLANS = 8, 512
 _MAX_BYTES = 1 << 30
+
+# A graph, followed by its input shapes and the content of its awaited inputs.
+_Key = tuple[Any, ...]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -37,15 +40,22 @@ class Piece:
     inputs: list[Value]
     outputs: list[Value]
     rest: Graph | None
+    host_bytes: int = 0  # Constants that were folded for `rest`.
     last_run: int = 0
 
     @property
-    def size_in_bytes(self) -> int:
-        return self.context.plan.arena_bytes + sum(end.size for end in self.context.executable.ends)
+    def own_bytes(self) -> int:
+        """The memory that it shares with no other plan."""
+        ends = sum(end.size for end in self.context.executable.ends)
+        return self.context.plan.arena_bytes + ends + self.host_bytes
+
+    @property
+    def constant_blocks(self) -> set[ConstantBlock]:
+        return {constant.block for constant in self.context.executable.constants}
 
 
 class PlanCache:
-    """Its plans share their weights. The least recently used go when they take too much memory."""
+    """Keeps each graph's newest plan, and as many older ones as fit the bounds above."""
 
     def __init__(
         self,
@@ -54,7 +64,7 @@ class PlanCache:
         constants: ConstantPool,
         stored: StoredPlans | None,
     ) -> None:
-        self.pieces = collections.OrderedDict[Hashable, Piece]()
+        self.pieces = collections.OrderedDict[_Key, Piece]()  # The least recently used first.
         self.runs = 0  # A staged graph counts them, and keeps the plans of its latest.
         self._environment, self._options = environment, options
         self._constants, self._stored = constants, stored
@@ -74,6 +84,7 @@ class PlanCache:
         key = (graph, *shapes, *(data.tobytes() for data in facts.values()))
         if (piece := self.pieces.get(key)) is None:
             piece = self.pieces[key] = self._build(graph, shapes, facts)
+            piece.last_run = self.runs
             self._evict()
         self.pieces.move_to_end(key)
         piece.last_run = self.runs
@@ -102,7 +113,11 @@ class PlanCache:
             outputs, rest = split.ready.outputs, split.rest if split.rest.outputs else None
             context = make(split.ready, shapes)
         self._plans_left[source] = left - 1
-        return Piece(context=context, inputs=graph.inputs, outputs=outputs, rest=rest)
+        piece = Piece(context=context, inputs=graph.inputs, outputs=outputs, rest=rest)
+        if rest is not None:
+            folded = _constants_of(rest) - _constants_of(source)
+            piece.host_bytes = sum(value.size * value.dtype.itemsize for value in folded)
+        return piece
 
     def _restore_or_prepare(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext:
         options, environment, stored = self._options, self._environment, self._stored
@@ -133,11 +148,36 @@ class PlanCache:
         return prepare(graph, shapes, environment, options, self._constants, chooser=choose)[1]
 
     def _evict(self) -> None:
-        budget = min(_MAX_BYTES, self._environment.device.limits.global_memory_size // 8)
-        total = sum(piece.size_in_bytes for piece in self.pieces.values())
+        device = self._environment.device
+        budget = min(_MAX_BYTES, device.limits.global_memory_size // 8)
+        if device.shares_host_memory:  # Gaps in the host's heap add up to half as much again.
+            budget = budget * 2 // 3
         while len(self.pieces) > _MIN_PLANS:
-            oldest = next(iter(self.pieces.values()))
-            in_use = self.runs and oldest.last_run >= self.runs - 1
-            if len(self.pieces) <= _MAX_PLANS and (total <= budget or in_use):
-                break
-            total -= self.pieces.popitem(last=False)[1].size_in_bytes
+            newest = {key[0]: piece for key, piece in self.pieces.items()}
+            spare = {key: p for key, p in self.pieces.items() if p is not newest[key[0]]}
+            if not spare or (
+                len(spare) < _MAX_PLANS and _added_bytes(spare.values(), newest.values()) <= budget
+            ):
+                return
+            # If even the oldest served the latest run, a loop needs more plans than fit. Dropping
+            # the oldest would then lose each plan just before its next use.
+            oldest = next(iter(spare))
+            in_use = self.runs and spare[oldest].last_run >= self.runs - 1
+            self._remove(next(reversed(spare)) if in_use else oldest)
+
+    def _remove(self, key: _Key) -> None:
+        """Removes a plan, and those of its `rest`, to which nothing else leads."""
+        if (rest := self.pieces.pop(key).rest) is not None:
+            for later in [later for later in self.pieces if later[0] is rest]:
+                self._remove(later)
+
+
+def _added_bytes(spare: Collection[Piece], kept: Collection[Piece]) -> int:
+    """Returns the memory that removing the spare plans would free."""
+    blocks = {block for piece in spare for block in piece.constant_blocks}
+    blocks -= {block for piece in kept for block in piece.constant_blocks}
+    return sum(piece.own_bytes for piece in spare) + sum(b.buffer.size_in_bytes for b in blocks)
+
+
+def _constants_of(graph: Graph) -> set[Value]:
+    return {value for node in graph.nodes for value in node.operands if value.data is not None}
