@@ -2,6 +2,7 @@ import importlib
 import os
 import pkgutil
 import shutil
+import signal
 
 import hypothesis
 import pytest
@@ -24,6 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C need it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Hypothesis draws on the constants of whatever modules of ours are loaded, so its examples
     # would depend on which tests a worker had run before.
     for package in (cld, tools):

@@ -138,7 +138,7 @@ def assert_close(outputs, expected, tolerance=TOLERANCE["f32"]):
     assert [(y.shape, y.dtype) for y in outputs] == [(y.shape, y.dtype) for y in expected]
     for found, wanted in zip(outputs, expected, strict=True):
         if wanted.dtype.kind == "f":
-            peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=1.0)
+            peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
             np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * peak)
         else:
             np.testing.assert_array_equal(found, wanted)

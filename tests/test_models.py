@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
+from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.tflite.reader import read_network
 from examples import networks
 from tests.support import PRECISIONS, STORAGES, assert_close, noise
@@ -38,8 +39,17 @@ def test_model_in_each_storage(shared, storage):
 
 @pytest.mark.parametrize("name", ["face_detection_short_range", "pose_landmark_full"])
 def test_model_with_portable_kernels(shared, name):
-    plan = check_model(name, vendor_kernels=False)
-    assert not any("mma" in operation.variant for operation in plan.operations)
+    check_model(name, vendor_kernels=False)
+
+
+def test_vendor_kernels_can_be_turned_off(shared, environment, monkeypatch):
+    monkeypatch.setattr(environment.device, "is_gpu", True)  # Nothing is built here.
+    monkeypatch.setattr(environment.device, "supports_ptx", True)
+    graph = read_network(accuracy.model_path("face_detection_short_range")).graphs[0]
+    for allowed in (True, False):
+        options = cld.Options(vendor_kernels=allowed, chaining=False, precision="f16")
+        steps = compile_graph(graph, [v.shape for v in graph.inputs], environment, options).steps
+        assert any("__asm__" in step.operation.code for step in steps) == allowed
 
 
 @pytest.mark.parametrize(
