@@ -6,7 +6,7 @@ from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import Operator
 from cl_delegate.ops.element_types import EVERY_TYPE, FLOATS, INTEGERS
 from cl_delegate.ops.quantized.rules import treatment
-from cl_delegate.ops.stateful import control, variables
+from cl_delegate.ops.stateful import control, random_numbers, variables
 
 _INTRODUCTION = """# Operators
 
@@ -16,8 +16,8 @@ There are {builtins} builtin operators and {customs} custom ones, and every opti
 honoured. Anything else in a model is an `UnsupportedError` that lists each such node; `cl-delegate
 inspect MODEL` shows the same list.
 
-The builtins that LiteRT's CPU runs and this table lacks are those for strings, hash tables and
-random numbers, and LSH_PROJECTION.
+The builtins that LiteRT's CPU runs and this table lacks are those that need strings: SKIP_GRAM and
+the four of hash table resources.
 
 - Tensors have rank 0 to 6, and may be empty. Binary operators broadcast as numpy does.
 - *Types* are those of the result. *Floats* are float32 and float16, *integers* are signed and
@@ -35,6 +35,20 @@ random numbers, and LSH_PROJECTION.
 |---|---|---|---|---|---|
 """
 
+_RANDOM_NUMBERS = """
+## Random numbers
+
+Each RANDOM_UNIFORM, RANDOM_STANDARD_NORMAL and MULTINOMIAL node draws from a stream of its own,
+which is part of the model's [state](state-and-shapes.md#state). Every run, and every turn of a
+loop, gets new numbers.
+
+- With a `seed` or `seed2`, the stream is LiteRT's, and starts again at a load or `reset_state()`.
+  LiteRT also restarts it after a resize, and may at each run of a loop. Here it goes on.
+- If both seeds are 0, the stream starts at an unpredictable place. As in LiteRT, only the low 32
+  bits of a seed count.
+- MULTINOMIAL sums probabilities in float32, and LiteRT in float64. A draw close to the border of
+  two classes may therefore differ: about 1 in 200 does with 50,000 classes of similar weight.
+"""
 
 _SETS = {"any": EVERY_TYPE, "floats": FLOATS, "integers": INTEGERS}
 
@@ -51,6 +65,8 @@ def _types(operator: Operator) -> str:
 def _runs_as(operator: Operator) -> str:
     if operator.name in (*control.NAMES, *variables.NAMES) and not operator.expand:
         return "a step on the host"
+    if operator.name in random_numbers.NAMES:
+        return "other operators"
     if operator.expression:
         return "linked code"
     if operator.variants:
@@ -75,7 +91,7 @@ def page() -> str:
         for operator in sorted(public, key=lambda o: (o.custom, o.name))
     ]
     introduction = _INTRODUCTION.format(builtins=len(public) - customs, customs=customs)
-    return introduction + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return introduction + "".join(f"| {' | '.join(row)} |\n" for row in rows) + _RANDOM_NUMBERS
 
 
 if __name__ == "__main__":

@@ -13,15 +13,16 @@ from collections.abc import Hashable, Iterable
 from cl_delegate.compiler.specialization import expanded, free_values
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops.checks import check_arity
 from cl_delegate.ops.definition import refuse_if, require
-from cl_delegate.ops.stateful import control, variables
+from cl_delegate.ops.stateful import control, random_numbers, variables
 
 # Composites that use each other many times could otherwise make a small file endless.
 MAX_INLINED_NODES = 200_000
 MAX_NESTING = 32
 _depths = weakref.WeakKeyDictionary[Graph, int]()
 
-# A variable tensor, a VariableName or a number; or a handle, which a run looks up.
+# A variable tensor, a VariableName, a RandomStream or a number; or a handle, which a run looks up.
 Variable = Hashable
 
 
@@ -45,6 +46,7 @@ def is_plain(graph: Graph) -> bool:
     return not any(value.is_variable for value in graph.outputs) and not any(
         node.op in control.NAMES
         or node.op in variables.NAMES
+        or node.op in random_numbers.NAMES
         or any(value.is_variable for value in node.operands)
         for node in graph.nodes
     )
@@ -118,6 +120,8 @@ class _Stager:
                 refused = value.refusal and not value.is_handle
                 refuse_if(refused, f"its tensor {value.name!r} {value.refusal}")
             self._call(node) if node.op in control.NAMES else self._access(node)
+        elif node.op in random_numbers.NAMES and not node.refusal:
+            self._draw(node, original)
         else:
             self._block.graph.nodes.append(node)
         for value, result in zip(original.outputs, node.outputs, strict=True):
@@ -168,6 +172,15 @@ class _Stager:
             self._block.stores[variable] = node.input(1)
         if variable is handle:
             self._end_block()
+
+    def _draw(self, node: Node, original: Node) -> None:
+        """Adds a random node. As in LiteRT, all calls of a subgraph share the node's stream."""
+        check_arity(node)
+        require(len(node.outputs) == 1, f"it has {len(node.outputs)} outputs")
+        stream = random_numbers.RandomStream(original.output, node.options)
+        current = self._read(stream, stream.declared())
+        advanced = self._block.stores[stream] = stream.declared()
+        self._block.graph.nodes.append(random_numbers.drawing_from(node, current, advanced))
 
     def _read(self, variable: Variable, declared: Value) -> Value:
         known = self._block.stores.get(variable) or self._block.loads.get(variable)

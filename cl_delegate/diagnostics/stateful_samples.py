@@ -134,6 +134,14 @@ def _unique(builder: ModelBuilder, x: Symbol) -> Any:
     return builder.op("UNIQUE", builder.op("RESHAPE", x, [8]), result_shape=(None,))
 
 
+def _random_floats(op: str, builder: ModelBuilder, x: Symbol) -> Any:
+    return builder.op("ADD", x, builder.op(op, list(x.shape), seed=1))
+
+
+def _multinomial(builder: ModelBuilder, x: Symbol) -> Any:
+    return builder.op("MULTINOMIAL", x, 8, seed=1, result_dtype=np.int32)
+
+
 _LAYERS = [
     f"{form}{kind}"
     for kind in ("LSTM", "RNN")
@@ -148,6 +156,15 @@ _DESCRIPTIONS: dict[str, _Describe] = {
     **dict.fromkeys(("TFLite_Detection_PostProcess", "DETECTIONS", "SELECT_BOXES"), _detections),
     **dict.fromkeys(("WHERE", "MARK_NONZERO", "MARKED_COORDINATES"), _where),
     **dict.fromkeys(("UNIQUE", "MARK_FIRSTS", "MARKED_ELEMENTS"), _unique),
+    **{
+        name: functools.partial(_random_floats, op)
+        for op in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
+        for name in (op, f"PURE_{op}")
+    },
+    "RANDOM_NUMBERS": functools.partial(_random_floats, "RANDOM_UNIFORM"),
+    **dict.fromkeys(
+        ("MULTINOMIAL", "PURE_MULTINOMIAL", "DRAW_CLASSES", "ADVANCE_STREAM"), _multinomial
+    ),
     "IF": _if,
     "STABLEHLO_CASE": _case,
     "WHILE": _while,

@@ -31,7 +31,8 @@ class PassOptions:
     kept: int
 
 
-def _transform(parts: Parts, value: Value, axis: int, length: int, kept: int) -> Value:
+def fourier_transform(parts: Parts, value: Value, axis: int, length: int, kept: int) -> Value:
+    """Transforms an axis that is cut or padded to `length`, and keeps the first `kept` bins."""
     done = 1
     while done < length or value.shape[axis] != kept or value.dtype.kind != "c":
         radix = min(_RADIX, length // done)
@@ -50,8 +51,8 @@ def _rfft2d(node: Node, parts: Parts) -> Value:
     require(rank >= 2 and len(lengths) == 2, f"the lengths {lengths} do not fit {source.shape}")
     require(all(n > 0 and n & (n - 1) == 0 for n in lengths), f"{lengths} are not powers of two")
     height, width = lengths
-    rows = _transform(parts, source, rank - 1, width, width // 2 + 1)
-    return _transform(parts, rows, rank - 2, height, height)
+    rows = fourier_transform(parts, source, rank - 1, width, width // 2 + 1)
+    return fourier_transform(parts, rows, rank - 2, height, height)
 
 
 def _fft_pass(node: Node, target: Target) -> KernelCall:

@@ -17,6 +17,7 @@ from cl_delegate.compiler.staging import Block, Variable
 from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops.stateful.control import arguments_of
+from cl_delegate.ops.stateful.random_numbers import RandomStream
 from cl_delegate.runtime.inference_context import Inputs
 from cl_delegate.runtime.inputs import check_destinations
 from cl_delegate.runtime.plan_cache import PlanCache
@@ -143,6 +144,8 @@ class StagedGraph:
 
     def _load(self, variable: Variable, value: Value) -> Any:
         if variable not in self.state:
+            if isinstance(variable, RandomStream):
+                return variable.start()
             if not isinstance(variable, Value):
                 raise ModelError(f"it reads the variable {value.name!r} before it has a value")
             return initial_content(variable)

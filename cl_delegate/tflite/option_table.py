@@ -47,6 +47,7 @@ BUILTIN_ROWS = {
             _BIAS_TYPE,
         ),
     ),
+    "LSH_PROJECTION": Row(4, [Field("type", "b", members=("UNKNOWN", "SPARSE", "DENSE"))]),
     "SOFTMAX": Row(9, [Field("beta", "f")]),
     "CONCATENATION": Row(10, (Field("axis"), ACTIVATION)),
     "ADD": Row(11, (ACTIVATION, _POWER_OF_TWO_SCALE)),

@@ -48,5 +48,8 @@ STABLEHLO_ROWS = {
             _SORTED,
         ),
     ),
+    "STABLEHLO_RNG_BIT_GENERATOR": _row(
+        19, [Field("algorithm", "b", members=("DEFAULT", "PHILOX", "THREEFRY"))]
+    ),
     "REDUCE_WINDOW": _row(20, [Field("reduce_function", members=_FUNCTIONS)]),
 }

@@ -1,9 +1,10 @@
-"""The option rows of variables, control flow, recurrent layers and detection."""
+"""The option rows of variables, control flow, recurrent layers, random numbers and detection."""
 
 import struct
 from collections.abc import Callable
 from typing import Any
 
+from cl_delegate.tflite import c_structs
 from cl_delegate.tflite.option_fields import ACTIVATION, Field, Row
 
 _Read = Callable[[int], bytes]
@@ -46,7 +47,15 @@ _ASYMMETRIC, _TIME_MAJOR, _MERGE, _DIAGONAL = (
     )
 )
 
+# The C struct has 32-bit seeds.
+_RANDOM = Row(
+    114,
+    (Field("seed", "q"), Field("seed2", "q")),
+    from_c_struct=c_structs.in_order(Field("seed"), Field("seed2")),
+)
+
 STATEFUL_ROWS = {
+    **dict.fromkeys(("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"), _RANDOM),
     "SVDF": Row(6, (Field("rank"), ACTIVATION, _ASYMMETRIC)),
     "RNN": Row(7, (ACTIVATION, _ASYMMETRIC)),
     "LSTM": Row(14, (*_CLIPS, Field("kernel_type", "b", members=("FULL", "BASIC")), _ASYMMETRIC)),
@@ -80,4 +89,10 @@ STATEFUL_ROWS = {
     ),
 }
 # Custom operators whose options are a FlexBuffers map, with their option type's field names.
-CUSTOM_MAPS = ("TFLite_Detection_PostProcess",)
+CUSTOM_MAPS = (
+    "TFLite_Detection_PostProcess",
+    "AudioSpectrogram",
+    "Mfcc",
+    "NumericVerify",
+    "aeq.hadamard_rotation",
+)

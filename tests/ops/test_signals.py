@@ -5,9 +5,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import cl_delegate as cld
+from tests.entrances import check_calls
 from tests.ops.properties import Call, check_call, few, small_shapes
 from tests.ops.test_elementwise import activations
-from tests.support import case, channel_counts, check, noise, run_case, shapes, weights
+from tests.support import (
+    Scaled,
+    case,
+    channel_counts,
+    check,
+    noise,
+    run_case,
+    scale,
+    shapes,
+    weights,
+)
 
 paddings = st.sampled_from(["SAME", "VALID"])
 
@@ -126,3 +138,16 @@ def test_rfft2d(data, shape, height, width, more):
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-5 * expected[3].max())
+
+
+@pytest.mark.parametrize(
+    "stored", [Scaled(noise((3, 5), "i1"), scale(0.1, 3)), noise((3, 5), "f2")]
+)
+def test_numeric_verify(stored):
+    def verifying(**options):
+        return case(lambda op, *inputs: op("NumericVerify", *inputs, **options), stored, (3, 5))
+
+    subject = verifying(tolerance=5.0)
+    assert not check_calls(subject.model, [subject.inputs]).declined
+    with pytest.raises(cld.InputError, match="log_if_failed"):
+        verifying(tolerance=5.0, log_if_failed=True)

@@ -1,0 +1,51 @@
+"""Lookups by key, and locality-sensitive hashes."""
+
+import numpy as np
+import pytest
+
+from tests.entrances import check_calls
+from tests.ops.properties import Call, indices
+from tests.support import check, noise, weights
+
+
+def lookup(count, rows):
+    keys = np.sort(indices(rows.shape[:1], 40, low=-40))  # Some are equal.
+    return Call("HASHTABLE_LOOKUP", [indices((count,), 45, low=-45), keys, rows])
+
+
+def projection(items, kind="DENSE", hashes=(5, 7), weighted=True):
+    operands = [weights(*hashes), items, *[noise(items.shape[:1])] * weighted]
+    return Call("LSH_PROJECTION", operands, {"type": kind})
+
+
+VARIANT_SAMPLES = {
+    "find_key": lambda c: lookup(300, noise((30, c))).answered(),
+    "hash_projection": lambda c: projection(noise((3, c), "i4"), hashes=(40, c)).answered(),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i1", "i8", "?"])
+@pytest.mark.parametrize("shape", [(1,), (30,), (50, 3), (17, 2, 5)])
+def test_lookup(shape, dtype):
+    check(lookup(70, noise(shape, dtype)).answered())
+
+
+def test_the_most_distant_keys_are_found():
+    keys = np.int32([-(2**31), -1, 0, 2**31 - 1])
+    rows = noise((4, 2))
+    call = Call("HASHTABLE_LOOKUP", [keys, keys, rows], expected=[rows, np.ones(4, np.uint8)])
+    check(call.answered())
+
+
+@pytest.mark.parametrize("width", [1, 3, 4, 12, 13, 28, 29, 60, 61, 124, 125, 300])
+def test_projection_of_rows_of_each_length_that_the_hash_tells_apart(width):
+    check(projection(noise((6, width), "u1")).answered())
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "bits", "weighted"),
+    [((9,), "i4", 3, False), ((4, 2, 3), "f4", 31, True), ((1, 2), "i8", 32, False)],
+)
+def test_sparse_projection(shape, dtype, bits, weighted):
+    subject = projection(noise(shape, dtype), "SPARSE", (4, bits), weighted).case()
+    assert not check_calls(subject.model, [subject.inputs]).declined
