@@ -11,7 +11,9 @@ from typing import Any
 
 from cl_delegate.cl import CLDevice, Environment
 from cl_delegate.compiler.precision import require_named_nodes
-from cl_delegate.delegate import abi, bridge
+from cl_delegate.delegate import abi
+from cl_delegate.delegate.appended_options import read_appended_options
+from cl_delegate.delegate.attachment import Attachment, Decision
 from cl_delegate.delegate.claims import Claims
 from cl_delegate.delegate.importing import import_subgraph
 from cl_delegate.delegate.partition import PartitionKernel
@@ -60,21 +62,23 @@ class GpuDelegate:
         self._whole = require_whole_graph
         self._environment = self._open(device)
         self.report = DelegateReport()
-        self._subgraphs = 0
-        # Of the interpreter that is being made. Its kernels keep the state alive.
-        self._state: Callable[[], State | None] = lambda: None
-        self._holds_variables: bool | None = None
-        self._pointer = bridge.native_delegate(self._claim)
+        self._state: Callable[[], State | None] = lambda: None  # Of the latest interpreter.
+        # Each lives as long as its interpreter, which may offer a subgraph again at any resize.
+        self._attachments = weakref.WeakKeyDictionary[Any, list[Attachment]]()
 
     def _get_native_delegate_pointer(self) -> int:
         """LiteRT calls this once for each interpreter, just before it offers the subgraphs."""
-        caller = sys._getframe(1).f_globals.get("__name__")
+        caller = sys._getframe(1)
+        module = caller.f_globals.get("__name__")
         loaded = [name for name in RUNTIMES if name in sys.modules]
-        for runtime in [caller] if caller in loaded else loaded:
+        runtimes = [name for name in loaded if name == module or module not in loaded]
+        for runtime in runtimes:
             require_known_abi(runtime)
-        self.report, self._subgraphs = DelegateReport(), 0
-        self._state, self._holds_variables = lambda: None, None
-        return self._pointer
+        attachment = Attachment(self._decide, runtimes)
+        owner = caller.f_locals.get("self", self) if module in loaded else self
+        self._attachments.setdefault(owner, []).append(attachment)
+        self.report, self._state = attachment.report, weakref.ref(attachment.state)
+        return attachment.pointer
 
     def _open(self, device: Any) -> Environment | None:
         global _warned_of_cpu
@@ -92,13 +96,13 @@ class GpuDelegate:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return environment
 
-    def _claim(self, context: Any) -> tuple[Sequence[int], bridge.KernelFactory | None]:
-        subgraph, self._subgraphs = self._subgraphs, self._subgraphs + 1
+    def _decide(self, attachment: Attachment, context: Any, subgraph: int) -> Decision:
         graph = import_subgraph(context, subgraph)
+        read_appended_options(context, graph, attachment.runtimes)
         if subgraph == 0:
             require_named_nodes(graph, self._options)
         if self._environment is None:
-            self._record(subgraph, graph, dict.fromkeys(graph.nodes, _NO_GPU))
+            _record(attachment.report, subgraph, graph, dict.fromkeys(graph.nodes, _NO_GPU))
             return [], None
         excluded = self._excluded_nodes if subgraph == 0 else set()
         if absent := excluded - {node.index for node in graph.nodes}:
@@ -108,19 +112,18 @@ class GpuDelegate:
             named = node.op.removeprefix(CUSTOM_PREFIX) in self._excluded_operators
             if named or node.index in excluded:
                 return "it is excluded"
-            return self._variable_exclusion() if node.op in variables.NAMES else None
+            return self._variable_exclusion(attachment) if node.op in variables.NAMES else None
 
         claims = Claims(graph, self._environment.device, exclusion)
-        self.report.partitions += self._limit_partitions(context, claims)
-        self._record(subgraph, graph, claims.reasons)
-        self._settle_variables(claims)
+        attachment.report.partitions += self._limit_partitions(context, claims)
+        _record(attachment.report, subgraph, graph, claims.reasons)
+        self._settle_variables(attachment, claims)
         left = [
             f"{n.label}: {why}" for n, why in claims.reasons.items() if n.op not in control.NAMES
         ]
         if self._whole and left:
             raise UnsupportedError(*left)
-        if (state := self._state()) is None:
-            self._state = weakref.ref(state := State())
+        state = attachment.state
         options = dataclasses.replace(self._options, device=self._environment)
 
         def make_kernel(
@@ -131,26 +134,26 @@ class GpuDelegate:
 
         return [node.index for node in claims.nodes], make_kernel
 
-    def _variable_exclusion(self) -> str | None:
+    def _variable_exclusion(self, attachment: Attachment) -> str | None:
         """Subgraphs are offered one by one, so whatever could decline a later one counts now."""
         if self._excluded_operators & variables.NAMES:
             return "variables live in one place, and an operator of theirs is excluded"
         if self._min_size > 1 or self._max_partitions is not None:
             return "variables live in one place, which a limit on partitions cannot promise"
-        if self._holds_variables is False:
+        if attachment.holds_variables is False:
             return "variables live in one place, and LiteRT has those of another subgraph"
         return None
 
-    def _settle_variables(self, claims: Claims) -> None:
+    def _settle_variables(self, attachment: Attachment, claims: Claims) -> None:
         if not claims.variable_nodes:
             return
         reason = claims.reasons.get(node := claims.variable_nodes[0])
-        if reason and self._holds_variables:
+        if reason and attachment.holds_variables:
             raise UnsupportedError(
                 f"{node.label}: {reason}, but the delegate has the variables of an earlier "
                 "subgraph. Pass exclude_operators=['VAR_HANDLE']."
             )
-        self._holds_variables = reason is None
+        attachment.holds_variables = reason is None
 
     def _limit_partitions(self, context: Any, claims: Claims) -> int:
         """Returns how many are left. Declining one can change the others."""
@@ -172,13 +175,12 @@ class GpuDelegate:
                 return len(ranked)
             claims.decline(reasons)
 
-    def _record(self, subgraph: int, graph: Graph, reasons: dict[Node, str]) -> None:
-        for node in graph.nodes:
-            operator, reason = printable(node.op.removeprefix(CUSTOM_PREFIX)), reasons.get(node)
-            entry = DelegatedNode(
-                subgraph=subgraph, index=node.index, operator=operator, reason=reason
-            )
-            (self.report.claimed if reason is None else self.report.declined).append(entry)
+
+def _record(report: DelegateReport, subgraph: int, graph: Graph, reasons: dict[Node, str]) -> None:
+    for node in graph.nodes:
+        operator, reason = printable(node.op.removeprefix(CUSTOM_PREFIX)), reasons.get(node)
+        entry = DelegatedNode(subgraph=subgraph, index=node.index, operator=operator, reason=reason)
+        (report.claimed if reason is None else report.declined).append(entry)
 
 
 def _checked_operators(names: Collection[str]) -> set[str]:

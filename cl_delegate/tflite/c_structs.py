@@ -42,10 +42,46 @@ def unpack_fields(fields: Sequence[Field], read: Read) -> dict[str, Any]:
             *entries, count = itertools.islice(numbers, _VECTOR_LENGTH + 1)
             decoded[field.name] = tuple(entries[:count])
         else:
-            members = C_TENSOR_TYPES if field.members is TENSOR_TYPES else field.members
-            members = ("", *members) if members in _SHIFTED else members
-            decoded[field.name] = dataclasses.replace(field, members=members).decode(next(numbers))
+            decoded[field.name] = _decoded(field, next(numbers))
     return decoded
+
+
+def _decoded(field: Field, number: Any) -> Any:
+    members = C_TENSOR_TYPES if field.members is TENSOR_TYPES else field.members
+    members = ("", *members) if members in _SHIFTED else members
+    return dataclasses.replace(field, members=members).decode(number)
+
+
+@dataclasses.dataclass(frozen=True)
+class AppendedField:
+    """A field at the end of a C struct, which a runtime has if it knows the operator's version.
+
+    `kind` is a format character of `struct`, and `offset` is in bytes. `decode` turns the stored
+    number into options by name, or raises UnsupportedError.
+    """
+
+    name: str
+    since_version: int
+    offset: int
+    kind: str
+    decode: Callable[[Any], dict[str, Any]]
+
+
+def appended(field: Field, since_version: int, offset: int) -> AppendedField:
+    """Describes a field of the file that newer runtimes have at `offset` bytes of the C struct."""
+
+    def decode(number: Any) -> dict[str, Any]:
+        return {field.name: _decoded(field, number)}
+
+    kind = "i" if field.members else field.kind
+    return AppendedField(field.name, since_version, offset, kind, decode)
+
+
+def refuse_quant_spec(size: int) -> dict[str, Any]:
+    """Refuses a FULLY_CONNECTED whose `quant_spec` has `size` bytes, unless that is none."""
+    if size > 0:
+        raise UnsupportedError("its quant_spec asks for arithmetic that is not implemented")
+    return {}
 
 
 def in_order(*fields: Field) -> Decoder:

@@ -21,6 +21,7 @@ _CORNERS = (Field("align_corners", "?", False), Field("half_pixel_centers", "?",
 _POOL = Row(5, (_PADDING, *_STRIDES, *_FILTER, ACTIVATION))
 _REDUCER = Row(27, [Field("keep_dims", "?", False)])
 _MASKS = [Field(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
+_OFFSET = Field("offset", "?", False)
 _DEPTH_STRIDE, _DEPTH_DILATION = Field("stride_d"), Field("dilation_d_factor", default=1)
 _CONV_3D = Row(
     106,
@@ -67,7 +68,7 @@ BUILTIN_ROWS = {
     "BATCH_MATMUL": Row(
         101, [Field(name, "?", False) for name in ("adj_x", "adj_y", "asymmetric_quantize_inputs")]
     ),
-    "STRIDED_SLICE": Row(32, (*_MASKS, Field("offset", "?", False))),
+    "STRIDED_SLICE": Row(32, (*_MASKS, _OFFSET)),
     "SPLIT": Row(35, [Field("num_splits")]),
     "TRANSPOSE_CONV": Row(49, (_PADDING, *_STRIDES, ACTIVATION, _BIAS_TYPE)),
     "SHAPE": Row(55, [type_field("out_type")]),
@@ -108,6 +109,17 @@ BUILTIN_ROWS = {
 }
 # LiteRT registers no earlier version of these.
 LEAST_VERSIONS = {"BROADCAST_TO": 2}
+# The structs of older runtimes end before these. Each entry gives the version of the operator that
+# introduced the field, and then its offset.
+APPENDED_FIELDS = {
+    "CONV_2D": [c_structs.appended(_BIAS_TYPE, 8, 24)],
+    "FULLY_CONNECTED": [
+        c_structs.appended(_BIAS_TYPE, 11, 12),
+        c_structs.AppendedField("quant_spec_size", 15, 24, "i", c_structs.refuse_quant_spec),
+    ],
+    "STRIDED_SLICE": [c_structs.appended(_OFFSET, 8, 20)],
+    "TRANSPOSE_CONV": [c_structs.appended(_BIAS_TYPE, 5, 16)],
+}
 
 # MediaPipe's operators store a C struct of 32-bit integers, with the C enumerations.
 _C_PADDING = Field("padding", members=("", "SAME", "VALID"))
@@ -135,10 +147,11 @@ def c_struct_fields(
 
     `text_at(address)` follows a pointer to a C string.
 
-    The struct has the row's fields, with enumerations as ints and in C's numbering. The type of a
-    quantized bias is left unread, since the structs of older runtimes end before it.
+    The struct has the row's fields, with enumerations as ints and in C's numbering. Those of
+    APPENDED_FIELDS are left unread.
     """
     if decode := BUILTIN_ROWS[op].from_c_struct:
         return decode(read, text_at)
-    fields = [f for f in BUILTIN_ROWS[op].fields if f.kind != "unused" and f is not _BIAS_TYPE]
+    appended = {field.name for field in APPENDED_FIELDS.get(op, ())}
+    fields = [f for f in BUILTIN_ROWS[op].fields if f.kind != "unused" and f.name not in appended]
     return c_structs.unpack_fields(fields, read)

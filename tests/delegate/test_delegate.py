@@ -1,5 +1,6 @@
 """CL_DELEGATE_TEST_RUNTIME names another interpreter module, such as tflite_runtime's."""
 
+import copy
 import dataclasses
 import gc
 import importlib
@@ -13,11 +14,12 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.delegate import abi, bridge, gpu_delegate, self_check
+from cl_delegate.delegate.appended_options import has_version, read_appended_options
 from cl_delegate.delegate.importing import import_subgraph
 from cl_delegate.graph import Graph, Network, Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.runtime.session import Session
-from cl_delegate.tflite.option_table import BUILTIN_ROWS
+from cl_delegate.tflite.option_table import APPENDED_FIELDS, BUILTIN_ROWS
 from cl_delegate.tflite.writer import write_network
 from tests.support import assert_close, case, noise, weights
 from tools import accuracy
@@ -115,11 +117,12 @@ HIDDEN_OPTIONS = ("STABLEHLO_SCATTER", "STABLEHLO_REDUCE_WINDOW", "STABLEHLO_BRO
 @pytest.mark.parametrize("op", [op for op in BUILTIN_ROWS if op not in HIDDEN_OPTIONS])
 @pytest.mark.parametrize("turn", [0, 1])
 def test_live_options_equal_the_files(op, turn):
-    fields = [
-        field
-        for field in BUILTIN_ROWS[op].fields
-        if field.kind != "unused" and "bias" not in field.name
+    absent = [
+        field.name
+        for field in APPENDED_FIELDS.get(op, ())
+        if not has_version(RUNTIME, op, field.since_version)
     ]
+    fields = [f for f in BUILTIN_ROWS[op].fields if f.kind != "unused" and f.name not in absent]
     samples = {
         "i": lambda i: i + 2,
         "?": lambda i: (i + turn) % 2 == 0,
@@ -154,7 +157,56 @@ class Watcher:
 
     def claim(self, context):
         self.graph = import_subgraph(context)
+        read_appended_options(context, self.graph, [RUNTIME])
         return [], None
+
+
+class StaticDelegate(Watcher):
+    """Allows no resize, as tflite-runtime 2.14's XNNPACK. LiteRT then redoes every delegate."""
+
+    def __init__(self):
+        super().__init__()
+        abi.ffi.cast("Delegate*", self._pointer).flags = 0
+        self.offers = 0
+
+    def claim(self, context):
+        self.offers += 1
+        return [], None
+
+
+@pytest.mark.parametrize("options", [{"exclude_nodes": [4]}, {"require_whole_graph": True}])
+def test_a_graph_that_is_offered_again_keeps_its_claims(options):
+    """Its intermediate tensors then have stale shapes, and another interpreter may be newer."""
+    delegate, static = cld.GpuDelegate(**options), StaticDelegate()
+    interpreter, plain = (
+        interpreter_of(SUBJECT.model, delegate, static),
+        reference_of(SUBJECT.model),
+    )
+    reports = [delegate.report]
+    newer = interpreter_of(SUBJECT.model, delegate)
+    reports.append(delegate.report)
+    before = copy.deepcopy(reports)
+    for shape in [(1, 5, 6, 4), (2, 3, 3, 4), (2, 70, 70, 4), (1, 2, 2, 4)]:
+        x = noise(shape)
+        assert_close(run(interpreter, [x]), run(plain, [x]))
+        assert_close(run(newer, [x]), run(plain, [x]))
+    assert static.offers == 4
+    assert reports == before
+
+
+def test_variables_outlast_an_offer_that_is_repeated():
+    builder = cld.ModelBuilder()
+    writer = builder.subgraph()
+    kept = writer.input((1,), name="kept")
+    writer.op("ASSIGN_VARIABLE", writer.op("VAR_HANDLE"), kept)
+    writer.finish({"negated": writer.op("NEG", kept)}, signature="keep")
+    found = builder.op("READ_VARIABLE", builder.op("VAR_HANDLE"), result_shape=(1,))
+    model = builder.build({"sum": builder.op("ADD", builder.input((2,)), found)})
+    delegate = cld.GpuDelegate(require_whole_graph=True)
+    interpreter = interpreter_of(model, delegate, StaticDelegate())
+    interpreter.get_signature_runner("keep")(kept=np.float32([5]))
+    for size in (2, 3, 4):
+        assert run(interpreter, [np.ones(size, np.float32)])[0].tolist() == [6] * size
 
 
 @pytest.mark.parametrize("options", [{}, {"exclude_operators": ["TANH"]}])

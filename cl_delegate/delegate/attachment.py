@@ -1,0 +1,52 @@
+"""Holds what a delegate knows about one interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cl_delegate.delegate import abi, bridge
+from cl_delegate.delegate.report import DelegateReport
+from cl_delegate.runtime.session import State
+
+# The indices of the claimed nodes, and what makes the kernel of each partition of them.
+Decision = tuple[Sequence[int], bridge.KernelFactory | None]
+_Kernels = dict[frozenset[int], bridge.Kernel]
+
+
+class Attachment:
+    """Answers one interpreter's offers of subgraphs, through a native delegate of its own.
+
+    If another delegate allows no resize, LiteRT undoes all delegates at each one and offers the
+    subgraph again, with stale shapes. Such an offer gets the nodes and kernels of the first.
+    """
+
+    def __init__(
+        self, decide: Callable[[Attachment, Any, int], Decision], runtimes: Sequence[str]
+    ) -> None:
+        self.runtimes = runtimes  # The interpreter modules that the interpreter may be from.
+        self.report = DelegateReport()
+        self.state = State()
+        self.holds_variables: bool | None = None  # None until a subgraph has had some.
+        self.pointer = bridge.native_delegate(self._answer)
+        self._decide = decide
+        self._answered: dict[int, tuple[Sequence[int], _Kernels]] = {}  # By context address.
+
+    def _answer(self, context: Any) -> Decision:
+        address, make_kernel = abi.address_of(context), None
+        if address not in self._answered:
+            claimed, make_kernel = self._decide(self, context, len(self._answered))
+            self._answered[address] = claimed, {}
+        claimed, kernels = self._answered[address]
+
+        def kernel_for(
+            nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]
+        ) -> bridge.Kernel:
+            partition = frozenset(nodes)
+            if make_kernel is not None:
+                kernels[partition] = make_kernel(nodes, inputs, outputs)
+            elif partition not in kernels:
+                raise RuntimeError("LiteRT partitioned a subgraph differently after a resize")
+            return kernels[partition]
+
+        return claimed, kernel_for
