@@ -1,4 +1,4 @@
-"""Which process may use the driver, and calls into it that run beside Python's own work.
+"""Starts the driver in a process, beside Python's own work and without harm to its signals.
 
 Listing the platforms and opening a GPU each take as long as importing pyopencl, which holds the
 interpreter's lock during both. Through ctypes a thread does not, so this module needs no pyopencl.
@@ -10,18 +10,27 @@ import functools
 import importlib.machinery
 import importlib.util
 import os
+import re
 import shutil
+import signal
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from cl_delegate.errors import DeviceError
 
 _GPU, _DEVICE_NAME, _MAX_HANDLES = 1 << 2, 0x102B, 64
 
+_Result = TypeVar("_Result")
+_COMPILER_LIBRARY = re.compile(rb"(pocl|llvm|clang|opencl|intelocl)[^/]*$", re.IGNORECASE)
+# Room for a sigset_t, a struct sigaction or a Dl_info. The last two begin with the field we need.
+_CRecord = ctypes.c_void_p * 32
+
 _owner: int | None = None
+_last_exit_steps: list[Callable[[], object]] = []
 _lock = threading.RLock()
 _listing: threading.Thread | None = None
 _latest: threading.Thread | None = None
@@ -36,11 +45,94 @@ def claim() -> None:
             if _owner is None:
                 _give_pocl_a_writable_cache()
                 _owner = os.getpid()
+                atexit.register(lambda _: None, _AfterExitHandlers())
+                at_very_end(_await_start)
     if _owner != os.getpid():
         raise DeviceError(
             "OpenCL does not survive a fork, and this process's parent has used it. Start workers "
             "with the 'spawn' method, and load the model in each."
         )
+
+
+def owns_driver() -> bool:
+    return os.getpid() == _owner
+
+
+def at_very_end(step: Callable[[], object]) -> None:
+    """Runs `step` at the process's exit, after every `atexit` handler. The latest runs first."""
+    _last_exit_steps.append(step)
+
+
+class _AfterExitHandlers:
+    """`atexit` drops its handlers' arguments once all have run, and before threads are ended.
+
+    A handler of our own would run before those registered earlier, which may still use a model.
+    """
+
+    def __del__(self) -> None:
+        while _last_exit_steps and owns_driver():
+            _last_exit_steps.pop()()
+
+
+def keeping_signal_handlers(call: Callable[[], _Result]) -> _Result:
+    """Calls the driver, and puts back the signal handlers that its compiler replaced.
+
+    LLVM installs its own once, at PoCL's start or at a first build. They swallow SIGUSR1, and
+    delete the files of a running build at other signals. SIGFPE stays with the driver, which
+    needs it to survive a kernel's division by zero.
+    """
+    if sys.platform != "linux":
+        return call()
+    before = {n: _signal_action(n) for n in range(1, 32) if n != signal.SIGFPE}
+    try:
+        return call()
+    finally:
+        for number, action in before.items():
+            handler = _signal_action(number)[0]
+            if handler != action[0] and _belongs_to_compiler(handler):
+                _libc().sigaction(number, action, None)
+
+
+def with_signals_blocked(call: Callable[[], _Result]) -> _Result:
+    """Calls the driver so that the threads and programs that it starts inherit blocked signals.
+
+    A terminal sends Ctrl-C to PoCL's linker too, and PoCL aborts the process if a link fails.
+    """
+    if sys.platform != "linux":
+        return call()
+    # Python's own pthread_sigmask runs handlers, whose exception could leave the signals blocked.
+    libc, blocked, before = _libc(), _CRecord(), _CRecord()
+    for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM"):
+        libc.sigaddset(blocked, getattr(signal, name))
+    libc.pthread_sigmask(signal.SIG_BLOCK, None, before)
+    try:
+        libc.pthread_sigmask(signal.SIG_BLOCK, blocked, None)
+        return call()
+    finally:
+        libc.pthread_sigmask(signal.SIG_SETMASK, before, None)
+
+
+def sparing_signals(start: Callable[[], _Result]) -> _Result:
+    """Makes a call that may start a driver, and leaves the process's signals as they were."""
+    return with_signals_blocked(lambda: keeping_signal_handlers(start))
+
+
+@functools.cache
+def _libc() -> ctypes.PyDLL:
+    return ctypes.PyDLL(None)  # type: ignore[arg-type, unused-ignore]  # Its calls keep the GIL.
+
+
+def _signal_action(number: int) -> "ctypes.Array[ctypes.c_void_p]":
+    action = _CRecord()
+    _libc().sigaction(number, None, action)
+    return action
+
+
+def _belongs_to_compiler(handler: int | None) -> bool:
+    """Tells the driver's handlers from one that the program has installed in the meantime."""
+    library = _CRecord()
+    path = library[0] if _libc().dladdr(ctypes.c_void_p(handler), library) else None
+    return bool(path and _COMPILER_LIBRARY.search(ctypes.string_at(path)))
 
 
 def begin_start(may_open_gpu: Callable[[], bool]) -> None:
@@ -74,9 +166,13 @@ def begin_context(device: int) -> None:
 
 def context_of(device: int) -> int | None:
     """The one that was begun, once it is ready. If that failed, pyopencl can say why."""
+    _await_start()
+    return _contexts.get(device)
+
+
+def _await_start() -> None:
     if _latest is not None:
         _latest.join()
-    return _contexts.get(device)
 
 
 def _after_the_others(work: Callable[[], object]) -> threading.Thread:
@@ -85,7 +181,7 @@ def _after_the_others(work: Callable[[], object]) -> threading.Thread:
     def in_turn(earlier: threading.Thread | None) -> None:
         if earlier is not None:
             earlier.join()
-        work()
+        sparing_signals(work)
 
     with _lock:
         # No daemon: a driver may crash if the process ends under it.
@@ -153,9 +249,4 @@ def _give_pocl_a_writable_cache() -> None:
         temporary = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="cl-delegate-pocl-")
     except OSError:
         return  # Other drivers need none.
-    atexit.register(_remove_unless_forked, temporary)
-
-
-def _remove_unless_forked(folder: str) -> None:
-    if os.getpid() == _owner:
-        shutil.rmtree(folder, ignore_errors=True)
+    at_very_end(lambda: shutil.rmtree(temporary, ignore_errors=True))

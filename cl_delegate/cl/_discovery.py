@@ -10,15 +10,26 @@ import pyopencl
 from cl_delegate import process
 from cl_delegate.cl import _health
 from cl_delegate.cl._process import claim_driver
+from cl_delegate.cl._shutdown import driver_call
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.options import DEVICE_VARIABLE
 
 _log = logging.getLogger("cl_delegate")
+_has_listed = False
 
 
 def all_devices() -> list[pyopencl.Device]:
+    global _has_listed
     claim_driver()
     process.await_listing()
+    with driver_call:
+        # Sparing the signals takes longer than the listing, and only the first starts a driver.
+        devices = _list_devices() if _has_listed else process.sparing_signals(_list_devices)
+    _has_listed = True
+    return devices
+
+
+def _list_devices() -> list[pyopencl.Device]:
     try:
         platforms = pyopencl.get_platforms()
     except pyopencl.Error:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyopencl
 
 from cl_delegate.cl._process import claim_driver
+from cl_delegate.cl._shutdown import driver_call
 from cl_delegate.errors import DeviceError
 
 
@@ -13,6 +14,9 @@ from cl_delegate.errors import DeviceError
 def driver_errors(action: str) -> Iterator[None]:
     claim_driver()
     try:
-        yield
+        with driver_call:
+            yield
     except pyopencl.Error as error:
         raise DeviceError(f"could not {action}: {error}") from error
+    except MemoryError as error:
+        raise DeviceError(f"could not {action}: the host has too little memory") from error

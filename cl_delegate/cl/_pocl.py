@@ -1,4 +1,4 @@
-"""Cures for the two ways in which the pip-installed CPU driver (PoCL 3.0) cannot run a kernel."""
+"""Cures for the ways in which the pip-installed CPU driver (PoCL 3.0) crashes or cannot compile."""
 
 import ctypes
 import functools
@@ -36,6 +36,16 @@ pyopencl.Kernel(program, "trial")(queue, (1,), (1,), bytes(4)).wait()
 def is_pocl_cpu(device: pyopencl.Device) -> bool:
     on_cpu = bool(device.type & pyopencl.device_type.CPU)
     return on_cpu and device.platform.name == "Portable Computing Language"
+
+
+def allocation_flags(device: pyopencl.Device) -> int:
+    """Returns the flags for new memory without content.
+
+    PoCL allocates at the first use, and crashes there if that fails. ALLOC_HOST_PTR makes it
+    allocate at once and report a failure.
+    """
+    flags = pyopencl.mem_flags
+    return flags.READ_WRITE | (flags.ALLOC_HOST_PTR if is_pocl_cpu(device) else 0)
 
 
 def prepare(device: pyopencl.Device) -> None:

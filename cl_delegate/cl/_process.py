@@ -7,9 +7,10 @@ from typing import Any
 import pyopencl
 
 from cl_delegate import process
+from cl_delegate.cl import _shutdown
 
 _is_ready = False
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def claim_driver() -> None:
@@ -20,6 +21,7 @@ def claim_driver() -> None:
         with _lock:
             if not _is_ready:
                 _keep_launch_stubs_in_memory()
+                process.at_very_end(_shutdown.leave_driver)
                 _is_ready = True
 
 

@@ -52,7 +52,8 @@ def quirks_of(device: pyopencl.Device) -> Quirks:
         return Quirks(max_allocation_size=(4 << 30) - (8 << 10))
     if device.platform.name.strip() == "Apple" and is_cpu(device):
         return Quirks(max_work_group_size=1)  # Whatever it says, once a kernel has a barrier.
-    is_nvidia = "cl_nv_device_attribute_query" in device.extensions
+    # Not by an extension: PoCL's CUDA back end lists NVIDIA's too.
+    is_nvidia = "nvidia" in device.platform.name.lower()
     return Quirks(understates_kernel_groups=is_nvidia, builds_side_by_side=is_nvidia)
 
 

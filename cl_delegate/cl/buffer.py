@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from cl_delegate.cl import _types
+from cl_delegate.cl import _lifetime, _types
 from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl.command_queue import CLCommandQueue
 from cl_delegate.cl.context import CLContext
@@ -25,6 +25,7 @@ from cl_delegate.errors import DeviceError, InputError
 
 # Of the parts of an allocation: a cache line, and enough for every vector type.
 ALIGNMENT = 128
+_KERNEL_ACCESS = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.WRITE_ONLY
 
 
 class BufferDescriptor(GPUObjectDescriptor):
@@ -124,10 +125,7 @@ class Buffer(GPUObject):
         base, offset = self._resource()
         if self._handle is None:
             is_part = self.size_in_bytes and (offset or self.size_in_bytes < base.size)
-            if is_part:
-                _require_sub_buffer_alignment(self.context, offset)
-            with driver_errors("create a sub-buffer"):
-                self._handle = base.get_sub_region(offset, self.size_in_bytes) if is_part else base
+            self._handle = self._new_sub_buffer(base, offset) if is_part else base
         return self._handle
 
     def write_data(self, queue: CLCommandQueue, data: ArrayLike) -> None:
@@ -176,6 +174,14 @@ class Buffer(GPUObject):
         self._handle = None
         self._owns_memory = False
 
+    def _new_sub_buffer(self, base: pyopencl.Buffer, offset: int) -> pyopencl.Buffer:
+        _require_sub_buffer_alignment(self.context, offset)
+        with driver_errors("create a sub-buffer"):
+            root, start = root_of(base, offset)
+            handle = root.get_sub_region(start, self.size_in_bytes, base.flags & _KERNEL_ACCESS)
+        _lifetime.depend_on(handle, base)
+        return handle
+
     def _resource(self) -> BufferResource:
         self._require_alive()
         assert self._base is not None
@@ -189,6 +195,14 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
 
 
+def root_of(handle: pyopencl.Buffer, offset: int) -> BufferResource:
+    """Finds an offset in the whole allocation, since OpenCL cannot divide a sub-buffer again."""
+    parent = _lifetime.parent_of(handle)
+    if parent is None:
+        return BufferResource(handle, offset)
+    return BufferResource(parent, handle.offset + offset)
+
+
 def allocate(
     context: CLContext, size_in_bytes: int, data: NDArray[Any] | None = None
 ) -> pyopencl.Buffer:
@@ -199,9 +213,12 @@ def allocate(
         raise DeviceError(f"{size_in_bytes} bytes exceed the device's max_allocation_size, {limit}")
     flags = pyopencl.mem_flags
     with driver_errors(f"allocate {size_in_bytes} bytes"):
+        _lifetime.release_finished()
         if data is None or not size_in_bytes:
             # OpenCL has no empty buffer.
-            return pyopencl.Buffer(context.handle, flags.READ_WRITE, size_in_bytes or 16)
+            return pyopencl.Buffer(
+                context.handle, context.device._allocation_flags, size_in_bytes or 16
+            )
         return pyopencl.Buffer(context.handle, flags.READ_WRITE | flags.COPY_HOST_PTR, hostbuf=data)
 
 

@@ -89,7 +89,7 @@ def launch_chained(
     header = preamble(group_size, ptx=ptx, coherent=not ptx)
     source = "\n".join([header, wrapper])
     resident_items = group_size * -(-groups // environment.device.limits.compute_units)
-    options = register_limit(resident_items) if ptx else []
+    options = register_limit(environment.device, resident_items) if ptx else []
     launch = Chain(environment, source, "chain", groups, group_size, options)
     launch.require_group_fits(environment.device)
     counters = np.zeros(

@@ -7,6 +7,7 @@ import pyopencl
 from numpy.typing import NDArray
 
 from cl_delegate.cl._driver import driver_errors
+from cl_delegate.cl._lifetime import enqueue_holding, release_finished
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.event import CLEvent
 from cl_delegate.cl.kernel import CLKernel
@@ -36,13 +37,21 @@ class CLCommandQueue:
     def dispatch(
         self, kernel: CLKernel, groups: Sequence[int], group_size: Sequence[int]
     ) -> CLEvent:
-        """Launches `groups` work groups of `group_size` items, in one to three dimensions."""
+        """Launches `groups` work groups of `group_size` items, in one to three dimensions.
+
+        The kernel and its arguments may be released or changed as soon as this returns.
+        """
         if len(groups) != len(group_size):
             raise InputError(f"groups {groups} and group_size {group_size} differ in length")
         items = tuple(count * size for count, size in zip(groups, group_size, strict=True))
         with driver_errors(f"launch {kernel.name}"):
-            event = pyopencl.enqueue_nd_range_kernel(
-                self.handle, kernel.handle, items, tuple(group_size), allow_empty_ndrange=True
+            release_finished()
+            event = enqueue_holding(
+                self.handle,
+                (kernel.handle, *kernel._arguments.values()),
+                lambda: pyopencl.enqueue_nd_range_kernel(
+                    self.handle, kernel.handle, items, tuple(group_size), allow_empty_ndrange=True
+                ),
             )
         return CLEvent(event, kernel.name)
 
@@ -68,11 +77,14 @@ class CLCommandQueue:
         """Waits for every command so far."""
         with driver_errors("finish the queued work"):
             self.handle.finish()
+        release_finished()
 
     def _copy(self, destination: Any, source: Any, size: int, **where: Any) -> None:
         if size:
             with driver_errors("copy between host and device"):
-                pyopencl.enqueue_copy(self.handle, destination, source, **where)
+                # Intel's blocking write returns early, and dropping its event would hold the GIL.
+                pyopencl.enqueue_copy(self.handle, destination, source, **where).wait()
+            release_finished()
 
 
 class ProfilingCommandQueue(CLCommandQueue):

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,12 @@ from cl_delegate.cl import _discovery, _health, _images, _pocl
 from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.cl._quirks import Quirks, quirks_of
+from cl_delegate.cl._shutdown import driver_call
 from cl_delegate.cl.program import build_from_source
 from cl_delegate.errors import DeviceError
 
 _contexts: dict[pyopencl.Device, pyopencl.Context] = {}
-_contexts_lock = threading.Lock()
+_contexts_lock = threading.RLock()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,6 +61,7 @@ class CLDevice:
         self._quirks = quirks_of(handle)
         self.limits = _read_limits(handle, self._quirks)
         self._failed_features = _health.failed_features(handle)
+        self._allocation_flags = _pocl.allocation_flags(handle)
         self._context = context
 
     @classmethod
@@ -95,19 +98,28 @@ class CLDevice:
         """Whether kernels can use NVIDIA's matrix units and memory ordering through inline PTX."""
         if "cl_nv_device_attribute_query" not in self.extensions:
             return False  # Another vendor's assembler may abort on PTX instead of refusing it.
-        return not self._fault_in(_health.VENDOR_KERNELS) and self._passes_probe("PTX")
+        if self._fault_in(_health.VENDOR_KERNELS):
+            return False
+        return self._accepts_register_limit or self._passes_probe("PTX")
+
+    @functools.cached_property
+    def _accepts_register_limit(self) -> bool:
+        """Whether PTX builds with NVIDIA's option, which PoCL's CUDA back end lacks."""
+        may_take_ptx = "cl_nv_device_attribute_query" in self.extensions
+        return may_take_ptx and self._passes_probe("PTX", ["-cl-nv-maxrregcount=128"])
 
     def _fault_in(self, feature: str, *forms: str) -> bool:
         """Whether `cl-delegate doctor` found one in the feature, or in one of those forms of it."""
         return not self._failed_features.isdisjoint([feature, *(f"{feature} {f}" for f in forms)])
 
-    def _passes_probe(self, capability: str) -> bool:
+    def _passes_probe(self, capability: str, options: Sequence[str] = ()) -> bool:
         """Builds and runs that part of kernels/probe.cl, which answers 42 where it works."""
         context, answer = self._ready_context(), np.array([6, 7], np.int32)
         flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
-        with contextlib.suppress(DeviceError, pyopencl.Error):
+        with contextlib.suppress(DeviceError, pyopencl.Error), driver_call:
             buffer = pyopencl.Buffer(context, flags, hostbuf=answer)
-            queue = self._launch_probe(capability, "", 32 if capability == "PTX" else 1, buffer)
+            items = 32 if capability == "PTX" else 1
+            queue = self._run_probe(capability, "", items, buffer, options=options)
             pyopencl.enqueue_copy(queue, answer, buffer)
         return bool(answer[0] == 42)
 
@@ -117,26 +129,26 @@ class CLDevice:
         pixels = np.arange(1, 1 + 2 * channels, dtype=dtype)
         copied, region = np.zeros_like(pixels), (2, 1, 1)
         macros = f"#define READ_IMAGE read_image{suffix}\n#define WRITE_IMAGE write_image{suffix}"
-        with contextlib.suppress(DeviceError, pyopencl.Error):
+        with contextlib.suppress(DeviceError, pyopencl.Error), driver_call:
             kind = pyopencl.mem_object_type.IMAGE2D
             images = [
                 _images.create_image(context, kind, region, dtype, channels, pixels=content)
                 for content in (pixels, copied)
             ]
-            queue = self._launch_probe("IMAGE_COPY", macros, 2, *images)
+            queue = self._run_probe("IMAGE_COPY", macros, 2, *images)
             pyopencl.enqueue_copy(queue, copied, images[1], origin=(0, 0, 0), region=region)
         return np.array_equal(copied, pixels)
 
-    def _launch_probe(
-        self, capability: str, macros: str, items: int, *memory: Any
+    def _run_probe(
+        self, capability: str, macros: str, items: int, *memory: Any, options: Sequence[str] = ()
     ) -> pyopencl.CommandQueue:
         context = self._ready_context()
         source = f"#define PROBE_{capability} 1\n{macros}\n{read_kernel_file('probe.cl')}"
-        kernel = pyopencl.Kernel(build_from_source(context, self.handle, source), "probe")
+        kernel = pyopencl.Kernel(build_from_source(context, self.handle, source, options), "probe")
         for index, argument in enumerate(memory):
             kernel.set_arg(index, argument)
         queue = pyopencl.CommandQueue(context, self.handle)
-        pyopencl.enqueue_nd_range_kernel(queue, kernel, (items,), (items,))
+        pyopencl.enqueue_nd_range_kernel(queue, kernel, (items,), (items,)).wait()
         return queue
 
     def _begin_opening(self) -> None:
@@ -153,9 +165,11 @@ class CLDevice:
         with _contexts_lock, driver_errors(f"open {self.name}"):
             if self.handle not in _contexts:
                 made = process.context_of(self.handle.int_ptr)
-                _contexts[self.handle] = (
-                    pyopencl.Context.from_int_ptr(made) if made else pyopencl.Context([self.handle])
-                )
+                if made:
+                    context = pyopencl.Context.from_int_ptr(made)
+                else:
+                    context = process.sparing_signals(lambda: pyopencl.Context([self.handle]))
+                _contexts.setdefault(self.handle, context)  # A signal handler may have come first.
             return _contexts[self.handle]
 
     def _require_usable(self) -> None:

@@ -26,7 +26,7 @@ from cl_delegate.folders import cache_directory
 from cl_delegate.options import TensorStorageType
 
 _log = logging.getLogger("cl_delegate")
-_lock = threading.Lock()
+_lock = threading.RLock()  # A signal handler may open a device in the thread that holds it.
 _by_device: dict[pyopencl.Device, Environment] = {}
 _by_queue: weakref.WeakValueDictionary[int, Environment] = weakref.WeakValueDictionary()
 
@@ -43,7 +43,7 @@ class Environment:
     def __init__(self, device: Any = None) -> None:
         claim_driver()
         if isinstance(device, pyopencl.CommandQueue):
-            self.context = CLContext(CLDevice(device.device), device.context)
+            self.context = CLContext(CLDevice(device.device), _context_of(device))
             self.queue = CLCommandQueue(self.context, device)
         else:
             chosen = device if isinstance(device, CLDevice) else CLDevice(_handle_of(device))
@@ -67,7 +67,7 @@ class Environment:
                 return environment
             handle = _handle_of(device)
             if handle not in _by_device:
-                _by_device[handle] = cls(handle)
+                _by_device.setdefault(handle, cls(handle))
                 _by_queue[_by_device[handle].queue.handle.int_ptr] = _by_device[handle]
                 _announce(_by_device[handle].device, by_default=device is None)
             return _by_device[handle]
@@ -109,6 +109,15 @@ def begin_opening(device: Any) -> CLDevice:
     chosen = CLDevice(handle)
     chosen._begin_opening()
     return chosen
+
+
+def _context_of(queue: pyopencl.CommandQueue) -> pyopencl.Context:
+    try:
+        return queue.context
+    except pyopencl.Error as error:  # Intel's queues do not keep their context.
+        raise InputError(
+            f"the queue's context is gone ({error}); keep a reference to the pyopencl.Context"
+        ) from None
 
 
 def _handle_of(device: Any) -> pyopencl.Device:

@@ -5,6 +5,7 @@ from typing import cast
 import pyopencl
 
 from cl_delegate.cl._driver import driver_errors
+from cl_delegate.cl._lifetime import release_finished
 
 
 class CLEvent:
@@ -17,6 +18,7 @@ class CLEvent:
     def wait(self) -> None:
         with driver_errors(f"wait for {self.name or 'a command'}"):
             self.handle.wait()
+        release_finished()
 
     @property
     def start_ns(self) -> int:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import pyopencl
 
+from cl_delegate.cl._lifetime import release_finished
 from cl_delegate.errors import InputError
 
 _Object = TypeVar("_Object", bound="GPUObject")
@@ -85,9 +86,10 @@ class GPUObject(abc.ABC):
         return self._released
 
     def release(self) -> None:
-        """Gives up the memory, which is freed once no view or kernel refers to it."""
+        """Gives up the memory, which is freed once no view, kernel or queued command uses it."""
         self._released = True
         self._drop_memory()
+        release_finished()
 
     def __enter__(self: _Object) -> _Object:
         return self

@@ -75,8 +75,10 @@ def preamble(group_size: int, *, ptx: bool, coherent: bool = False) -> str:
     return specialized_file("common.cl", switches)
 
 
-def register_limit(resident_items: int) -> list[str]:
-    """NVIDIA's build option that lets so many work items share a multiprocessor."""
+def register_limit(device: CLDevice, resident_items: int) -> list[str]:
+    """Returns the build option, if any, that lets so many work items share a multiprocessor."""
+    if not device._accepts_register_limit:
+        return []
     return [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"]
 
 
@@ -140,7 +142,7 @@ def launch_alone(
     )
     header = preamble(operation.group_size, ptx=ptx)
     source = "\n".join([header, operation.definition(used, bake_sizes), wrapper])
-    options = register_limit(512) if ptx else []
+    options = register_limit(environment.device, 512) if ptx else []
     options += environment.device._quirks.build_options(operation.name)
     launch = Launch(
         environment, source, operation.name, operation.tiles, operation.group_size, options

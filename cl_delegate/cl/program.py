@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import re
 import threading
 import warnings
@@ -12,7 +13,10 @@ from typing import TYPE_CHECKING
 
 import pyopencl
 
+from cl_delegate import process
 from cl_delegate.cl._driver import driver_errors
+from cl_delegate.cl._pocl import is_pocl_cpu
+from cl_delegate.cl._shutdown import driver_call
 from cl_delegate.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -49,7 +53,9 @@ class CLProgram:
     def binary(self) -> bytes:
         """The driver's output, for `from_binary`. On NVIDIA it is PTX text."""
         with driver_errors("read a program's binary"):
-            index = self.handle.devices.index(self.context.device.handle)
+            index = self.handle.devices.index(device := self.context.device.handle)
+            if is_pocl_cpu(device):  # It starts its linker for this.
+                return bytes(process.with_signals_blocked(lambda: self.handle.binaries)[index])
             return bytes(self.handle.binaries[index])
 
     @property
@@ -61,7 +67,11 @@ def build_from_source(
     context: pyopencl.Context, device: pyopencl.Device, source: str, options: Sequence[str] = ()
 ) -> pyopencl.Program:
     # Wrapping a raw program bypasses pyopencl's disk cache, whose lock costs 50 ms a build.
-    program = pyopencl.Program(pyopencl._cl._Program(context, source))
+    with driver_errors("create a program"):
+        program = pyopencl.Program(pyopencl._cl._Program(context, source))
+    # Compilers that are built on Clang print their count of warnings to the process's stderr.
+    if "-Werror" not in " ".join(options) and not os.environ.get("PYOPENCL_COMPILER_OUTPUT"):
+        options = [*options, "-w"]
     try:
         _build(program, device, options)
     except pyopencl.Error as error:
@@ -80,7 +90,7 @@ class _Silence:
     """Warning filters belong to the process, so builds that overlap share one change of them."""
 
     def __init__(self) -> None:
-        self._lock, self._builds, self._filters = threading.Lock(), 0, contextlib.ExitStack()
+        self._lock, self._builds, self._filters = threading.RLock(), 0, contextlib.ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
@@ -100,8 +110,8 @@ _without_compiler_warnings = _Silence()
 
 
 def _build(program: pyopencl.Program, device: pyopencl.Device, options: Sequence[str]) -> None:
-    with _without_compiler_warnings:
-        program.build(list(options), [device])
+    with _without_compiler_warnings, driver_call:
+        process.keeping_signal_handlers(lambda: program.build(list(options), [device]))
 
 
 def _build_log(program: pyopencl.Program, device: pyopencl.Device) -> str:

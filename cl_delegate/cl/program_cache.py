@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cl_delegate.cl._cache_files import SealedFiles, key_of
 from cl_delegate.cl._process import claim_driver
+from cl_delegate.cl._shutdown import is_abandoned
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.kernel import CLKernel
 from cl_delegate.cl.program import CLProgram
@@ -30,8 +31,9 @@ class ProgramCache:
         self.context = context
         self.directory = None if directory is None else Path(directory)
         self._programs: OrderedDict[str, CLProgram] = OrderedDict()
-        self._lock = threading.Lock()
-        self._build_locks = weakref.WeakValueDictionary[str, threading.Lock]()
+        # A signal handler or a finalizer may build in the thread that holds these locks.
+        self._lock = threading.RLock()
+        self._build_locks = weakref.WeakValueDictionary[str, threading.RLock]()
         self._files = self.directory and SealedFiles(self.directory, _HEADER, _MAX_BYTES_ON_DISK)
         self._driver = context.device._driver_identity
 
@@ -43,7 +45,9 @@ class ProgramCache:
         key = key_of(self._driver, list(options), source)
         turn = key if self.context.device._quirks.builds_side_by_side else ""
         with self._lock:
-            build_lock = self._build_locks.setdefault(turn, threading.Lock())
+            build_lock = self._build_locks.setdefault(turn, threading.RLock())
+        if is_abandoned(build_lock):
+            raise DeviceError("the process is ending, and a daemon thread was stopped in a build")
         with build_lock:
             program = self._programs.get(key) or self._load(key, options)
             if program is None:

@@ -10,7 +10,7 @@ import pyopencl
 from numpy.typing import ArrayLike, NDArray
 
 from cl_delegate.cl import _images
-from cl_delegate.cl.buffer import Buffer, BufferDescriptor, require_memory
+from cl_delegate.cl.buffer import Buffer, BufferDescriptor, require_memory, root_of
 from cl_delegate.cl.command_queue import CLCommandQueue
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.gpu_object import (
@@ -182,7 +182,8 @@ class Tensor(GPUObject):
             self.context, base, self.dtype, offset=offset, size_in_bytes=self.size_in_bytes
         )
         if self.storage is Storage.IMAGE_BUFFER:
-            self._image = self._create_image(buffer=buffer.handle if offset else base)
+            root, start = root_of(base, offset)
+            self._image = self._create_image(buffer=buffer.handle if start else root)
         self._buffer = buffer
 
     def _attach_image(self, image: Any) -> None:

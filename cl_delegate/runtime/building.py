@@ -131,7 +131,12 @@ def _building(
         return
     pool = ThreadPoolExecutor(threads, "cl-delegate-build")
     try:
-        yield pool.map(build, plans)
+        try:
+            launches = pool.map(build, plans)
+        except RuntimeError:  # The main thread has ended, or there is no memory for a thread.
+            pool.shutdown(cancel_futures=True)
+            launches = map(build, plans)
+        yield launches
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -1,4 +1,7 @@
-"""Whoever handles a failed load may load a smaller model, so the error must hold no memory."""
+"""Turns a lack of host memory into a `DeviceError` that holds no memory itself.
+
+Whoever handles the error may go on with a smaller model or input.
+"""
 
 import functools
 import traceback
@@ -20,7 +23,7 @@ def freeing_on_failure(allocate: Callable[_Parameters, _Result]) -> Callable[_Pa
             for failure in filter(None, (error, error.__cause__)):
                 traceback.clear_frames(failure.__traceback__)
             if isinstance(error, MemoryError):
-                cause = f"the host has too little memory for this model: {error}"
+                cause = f"the host has too little memory: {error}"
                 raise DeviceError(cause) from None
             raise
 

@@ -14,18 +14,20 @@ from numpy.typing import DTypeLike
 
 from cl_delegate.cl import Environment, _types
 from cl_delegate.cl._process import claim_driver
+from cl_delegate.cl._shutdown import would_deadlock
 from cl_delegate.compiler.specialization import specialize
 from cl_delegate.errors import InputError, ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.options import Options
 from cl_delegate.runtime.building import prepare
+from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.constant_pool import ConstantPool
 from cl_delegate.runtime.inference_context import InferenceContext
 from cl_delegate.runtime.tensor import Tensor, is_device_array, is_small, tensor
 
 _MAX_PLANS = 64
-_lock = threading.Lock()
+_lock = threading.RLock()
 _plans: OrderedDict[Hashable, InferenceContext] = OrderedDict()
 
 
@@ -36,6 +38,7 @@ class Constant:
     data: Any
 
 
+@freeing_on_failure
 def as_operands(*items: Any) -> list[Any]:
     """Tensors and arrays. Python numbers and lists take the type of the others, or 32 bits."""
     known = [tensor(item) if is_device_array(item) else item for item in items]
@@ -62,6 +65,7 @@ def _host_operand(given: Any, array: Any, dtype: np.dtype[Any]) -> Any:
     return converted
 
 
+@freeing_on_failure
 def call(
     op: str,
     operands: Sequence[Any],
@@ -78,6 +82,9 @@ def call(
     try:
         if (folded := _on_host(op, operands, options, result_type)) is not None:
             return tensor(folded, device=environment)
+        if would_deadlock(_lock):  # The interrupted call may be using any of the shared plans.
+            graph = _graph(op, operands, options, result_type)
+            return _prepare(graph, environment, conv_variant).run_resident(inputs)[0]
         with _lock:
             if key not in _plans:
                 graph = _graph(op, operands, options, result_type)

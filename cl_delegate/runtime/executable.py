@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pyopencl
 
 from cl_delegate import cl
+from cl_delegate.cl._lifetime import enqueue_holding
 from cl_delegate.cl.chain import FAULT_ARGUMENT, Chain, point_at_fault
 from cl_delegate.cl.operation import Launch
 from cl_delegate.runtime.constant_pool import Constant
@@ -50,13 +51,19 @@ class Executable:
                 point_at_fault(chain, fault)
             self._fault = fault
 
-    def enqueue(self) -> None:
+    def enqueue(self) -> pyopencl.Event | None:
+        """Returns the last launch's event. The caller must wait before it drops any memory."""
         queue, enqueue = self._environment.queue.handle, pyopencl.enqueue_nd_range_kernel
-        every = self._environment.device._quirks.launches_per_flush
+        every, event = self._environment.device._quirks.launches_per_flush, None
         for count, (kernel, items, group) in enumerate(self._commands, 1):
-            enqueue(queue, kernel, items, group)
+            event = enqueue(queue, kernel, items, group)
             if every and (count % every == 0 or count == len(self._commands)):
                 queue.flush()
+        return event
+
+    def enqueue_detached(self) -> pyopencl.Event:
+        """Enqueues a run that holds the kernels, and all that is bound, until it has finished."""
+        return enqueue_holding(self._environment.queue.handle, (self, *self._bound), self.enqueue)
 
     def _slots_of_ends(self) -> list[list[tuple[cl.CLKernel, int]]]:
         slots: dict[int, list[tuple[cl.CLKernel, int]]] = {id(end): [] for end in self.ends}

@@ -5,18 +5,25 @@ from __future__ import annotations
 import pyopencl
 
 from cl_delegate import cl
+from cl_delegate.cl._driver import driver_errors
+from cl_delegate.cl._lifetime import enqueue_holding, lies_in_host_array
 from cl_delegate.errors import InputError
 
 
 class TensorRef:
     """Keeps the memory of a `GpuData` alive, whatever happens to its Tensor or model."""
 
-    def __init__(self, buffer: pyopencl.Buffer) -> None:
+    def __init__(self, buffer: pyopencl.Buffer, queue: pyopencl.CommandQueue | None = None) -> None:
         self._buffer: pyopencl.Buffer | None = buffer
+        self._queue = queue
 
     def release(self) -> None:
         """Safe as soon as your kernels are enqueued, and safe to call twice."""
-        self._buffer = None
+        buffer, self._buffer = self._buffer, None
+        # For the user's kernels the driver keeps a buffer, but not a host array under it.
+        if buffer is not None and self._queue is not None and lies_in_host_array(buffer):
+            with driver_errors("release a buffer"):
+                enqueue_holding(self._queue, buffer, lambda: None)
 
     def __enter__(self) -> TensorRef:
         return self
@@ -31,7 +38,7 @@ class GpuData:
     def __init__(self, buffer: cl.Buffer, queue: pyopencl.CommandQueue) -> None:
         self.buf_size = buffer.size_in_bytes
         self.queue = queue
-        self.tensor_ref = TensorRef(buffer.handle)
+        self.tensor_ref = TensorRef(buffer.handle, queue)
 
     @property
     def buffer(self) -> pyopencl.Buffer:

@@ -12,13 +12,17 @@ from numpy.typing import NDArray
 
 from cl_delegate import cl
 from cl_delegate.cl._driver import driver_errors
+from cl_delegate.cl._lifetime import release_finished
 from cl_delegate.cl._process import claim_driver
+from cl_delegate.cl._shutdown import driver_call
 from cl_delegate.cl._storage_choice import describe
 from cl_delegate.compiler.plan import Plan
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Shape
 from cl_delegate.runtime import faults
+from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.executable import Executable
+from cl_delegate.runtime.host_memory import BorrowedArrays
 from cl_delegate.runtime.tensor import Tensor
 from cl_delegate.runtime.transfers import (
     Download,
@@ -26,10 +30,14 @@ from cl_delegate.runtime.transfers import (
     MappedOutputs,
     Region,
     Uploader,
-    in_place,
 )
 
 Inputs = Sequence[NDArray[Any] | Tensor]
+
+
+def _is_over_host_array(item: NDArray[Any] | Tensor) -> bool:
+    """Says whether an input is a caller's USE_HOST_PTR buffer, which any array may overlap."""
+    return isinstance(item, Tensor) and item._is_over_host_array
 
 
 class Channel:
@@ -46,18 +54,18 @@ class Channel:
         self.had_tensors = False
         self.clear_fault()
 
-    def load(self, inputs: Inputs, may_borrow: bool = False) -> list[pyopencl.Buffer]:
-        """The buffers that hold the inputs, once the queue gets there.
+    def load(self, inputs: Inputs, borrowed: BorrowedArrays | None = None) -> list[pyopencl.Buffer]:
+        """Returns the buffers that hold the inputs, once the queue gets there.
 
-        With `may_borrow`, an array must stay as it is until the run has finished.
+        With `borrowed`, arrays are read in place where that is possible.
         """
         buffers, self.had_tensors = [], False
         for item, uploader in zip(inputs, self.uploaders, strict=True):
             if isinstance(item, Tensor):
                 buffers.append(item._dense_buffer().handle)
                 self.had_tensors = True
-            elif may_borrow and (borrowed := in_place(self.queue, item)) is not None:
-                buffers.append(borrowed)
+            elif borrowed and (in_place := borrowed.buffer_over(item)) is not None:
+                buffers.append(in_place)
             else:
                 uploader.upload(item)
                 buffers.append(uploader.buffer)
@@ -66,8 +74,7 @@ class Channel:
     def await_uploads(self) -> None:
         """Best done while the device works: dropping their events would delay the next run."""
         for uploader in self.uploaders:
-            while uploader.pending:
-                uploader.pending.pop().wait()  # Dropping it would wait too, but hold the GIL.
+            uploader.wait()
 
     def clear_fault(self) -> None:
         self.queue.write_buffer(self.fault.handle, np.zeros(1, np.int32), self.fault.offset)
@@ -99,25 +106,30 @@ class InferenceContext:
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
         home, queue, executable = self.home, self._environment.queue, self.executable
-        mapped, fault = None, home.fault
-        try:
-            ends = [*home.load(inputs, may_borrow=True), home.downloader.buffer]
-            if self._maps_outputs:
-                mapped = MappedOutputs(queue, ends[-1].size, fault.offset)
-                ends[-1], fault = mapped.buffer, cl.BufferResource(mapped.buffer, fault.offset)
-            executable.bind(ends, fault)
-            executable.enqueue()
-            download = mapped.map() if mapped else home.downloader.start()
-            home.await_uploads()
-            return self._results_of(home, download, out)
-        except BaseException as error:
-            with contextlib.suppress(DeviceError):
-                queue.finish()  # Kernels may be using the caller's memory.
-            if isinstance(error, pyopencl.Error):
-                raise DeviceError(f"the run failed: {error}") from error
-            raise
-        finally:
-            executable.bind(executable.ends, home.fault)  # Lets go of that memory.
+        mapped, fault, borrowed = None, home.fault, None
+        if queue.context.device.shares_host_memory and not any(map(_is_over_host_array, inputs)):
+            borrowed = BorrowedArrays(queue.context, out)
+        with driver_call:
+            try:
+                ends = [*home.load(inputs, borrowed), home.downloader.buffer]
+                if self._maps_outputs:
+                    mapped = MappedOutputs(queue, ends[-1].size, fault.offset)
+                    ends[-1], fault = mapped.buffer, cl.BufferResource(mapped.buffer, fault.offset)
+                executable.bind(ends, fault)
+                executable.enqueue()
+                download = mapped.map() if mapped else home.downloader.start()
+                home.await_uploads()
+                return self._results_of(home, download, out)
+            except BaseException as error:
+                with contextlib.suppress(DeviceError):
+                    queue.finish()  # Kernels may be using the caller's memory.
+                if isinstance(error, pyopencl.Error):
+                    raise DeviceError(f"the run failed: {error}") from error
+                raise
+            finally:
+                executable.bind(executable.ends, home.fault)  # Lets go of that memory.
+                if borrowed:
+                    borrowed.give_back()
 
     def run_resident(self, inputs: Inputs) -> list[Tensor]:
         """Returns without waiting. The results get memory of their own."""
@@ -128,7 +140,7 @@ class InferenceContext:
             if environment.device._quirks.limits_runs_in_flight:
                 environment.queue.finish()
             executable.bind([*self.home.load(inputs), outputs], fault)
-            executable.enqueue()
+            executable.enqueue_detached()
             environment.queue.handle.flush()
             executable.bind(executable.ends, fault)
         tensors = []
@@ -152,17 +164,19 @@ class InferenceContext:
             if uploads := [event for u in channel.uploaders for event in u.pending[-1:]]:
                 channel.queue.flush()
                 pyopencl.enqueue_barrier(queue, wait_for=uploads)
-            self.executable.enqueue()
+            self.executable.enqueue_detached()
             computed = pyopencl.enqueue_marker(queue)
             queue.flush()
             download = channel.downloader.start([computed])
             channel.queue.flush()
         return download
 
+    @freeing_on_failure
     def finish(self, channel: Channel, download: Download) -> list[NDArray[Any]]:
         """It needs no lock."""
         claim_driver()
-        return self._results_of(channel, download, ())
+        with driver_call:
+            return self._results_of(channel, download, ())
 
     def _results_of(
         self, channel: Channel, download: Download, out: Sequence[NDArray[Any]]
@@ -171,6 +185,7 @@ class InferenceContext:
             *results, fault = channel.downloader.finish(download, out)
         except pyopencl.Error as error:
             raise DeviceError(f"the run failed: {error}") from error
+        release_finished()
         if fault:
             channel.clear_fault()
             raise faults.timed_out()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cl_delegate import process
 from cl_delegate.errors import Error
 from cl_delegate.options import DEVICE_VARIABLE, Options, TensorStorageType, make_options
+from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.tflite.source import ModelSource, content_of
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from cl_delegate.runtime.model import Model
 
 
+@freeing_on_failure
 def load(
     path_or_bytes: ModelSource,
     device: Any = None,

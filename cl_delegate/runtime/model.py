@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLDevice
+from cl_delegate.cl._lifetime import release_finished
 from cl_delegate.compiler.plan import Plan
 from cl_delegate.errors import InputError, ModelError, one_of
 from cl_delegate.graph import Graph, Network, Shape, Signature, Value
 from cl_delegate.options import Options
+from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.inference_context import Channel, InferenceContext, Inputs
 from cl_delegate.runtime.inputs import TensorInfo, check_destinations, checked_input, info_of
 from cl_delegate.runtime.plan_record import PlanRecord, restore
@@ -61,6 +63,7 @@ class Model:
     ) -> None:
         """With a `restoration`, the network is an outline: its graphs have no nodes."""
         self._network: Network | None = network
+        self._is_closed = False
         self._restored: tuple[InferenceContext, Callable[[], Network]] | None = None
         self._latest: tuple[int, list[Shape], InferenceContext] | None = None
         main = network.graphs[0]
@@ -122,10 +125,10 @@ class Model:
         for a model with state, control flow or sizes that data decide.
         """
         channels: deque[Channel] = deque()
-        context, running = None, None
+        context, running, checked = None, None, freeing_on_failure(self._checked)
         try:
             for item in items:
-                inputs = self._checked(0, item if isinstance(item, tuple) else (item,))
+                inputs = checked(0, item if isinstance(item, tuple) else (item,))
                 with self._session.lock:
                     wanted = self._context_for(0, [x.shape for x in inputs])
                     if isinstance(wanted, InferenceContext):
@@ -133,6 +136,7 @@ class Model:
                             context, channels = wanted, deque(maxlen=2)
                         channels.append(channels[0] if len(channels) == 2 else wanted.new_channel())
                         download = wanted.start(channels[-1], inputs)
+                self._free_if_closed()
                 earlier, running = running, None
                 results = earlier and earlier()
                 if isinstance(wanted, InferenceContext):
@@ -142,6 +146,7 @@ class Model:
                 if running is None:  # State must not run ahead of what the caller has seen.
                     yield self._run(0, inputs, keep_on_gpu=False)
         except Exception:
+            self._free_if_closed()
             if running is not None:  # A bad item does not cost the good one before it.
                 yield running()
             raise
@@ -164,21 +169,37 @@ class Model:
 
     def reset_state(self) -> None:
         """Returns the model to its state at load. A model without variables is always in it."""
-        with self._session.lock:
-            self._open_network()
-            self._session.state.clear()
+        try:
+            with self._session.lock:
+                self._open_network()
+                self._session.state.clear()
+        finally:
+            self._free_if_closed()
 
     def close(self) -> None:
-        """Frees the device memory. Results that were returned stay valid."""
-        with self._session.lock:
-            self._network = self._restored = self._latest = None
-            self._session.close()
+        """Frees the device memory. Results that were returned stay valid.
+
+        It never waits, so a signal handler may call it. A run that is under way, in this thread or
+        another, frees the memory when it ends.
+        """
+        self._is_closed = True
+        self._free_if_closed()
 
     def __enter__(self) -> Model:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _free_if_closed(self) -> None:
+        """Follows every use of the lock, since `close` leaves its work to the lock's holder."""
+        if self._is_closed:
+            self._session.if_idle(self._free)
+
+    def _free(self) -> None:
+        self._network = self._restored = self._latest = None
+        self._session.close()
+        release_finished()
 
     def _open_planned(self, main: Graph, options: Options) -> tuple[Plan, Sequence[Shape | None]]:
         """Gives the first plan, and its output shapes."""
@@ -206,21 +227,27 @@ class Model:
             session.stored.write_model(file_digest, network)
 
     def _open_network(self) -> Network:
-        if self._network is None:
+        if self._is_closed or self._network is None:
             raise InputError("this model has been closed; load it again")
         return self._network
 
+    @freeing_on_failure
     def _run(
         self, graph: int, given: Sequence[Any], keep_on_gpu: bool, out: Any = None
     ) -> list[Any]:
         inputs = self._checked(graph, given)
-        with self._session.lock:
-            context = self._context_for(graph, [item.shape for item in inputs])
-            if not isinstance(context, InferenceContext):
-                return context.run_resident(inputs) if keep_on_gpu else context.run(inputs, out)
-            if out is not None:
-                check_destinations(out, context.output_regions)
-            return context.run_resident(inputs) if keep_on_gpu else context.run(inputs, out or ())
+        try:
+            with self._session.lock:
+                context = self._context_for(graph, [item.shape for item in inputs])
+                if keep_on_gpu:
+                    return context.run_resident(inputs)
+                if not isinstance(context, InferenceContext):
+                    return context.run(inputs, out)
+                if out is not None:
+                    check_destinations(out, context.output_regions)
+                return context.run(inputs, out or ())
+        finally:
+            self._free_if_closed()
 
     def _checked(self, graph: int, given: Sequence[Any]) -> Inputs:
         expected = self._open_network().graphs[graph].inputs

@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
 from cl_delegate.cl._process import claim_driver
+from cl_delegate.cl._shutdown import would_deadlock
+from cl_delegate.errors import InputError
 from cl_delegate.graph import Graph, Shape
 from cl_delegate.options import Options
+from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.constant_pool import ConstantPool
 from cl_delegate.runtime.inference_context import InferenceContext, Inputs
 from cl_delegate.runtime.stored_plans import StoredPlans
@@ -38,12 +41,17 @@ class Session:
         self.state = State() if state is None else state
         self.constants = ConstantPool(self.environment.context)
         self.stored = StoredPlans(self.environment.device, options) if options.store_plans else None
-        self._options, self._lock = options, threading.Lock()
+        self._options, self._lock = options, threading.RLock()
         self._is_staged: dict[Graph, bool] = {}
 
     @property
-    def lock(self) -> threading.Lock:
+    def lock(self) -> threading.RLock:
         claim_driver()  # A fork copies a lock that is held, so this check must come first.
+        if would_deadlock(self._lock):
+            raise InputError(
+                "the model is in the middle of a call that cannot go on until this one returns. A "
+                "signal handler, a finalizer or a progress callback can only close it."
+            )
         return self._lock
 
     @functools.cached_property
@@ -74,9 +82,19 @@ class Session:
         """As far as planning it has shown."""
         return not self._is_staged.get(graph, True)
 
+    @freeing_on_failure
     def run(self, graph: Graph, inputs: Inputs) -> list[NDArray[Any]]:
         with self.lock:
             return self.context_for(graph, [item.shape for item in inputs]).run(inputs)
+
+    def if_idle(self, action: Callable[[], None]) -> None:
+        """Calls `action` under the lock, unless some thread holds that, this one included."""
+        claim_driver()
+        if not would_deadlock(self._lock) and self._lock.acquire(blocking=False):
+            try:
+                action()
+            finally:
+                self._lock.release()
 
     def close(self) -> None:
         if "plans" in vars(self):

@@ -12,13 +12,15 @@ import pyopencl
 from numpy.typing import DTypeLike, NDArray
 
 from cl_delegate import cl
-from cl_delegate.cl import _types
+from cl_delegate.cl import _lifetime, _types
+from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.cl._storage_choice import describe
 from cl_delegate.cl.operation import GPUOperation, launch_alone
 from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType, parse_storage
 from cl_delegate.runtime import faults
+from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.gpu_data import GpuData
 from cl_delegate.runtime.tensor_operators import TensorOperators
 
@@ -41,6 +43,8 @@ def is_small(elements: int) -> bool:
 
 class Tensor(TensorOperators):
     """An array on the device: from `tensor`, an eager operator, or `run(..., keep_on_gpu=True)`."""
+
+    _is_over_host_array = False
 
     def __init__(
         self,
@@ -65,6 +69,7 @@ class Tensor(TensorOperators):
     def storage(self) -> TensorStorageType:
         return self._descriptor.storage
 
+    @freeing_on_failure
     def numpy(self) -> NDArray[Any]:
         """Waits for the data, and returns it as a new array."""
         if (array := self._on_host()) is not None:
@@ -78,8 +83,9 @@ class Tensor(TensorOperators):
         return GpuData(self._dense_buffer(), self._environment.queue.handle)
 
     def release(self) -> None:
-        """Gives up the memory now, and not when the last reference goes."""
+        """Gives up the memory now. Work that is already queued can still read it."""
         self._content = None
+        _lifetime.release_finished()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -122,6 +128,7 @@ class Tensor(TensorOperators):
         return stored._buffer
 
 
+@freeing_on_failure
 def tensor(
     array: Any,
     storage: TensorStorageType | str | None = None,
@@ -184,9 +191,10 @@ def _over_array(array: Any, device: Any) -> Tensor:
     if not array.size:
         return tensor(np.empty(array.shape, array.dtype), device=environment)
     if array.queue != environment.queue.handle:  # Its queue's work is not ordered with ours.
-        array.finish()
-        if array.queue is not None:
-            array.queue.finish()
+        with driver_errors("wait for a pyopencl array"):
+            array.finish()
+            if array.queue is not None:
+                array.queue.finish()
     return _over_buffer(environment, array.base_data, array.offset, array.shape, array.dtype)
 
 
@@ -196,7 +204,10 @@ def _over_buffer(
     descriptor = cl.TensorDescriptor(dtype, TensorStorageType.BUFFER, shape, cl.Layout.DENSE)
     whole = cl.Buffer.borrow(environment.context, handle)
     part = whole.sub_buffer(offset, descriptor.size_in_bytes)
-    return Tensor(environment, descriptor, shape, cl.Tensor(environment.context, descriptor, part))
+    stored = cl.Tensor(environment.context, descriptor, part)
+    result = Tensor(environment, descriptor, shape, stored)
+    result._is_over_host_array = _lifetime.lies_in_host_array(handle)
+    return result
 
 
 def synchronize() -> None:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import pyopencl
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLCommandQueue
+from cl_delegate.runtime.host_memory import MAP_FROM
 
 Bytes = NDArray[np.uint8]
 
@@ -26,8 +27,6 @@ _PARALLEL_FROM = 4 << 20
 # From this size, an output is handed over in pinned memory instead of being copied out of it.
 _LEND_FROM = 128 << 10
 _MAX_LENT_BLOCKS = 3
-# From this size, wrapping host memory in a buffer costs less than copying it.
-_MAP_FROM = 64 << 10
 _PAGE = 4096
 
 
@@ -48,21 +47,12 @@ def _staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
     return np.asarray(mapped)
 
 
-def in_place(queue: CLCommandQueue, array: NDArray[Any]) -> pyopencl.Buffer | None:
-    """The array's own memory as an input, where the device can read it and that saves time."""
-    context = queue.context
-    if not context.device.shares_host_memory or array.nbytes < _MAP_FROM or array.ctypes.data % 32:
-        return None
-    flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.USE_HOST_PTR
-    return pyopencl.Buffer(context.handle, flags, hostbuf=array)
-
-
 class MappedOutputs:
     """New host memory that a device which shares it writes into directly."""
 
     @staticmethod
     def pays(queue: CLCommandQueue, size: int) -> bool:
-        return queue.context.device.shares_host_memory and size >= _MAP_FROM
+        return queue.context.device.shares_host_memory and size >= MAP_FROM
 
     def __init__(self, queue: CLCommandQueue, size: int, fault_offset: int) -> None:
         memory = np.empty(size + _PAGE, np.uint8)
@@ -95,25 +85,35 @@ class Uploader:
         if not size:
             return
         if self._queue.context.device.shares_host_memory:
-            pyopencl.enqueue_copy(queue, self.buffer, array)
+            # Intel's blocking write returns early, and dropping its event would hold the GIL.
+            pyopencl.enqueue_copy(queue, self.buffer, array).wait()
             return
         # After an interruption, threads may still be filling the pieces, so they are not kept.
         pieces, self._pieces = self._pieces or self._new_pieces(size), []
-        self.pending.clear()  # Dropping the event of a copy waits for it.
+        self.wait()
         content = array.reshape(-1).view(np.uint8)
 
         def fill(part: tuple[slice, Bytes]) -> tuple[slice, Bytes]:
             part[1][...] = content[part[0]]
             return part
 
-        each: Any = map if size < _PARALLEL_FROM else _copying_threads().map
-        for span, piece in each(fill, pieces):
+        filled: Iterator[tuple[slice, Bytes]] = map(fill, pieces)
+        if size >= _PARALLEL_FROM:
+            try:
+                filled = _copying_threads().map(fill, pieces)
+            except RuntimeError:  # The main thread has ended, or there is no memory for a thread.
+                filled = map(fill, pieces := self._new_pieces(size))
+        for span, piece in filled:
             self.pending.append(
                 pyopencl.enqueue_copy(
                     queue, self.buffer, piece, dst_offset=span.start, is_blocking=False
                 )
             )
         self._pieces = pieces
+
+    def wait(self) -> None:
+        while self.pending:
+            self.pending.pop().wait()  # Dropping it would wait too, but hold the GIL.
 
     def _new_pieces(self, size: int) -> list[tuple[slice, Bytes]]:
         staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _PIECE_COST))

@@ -9,6 +9,7 @@ import pytest
 import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.cl import _discovery, _health, _pocl
+from cl_delegate.cl.operation import register_limit
 from tests.processes import run_python
 from tests.runtime.test_model import two_by_two
 
@@ -165,3 +166,18 @@ def test_no_thread_lists_the_devices_while_the_start_does():
         cl.CLDevice.all()
         print(asked.is_set())"""
     assert run_python(code) == "False\n" * (sys.platform != "win32") + "True\n"
+
+
+@pytest.mark.parametrize("has_option", [False, True], ids=["PoCL's CUDA back end", "NVIDIA"])
+def test_the_register_limit_goes_only_to_a_driver_that_accepts_it(environment, has_option):
+    device, probes = cl.CLDevice(environment.device.handle), []
+    device.extensions |= {"cl_nv_device_attribute_query"}
+
+    def passes_probe(capability, options=()):
+        probes.append(capability)
+        return has_option or not options
+
+    device._passes_probe = passes_probe
+    assert device.supports_ptx
+    assert register_limit(device, 512) == ["-cl-nv-maxrregcount=128"] * has_option
+    assert len(probes) == (1 if has_option else 2)

@@ -150,6 +150,7 @@ def driver(name, version="OpenCL 2.0", kind="GPU", language="2.0", platform="", 
 
 
 ADRENO = "QUALCOMM Adreno(TM)"
+NVIDIA_QUERY = "cl_nv_device_attribute_query"
 
 
 @pytest.mark.parametrize(
@@ -176,8 +177,12 @@ ADRENO = "QUALCOMM Adreno(TM)"
         (driver("Intel(R) Arc(TM) A770 Graphics"), {"max_allocation_size": 4294959104}),
         (driver("Intel(R) Core(TM) i7", kind="CPU", platform="Apple"), {"max_work_group_size": 1}),
         (
-            driver("NVIDIA H100", extensions="cl_nv_device_attribute_query"),
+            driver("NVIDIA H100", platform="NVIDIA CUDA", extensions=NVIDIA_QUERY),
             {"understates_kernel_groups": True, "builds_side_by_side": True},
+        ),
+        (
+            driver("NVIDIA H100", platform="Portable Computing Language", extensions=NVIDIA_QUERY),
+            {},
         ),
         (driver("gfx1100"), {}),
     ],

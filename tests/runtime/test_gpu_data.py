@@ -7,7 +7,7 @@ import pyopencl.array
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.runtime import transfers
+from cl_delegate.runtime import host_memory
 from tests.runtime.test_model import X, Y, expected, two_by_two
 from tests.support import STORAGES, assert_close, noise
 
@@ -104,7 +104,7 @@ def test_out_fills_the_callers_arrays():
 
 def test_a_device_that_shares_memory_maps_instead_of_copying(environment, monkeypatch):
     monkeypatch.setattr(environment.device, "shares_host_memory", True)
-    rows = transfers._MAP_FROM // 16
+    rows = host_memory.MAP_FROM // 16
     model, inputs = cld.load(two_by_two(rows)), []
     for array in (noise((rows, 5)), noise((rows, 6))):
         memory = np.empty(array.nbytes + 64, np.uint8)

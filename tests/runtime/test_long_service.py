@@ -1,6 +1,7 @@
 """Threads, forks, leaks, and what a failure leaves behind."""
 
 import contextlib
+import ctypes
 import dataclasses
 import gc
 import itertools
@@ -168,6 +169,8 @@ def footprint(environment, expected_handles=math.inf):
     gc.collect()
     # Python keeps up to 4,096 names that were looked up, which looks like a slow leak.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    # Freed pages that malloc has kept would hide a leak of their size.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "handles": held,
