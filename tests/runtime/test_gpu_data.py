@@ -64,7 +64,8 @@ def test_it_is_valid_until_released_and_then_gives_its_memory_back():
 
 
 def test_a_users_memory_is_used_in_place(environment):
-    queue = pyopencl.CommandQueue(pyopencl.Context([environment.device.handle]))
+    context = pyopencl.Context([environment.device.handle])  # Intel's queues do not keep it.
+    queue = pyopencl.CommandQueue(context)
     model = cld.load(two_by_two(), device=queue)
     x, y = (pyopencl.array.to_device(queue, array) for array in (X, Y))
     over_buffer = cld.tensor(y.data, shape=Y.shape, dtype="float32", device=queue)
