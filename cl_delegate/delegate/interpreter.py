@@ -7,7 +7,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,17 @@ from cl_delegate.tflite.reader import read_network
 
 @functools.cache
 def _also(ours: Any, builtin: Any) -> type[Error]:
-    return type(ours.__name__, (ours, builtin), {"__module__": ours.__module__})
+    """Make a subclass of both errors. Pickle cannot find it by name, so it stores the bases."""
+
+    def reduce(error: Error) -> tuple[Any, ...]:
+        return _combined_error, (ours, builtin, error.args), vars(error)
+
+    members = {"__module__": ours.__module__, "__reduce__": reduce}
+    return type(ours.__name__, (ours, builtin), members)
+
+
+def _combined_error(ours: Any, builtin: Any, arguments: tuple[Any, ...]) -> Error:
+    return _also(ours, builtin)(*arguments)
 
 
 @contextlib.contextmanager
@@ -36,7 +46,7 @@ def _raising(builtin: type[Exception]) -> Iterator[None]:
     except Error as error:
         if isinstance(error, ValueError | RuntimeError):
             raise
-        raise _also(cast(Any, type(error)), cast(Any, builtin))(*error.args) from error.__cause__
+        raise _combined_error(type(error), builtin, error.args) from error.__cause__
 
 
 class _Subgraph:
