@@ -15,6 +15,8 @@ INLINE int element(ARGS, const int index) {
   COORDINATE(3, args.size3)
   COORDINATE(4, args.size4)
   COORDINATE(5, args.size5)
+  COORDINATE(6, args.size6)
+  COORDINATE(7, args.size7)
   return flat;
 }
 

@@ -1,19 +1,30 @@
 // Sum, product, maximum or minimum (KIND) over any axes. Floats are divided by `divisor`.
 //
 // Neighbouring axes that share a fate are merged, which leaves up to three kept and three reduced
-// ones; 0 is the innermost. With WHOLE_ROWS the channels are kept and indices count rows, and
-// otherwise elements. A team makes one slice.
+// ones, or four with FOUR_AXES; 0 is the innermost. With WHOLE_ROWS the channels are kept and
+// indices count rows, and otherwise elements. A team makes one slice.
 
 #include "team_reduce.cl"
 
 #define SPREAD(index, size0, step0, size1, step1, step2)                        \
   (MOD(index, size0) * (step0) + MOD(DIV(index, size0), size1) * (step1) +      \
    DIV(DIV(index, size0), size1) * (step2))
+#if FOUR_AXES
+#define KEPT(index)                                                                        \
+  (MOD(index, args.kept0) * args.kept_step0 +                                              \
+   SPREAD(DIV(index, args.kept0), args.kept1, args.kept_step1, args.kept2, args.kept_step2, \
+          args.kept_step3))
+#define REDUCED(index)                                                                 \
+  (MOD(index, args.reduced0) * args.reduced_step0 +                                    \
+   SPREAD(DIV(index, args.reduced0), args.reduced1, args.reduced_step1, args.reduced2, \
+          args.reduced_step2, args.reduced_step3))
+#else
 #define KEPT(index) \
   SPREAD(index, args.kept0, args.kept_step0, args.kept1, args.kept_step1, args.kept_step2)
 #define REDUCED(index) \
   SPREAD(index, args.reduced0, args.reduced_step0, args.reduced1, args.reduced_step1, \
          args.reduced_step2)
+#endif
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * TEAMS + TEAM, s = MOD(item, args.dst.Slices());

@@ -1,9 +1,10 @@
 // Every move of data in which a source index is linear in the destination's coordinates: padding,
 // slicing, transposing, broadcasting, and the moves between depth and space.
 //
-// dst is seen as six axes, of which 0 is the innermost. Coordinate c of an axis is inside the
-// source if 0 <= c - begin < count, and then adds (c - begin) * step to the source index. With
-// MIRROR, one outside is reflected in, and `edge` is 1 if the reflection repeats the edge.
+// dst is seen as six axes, or with ALL_AXES as eight, of which 0 is the innermost. Coordinate c of
+// an axis is inside the source if 0 <= c - begin < count, and then adds (c - begin) * step to the
+// source index. With MIRROR, one outside is reflected in, and `edge` is 1 if the reflection repeats
+// the edge.
 
 #if MIRROR
 #define REFLECTED(c, count) \
@@ -27,6 +28,10 @@ INLINE int source_of(ARGS, int index) {
   AXIS(args.size3, args.begin3, args.count3, args.step3);
   AXIS(args.size4, args.begin4, args.count4, args.step4);
   AXIS(args.size5, args.begin5, args.count5, args.step5);
+#if ALL_AXES
+  AXIS(args.size6, args.begin6, args.count6, args.step6);
+  AXIS(args.size7, args.begin7, args.count7, args.step7);
+#endif
   return inside ? source : -1;
 }
 

@@ -23,6 +23,8 @@ INLINE int source_of(ARGS, int index) {
   AXIS(3, args.size3, args.count3)
   AXIS(4, args.size4, args.count4)
   AXIS(5, args.size5, args.count5)
+  AXIS(6, args.size6, args.count6)
+  AXIS(7, args.size7, args.count7)
   return inside ? source : -1;
 }
 

@@ -41,7 +41,7 @@ class SharingWriter(_Writer):
         operator = self._operator(node("NEG", [self.tensor], self.tensor), {self.tensor: 0})
         subgraph = self._table(
             {
-                schema.SubGraph.TENSORS: self._tables([self._tensor(self.tensor)] * tensors),
+                schema.SubGraph.TENSORS: self._tables([self._tensor(self.tensor, [])] * tensors),
                 schema.SubGraph.OPERATORS: self._tables([operator] * operators),
             }
         )
@@ -58,7 +58,7 @@ class SharingWriter(_Writer):
 class SparseWriter(SharingWriter):
     """Its tensor is a row without entries."""
 
-    def _tensor(self, value):
+    def _tensor(self, value, tensors):
         def indices(*numbers):
             return "offset", self._table({0: self._ints(numbers)})
 

@@ -24,8 +24,28 @@ _C_TYPES = {
     "uint64": ("ulong", "ulong"),
     "bool": ("uchar", "int"),
     "complex64": ("ulong", "ulong"),  # As its bits, so that every kernel that moves data moves it.
+    "float64": ("ulong", "ulong"),  # As its bits too: many GPUs have no double.
+    "bfloat16": ("ushort", "int"),  # As its bits.
 }
 ALL_TYPES = tuple(_C_TYPES)
+CARRIED_TYPES = ("float64", "bfloat16")  # Kernels only move and convert these.
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """Return numpy's type of that name. numpy knows bfloat16 only once ml_dtypes is imported."""
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Return whether it is a real floating-point type. numpy does not count bfloat16 as one."""
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def without_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
+    """Return a bfloat16 array as float32, which is exact, and any other array as it is."""
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
 @functools.cache
@@ -40,12 +60,12 @@ def computed_type(dtype: np.dtype[Any]) -> str:
 
 def element_type(dtype: DTypeLike, allowed: Collection[str], owner: str) -> np.dtype[Any]:
     try:
-        name = np.dtype(dtype).name
+        name = (dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)).name
     except TypeError:
         name = repr(dtype)
     if name not in allowed:
         raise InputError(f"{owner} holds {one_of(allowed)}, not {name}")
-    return np.dtype(name)
+    return dtype_named(name)
 
 
 def host_array(data: ArrayLike, dtype: np.dtype[Any] | None, owner: str) -> NDArray[Any]:

@@ -19,7 +19,7 @@ from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType, parse_storage
 
 Storage = TensorStorageType
-MAX_RANK = 6
+MAX_RANK = 8
 # Kernels index with int, and may step a little past the end before they test the bound.
 MAX_ELEMENTS = 2**31 - 2**24
 

@@ -32,7 +32,13 @@ def read_inputs(
         raise InputError(f"the files hold {len(arrays)} inputs, and {_needs(wanted)}")
     if scaling is not None and not has_photo:
         raise InputError("--mean and --std scale photos, and no input is one; leave them out")
-    return arrays
+    return list(map(_in_type_of, arrays, wanted))
+
+
+def _in_type_of(array: NDArray[Any], wanted: TensorInfo) -> NDArray[Any]:
+    """Round float32 data for a bfloat16 input, since numpy's files have no such type."""
+    stands_in = wanted.dtype.name == "bfloat16" and array.dtype == np.float32
+    return array.astype(wanted.dtype) if stands_in else array
 
 
 def _needs(wanted: Sequence[TensorInfo]) -> str:

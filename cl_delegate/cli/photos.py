@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from cl_delegate.cl._types import is_float
 from cl_delegate.errors import InputError
 from cl_delegate.runtime.inputs import TensorInfo
 
@@ -113,7 +114,7 @@ def _scaled(
         return levels.astype(np.int16) - 128
     quantization = wanted.quantization
     has_scale = quantization and len(quantization.scales) == 1 and quantization.scales[0] > 0
-    if wanted.dtype.kind != "f" and not has_scale:
+    if not is_float(wanted.dtype) and not has_scale:
         raise InputError(
             f"input {wanted.name!r} is {wanted.dtype}, so a photo cannot be scaled for it; "
             + ("leave out --mean and --std" if wanted.dtype.itemsize == 1 else "pass a .npy file")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate import files
+from cl_delegate.cl._types import without_bfloat16
 from cl_delegate.cli import common, folders
 from cl_delegate.cli.input_files import holds_arrays, read_inputs
 from cl_delegate.cli.labels import Labels, read_labels
@@ -158,7 +159,7 @@ def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
         with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
+                    np.save(member, without_bfloat16(array))  # .npy has no such type.
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 

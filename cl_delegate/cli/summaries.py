@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate.cl._types import without_bfloat16
 from cl_delegate.cli.labels import Labels
 from cl_delegate.errors import InputError, one_of
 from cl_delegate.graph import Graph, Quantization
@@ -28,7 +29,7 @@ def summarizer(
     def summarize(results: Sequence[NDArray[Any]]) -> list[dict[str, Any]]:
         summaries = []
         for key, array, info, names in zip(keys, results, outputs, classes, strict=True):
-            real = _real_values(array, info.quantization)
+            real = _real_values(without_bfloat16(array), info.quantization)
             summaries.append({"name": key, "shape": array.shape, "dtype": array.dtype.name})
             summaries[-1] |= _statistics(real, names)
             if max_values and array.size <= max_values:

@@ -12,7 +12,7 @@ OK, ERROR = 0, 1
 # propagated shapes stays off: LiteRT would prepare claimed custom operators, which it lacks.
 ALLOW_DYNAMIC_TENSORS = 1
 MODEL_CONSTANT, ARENA, DYNAMIC = 1, 2, 4
-AFFINE = 1
+AFFINE, BLOCKWISE, BLOCKWISE_WITH_SHAPE = 1, 2, 4
 DELEGATE_CODE = 51
 
 ffi = cffi.FFI()
@@ -20,6 +20,10 @@ ffi.cdef("""
 typedef struct { int size; int data[]; } IntArray;
 typedef struct { int size; float data[]; } FloatArray;
 typedef struct { FloatArray* scale; IntArray* zero_point; int quantized_dimension; } Affine;
+// Only BLOCKWISE_WITH_SHAPE has the last field.
+typedef struct {
+  int scale; int zero_point; int blocksize; int quantized_dimension; IntArray* block_shape;
+} Blockwise;
 typedef struct { int format; int dense_size; IntArray* segments; IntArray* indices; } Dimension;
 typedef struct {
   IntArray* traversal_order; IntArray* block_map; Dimension* levels; int count;

@@ -96,7 +96,7 @@ class Claims:
                 self._folded |= zip(original.outputs, node.outputs, strict=True)
         except ModelError as error:
             # Sizes that may change are declared as placeholders, which need not fit each other.
-            if not any(-1 in (value.shape_signature or ()) for value in node.operands):
+            if all(v.has_rank and -1 not in (v.shape_signature or ()) for v in node.operands):
                 return str(error)
         except UnsupportedError as error:
             return str(error)

@@ -10,14 +10,23 @@ from cl_delegate.errors import ModelError
 from cl_delegate.graph import Graph, Node, Quantization, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.tflite import decoding, schema
+from cl_delegate.tflite.blockwise import BlockFields, attach_blocks
 from cl_delegate.tflite.c_structs import C_TENSOR_TYPES
 from cl_delegate.tflite.option_table import c_struct_fields
 from cl_delegate.tflite.sparse import densify
+
+_BLOCKWISE_KINDS = (abi.BLOCKWISE, abi.BLOCKWISE_WITH_SHAPE)
 
 
 def import_subgraph(context: Any, number: int = 0) -> Graph:
     """A context does not say which tensors are its inputs and outputs, so those stay empty."""
     tensors = [_value(context.tensors[index]) for index in range(context.tensors_size)]
+    for index, value in enumerate(tensors):
+        if context.tensors[index].quantization_type in _BLOCKWISE_KINDS:
+            try:
+                attach_blocks(value, _block_fields(context.tensors[index]), tensors)
+            except ModelError as error:
+                value.refusal = f"is damaged: {error}"
     nodes = [_node(context, index, tensors) for index in abi.execution_plan(context)]
     for node in nodes:
         node.subgraph = number
@@ -60,14 +69,16 @@ def _value(tensor: Any) -> Value:
     value.shape_signature = abi.integers(tensor.dims_signature) or None
     if value.refusal:
         return value
-    if tensor.quantization_type > abi.AFFINE:
-        value.refusal = "has blockwise or custom quantization"
+    if tensor.quantization_type not in (0, abi.AFFINE, *_BLOCKWISE_KINDS):
+        value.refusal = "has multi-axis or custom quantization"
     else:
         try:
             _fill(value, tensor)
         except (ModelError, ValueError) as error:
             value.refusal = f"is damaged: {error}"
-    decoding.refuse_computed_int4(value)
+    # A live tensor does not tell a scalar from one of unknown rank.
+    value.has_rank = bool(value.shape) or value.data is not None
+    decoding.refuse_packed_activation(value)
     return value
 
 
@@ -91,6 +102,13 @@ def _quantization(affine: Any, value: Value) -> Quantization | None:
     )
     zero_points = list(abi.integers(affine.zero_point))
     return decoding.checked_quantization(scales, zero_points, affine.quantized_dimension, value)
+
+
+def _block_fields(tensor: Any) -> BlockFields:
+    live = ffi.cast("Blockwise*", tensor.quantization)
+    has_shape = tensor.quantization_type == abi.BLOCKWISE_WITH_SHAPE
+    block_shape = abi.integers(live.block_shape) if has_shape else ()
+    return BlockFields(live.scale, live.zero_point, live.blocksize, block_shape)
 
 
 def _sparsity(sparsity: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.errors import Error, InputError, one_of
-from cl_delegate.graph import Graph, Shape, Signature, Value
+from cl_delegate.graph import BlockQuantization, Graph, Shape, Signature, Value
 from cl_delegate.options import make_options
 from cl_delegate.runtime.inference_context import InferenceContext
 from cl_delegate.runtime.model import find_signature
@@ -47,6 +48,17 @@ def _raising(builtin: type[Exception]) -> Iterator[None]:
         if isinstance(error, ValueError | RuntimeError):
             raise
         raise _combined_error(type(error), builtin, error.args) from error.__cause__
+
+
+def _block_parameters(blocks: BlockQuantization) -> dict[str, Any]:
+    """Describe blockwise quantization with LiteRT's keys. The arrays are flat."""
+    zero_points = np.zeros(0, np.int32) if blocks.zero_points is None else blocks.zero_points
+    return {
+        "scales": blocks.scales.astype(np.float32).ravel(),
+        "zero_points": zero_points.flatten(),
+        "quantized_dimension": 0,
+        "block_size": math.prod(blocks.shape),
+    }
 
 
 class _Subgraph:
@@ -101,7 +113,7 @@ class _Subgraph:
         if index not in self.inputs or sizes.ndim != 1 or (sizes < 0).any():
             raise InputError(f"tensor {index} is no input, or {size} is no shape")
         shape: Shape = tuple(sizes.tolist())
-        current = dataclasses.replace(value, shape=self._shapes[index])
+        current = dataclasses.replace(value, shape=self._shapes[index], has_rank=True)
         with _raising(RuntimeError):
             if strict and not current.allows(shape):
                 allowed = current.shape_signature or current.shape
@@ -154,7 +166,9 @@ class _Subgraph:
             "shape_signature": np.array(value.shape_signature or shape, np.int32),
             "dtype": value.dtype.type,
             "quantization": (scales.item(), zero_points.item()) if scales.size == 1 else (0.0, 0),
-            "quantization_parameters": {
+            "quantization_parameters": _block_parameters(value.blocks)
+            if value.blocks
+            else {
                 "scales": scales,
                 "zero_points": zero_points,
                 "quantized_dimension": quantization.axis if quantization else 0,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate.cl._types import without_bfloat16
 from cl_delegate.graph import Value
 
 
@@ -31,6 +32,7 @@ def deviation(found: NDArray[Any], right: NDArray[Any], value: Value) -> Deviati
     in_steps = value.quantization is not None
     if found.shape != right.shape or found.dtype != right.dtype:
         return Deviation(math.inf, math.inf, math.inf, in_steps)
+    found, right = without_bfloat16(found), without_bfloat16(right)
     with np.errstate(all="ignore"):
         differs = (found != right) & ((found == found) | (right == right))  # Two NaNs agree.
         if not differs.any():

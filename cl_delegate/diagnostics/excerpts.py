@@ -72,7 +72,13 @@ class Excerpts:
         for operator in main.operators:
             for role in ("inputs", "outputs", "intermediates"):
                 setattr(operator, role, renumbered(getattr(operator, role)))
-        main.tensors = [copy.copy(source.subgraphs[0].tensors[index]) for index in kept]
+        tensors = {index: copy.copy(source.subgraphs[0].tensors[index]) for index in kept}
+        for tensor in tensors.values():
+            if getattr(tensor.quantization, "detailsType", 0) == schema.BLOCKWISE_DETAILS:
+                tensor.quantization = copy.deepcopy(tensor.quantization)
+                blocks = tensor.quantization.details
+                blocks.scales, blocks.zeroPoints = renumbered([blocks.scales, blocks.zeroPoints])
+        main.tensors = [tensors.get(i) or copy.copy(source.subgraphs[0].tensors[i]) for i in kept]
         for index, shape in zip(main.inputs, inputs.values(), strict=True):
             main.tensors[index].shape, main.tensors[index].buffer = list(shape), 0
         calls = any(node.callees for node in nodes)
@@ -103,7 +109,9 @@ class Excerpts:
         operator = subgraph.operators[node.index]
         operator.inputs = list(operator.inputs if operator.inputs is not None else ())
         for position, value in enumerate(node.inputs):
-            if value and value.quantization and value.data is not None and value.data.itemsize == 1:
+            if value is None or value.data is None:
+                continue
+            if value.blocks or (value.quantization and value.data.itemsize == 1):
                 tensor, buffer = self._schema.TensorT(), self._schema.BufferT()
                 tensor.shape, tensor.buffer = list(value.shape), len(self._model.buffers)
                 buffer.data = _as_floats(value).reshape(-1).view(np.uint8)
@@ -115,8 +123,8 @@ class Excerpts:
 
 def _as_floats(weights: Value) -> NDArray[np.float32]:
     """Early converters wrote signed weights as uint8 without a zero point, as LiteRT knows."""
-    assert weights.data is not None and weights.quantization is not None
-    if not any(weights.quantization.zero_points):
+    assert weights.data is not None
+    if weights.quantization and not any(weights.quantization.zero_points):
         weights = dataclasses.replace(weights, data=weights.data.view(np.int8))
     return dequantized(weights)
 

@@ -30,6 +30,7 @@ _WORST_FIRST = (WRONG, OVERFLOWS, LOSES_ACCURACY, UNCHECKED, RIGHT)
 _ALLOWED = {False: 5e-5, True: 4e-3}
 _ROUNDING = {False: 2.0**-21, True: 2.0**-11}
 # An error is a fault if it is so many times what rounding the inputs does to the right result.
+_BFLOAT16_STEP = 2**-7  # A result near a tie may round either way.
 _BEYOND_ROUNDING = 8
 
 
@@ -104,6 +105,9 @@ class Checker:
             # A float on the way is rounded as its kernel likes, and so is anything in XNNPACK.
             exact &= all(node.output.dtype.kind != "f" for node in check.nodes)
             if own.absolute <= (0 if exact and not check.used_default_resolver else 1):
+                return RIGHT
+        elif right.dtype.name == "bfloat16":
+            if own.relative <= _BFLOAT16_STEP:
                 return RIGHT
         elif own.relative <= (_ALLOWED[self._half] if right.dtype.kind in "fc" else 0):
             return RIGHT

@@ -75,6 +75,7 @@ def _clear_unwritten_detections(node: Node, arrays: Arrays) -> None:
 def _invoke(
     resolver: str, model: bytes, inputs: Sequence[NDArray[Any]], calls: int
 ) -> list[list[NDArray[Any]]]:
+    import ml_dtypes  # noqa: F401  # Without it, LiteRT cannot return a bfloat16 tensor.
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     interpreter = Interpreter(

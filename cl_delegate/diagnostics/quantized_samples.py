@@ -19,9 +19,9 @@ def _tensor(dtype: str, shape: Shape = _IMAGE) -> Value:
     return Value("x", shape, np.dtype(dtype), quantization=scales.get(dtype))
 
 
-def _weights(*shape: int, is_int4: bool = False) -> Value:
+def _weights(*shape: int, packed_bits: int | None = None) -> Value:
     data = sample_array(shape, np.dtype(np.int8))
-    return Value("w", shape, data.dtype, data, Quantization((0.02,), (0,)), is_int4=is_int4)
+    return Value("w", shape, data.dtype, data, Quantization((0.02,), (0,)), packed_bits=packed_bits)
 
 
 def _ints(*numbers: int) -> Value:
@@ -50,7 +50,7 @@ def _pool(op: str, size: int) -> Graph:
 
 
 def _lookup() -> Graph:
-    table = _weights(8, 8, is_int4=True)
+    table = _weights(8, 8, packed_bits=4)
     return _graph("EMBEDDING_LOOKUP", "float32", _tensor("int32", (8,)), table)
 
 

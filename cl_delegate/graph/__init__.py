@@ -25,6 +25,32 @@ class Quantization:
     axis: int = 0
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class BlockQuantization:
+    """Scales and zero points for blocks of a tensor: real = scale * (stored - zero_point).
+
+    `shape` is the size of one block along each axis; the last block of an axis may be cut short.
+    Both arrays have the tensor's rank and the file's element type. Along each axis they have an
+    entry for each block, or one for all blocks.
+    """
+
+    shape: Shape
+    scales: NDArray[Any]
+    zero_points: NDArray[Any] | None = None
+
+    def fits(self, shape: Shape) -> bool:
+        """Return whether the blocks, scales and zero points cover a tensor of that shape."""
+        if len(self.shape) != len(shape) or min(self.shape, default=1) < 1:
+            return False
+        counts = [-(-size // block) for size, block in zip(shape, self.shape, strict=True)]
+        return all(
+            array.ndim == len(shape)
+            and all(own in (1, count) for own, count in zip(array.shape, counts, strict=True))
+            for array in (self.scales, self.zero_points)
+            if array is not None
+        )
+
+
 @dataclasses.dataclass(eq=False)
 class Value:
     """A tensor of the graph: a constant if it has `data`."""
@@ -38,7 +64,10 @@ class Value:
     sparsity: dict[str, Any] | None = None  # How the file stored it; `data` is always dense.
     refusal: str | None = None  # Why no operator can use it.
     keep_float: bool = False  # Stored in float32 at every precision.
-    is_int4: bool = False  # The file packs two to a byte; `data` is int8.
+    # 2 or 4 if the file packs several elements into a byte. `data` has a byte for each.
+    packed_bits: int | None = None
+    blocks: BlockQuantization | None = None  # Excludes `quantization`.
+    has_rank: bool = True  # If not, `shape` is () and stands for any shape.
     is_variable: bool = False  # Keeps its content from run to run. Recurrent operators change it.
     is_handle: bool = False  # Names a resource variable.
     # The quantized or half constant that `data` was expanded from, which the device can hold.
@@ -48,6 +77,20 @@ class Value:
     def constant(cls, data: Any, name: str = "") -> Value:
         array = np.asarray(data)
         return cls(name, array.shape, array.dtype, array)
+
+    @property
+    def stored_bits(self) -> int:
+        """The number of bits that the file stores for each element."""
+        return self.packed_bits or 8 * self.dtype.itemsize
+
+    @property
+    def is_int4(self) -> bool:
+        """Whether the elements are signed, and fit in four bits."""
+        return self.dtype == np.int8 and self.stored_bits <= 4
+
+    @is_int4.setter
+    def is_int4(self, is_int4: bool) -> None:
+        self.packed_bits = 4 if is_int4 else None
 
     @property
     def size(self) -> int:
@@ -66,10 +109,14 @@ class Value:
         return math.prod(self.shape[:-1])
 
     def describe_allowed_shapes(self) -> str:
+        if not self.has_rank:
+            return "any"
         return str(self.shape_signature or self.shape).replace("-1", "any")
 
     def allows(self, shape: Shape) -> bool:
         """Whether its signature, or else its shape, admits that one."""
+        if not self.has_rank:
+            return True
         allowed = self.shape_signature or self.shape
         return len(shape) == len(allowed) and all(
             a in (-1, s) for a, s in zip(allowed, shape, strict=True)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate.cl._types import CARRIED_TYPES
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.definition import Expression, Operator, refuse_if, require
 from cl_delegate.ops.element_types import INTEGERS
@@ -16,7 +17,9 @@ _TYPES = (*INTEGERS, "float32", "complex64")
 
 def _infer(node: Node) -> list[Shape]:
     source = node.input(0)
-    refuse_if(source.dtype.name not in _TYPES, f"it has no kernel for {source.dtype}")
+    refuse_if(
+        source.dtype.name not in (*_TYPES, *CARRIED_TYPES), f"it has no kernel for {source.dtype}"
+    )
     old, new = source.dtype.itemsize, node.output.dtype.itemsize
     if old >= new:
         return [source.shape + (old // new,) * (old > new)]

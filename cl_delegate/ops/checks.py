@@ -2,9 +2,11 @@
 
 from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS, MAX_RANK
 from cl_delegate.graph import Node, Shape
-from cl_delegate.ops import REGISTRY
+from cl_delegate.ops import REGISTRY, carried_floats
 from cl_delegate.ops.definition import refuse_if, require
 from cl_delegate.ops.quantized import rules
+
+_MAX_PRODUCT_RANK = 6  # kernels/batch_matmul.cl has four batch axes. LiteRT has three.
 
 
 def check_arity(node: Node) -> None:
@@ -24,6 +26,9 @@ def infer_shapes(node: Node) -> list[Shape]:
     require(node.outputs, "it has no output")
     for value in (*node.operands, *node.outputs):
         refuse_if(value.refusal, f"its tensor {value.name!r} {value.refusal}")
+    if node.op == "BATCH_MATMUL":
+        rank = max(len(value.shape) for value in node.operands)
+        refuse_if(rank > _MAX_PRODUCT_RANK, f"its input has rank {rank}, above {_MAX_PRODUCT_RANK}")
     node = rules.stand_in(node)
     _check_types(node)
     shapes = operator.infer(node)
@@ -58,4 +63,5 @@ def _check_types(node: Node) -> None:
             refuse_if(mixed, f"it mixes {value.dtype} and {dtype}")
     for value in node.outputs:
         require(value.dtype == dtype or operator.result_types, "its outputs differ in type")
-    refuse_if(dtype.name not in operator.types, f"it has no kernel for {dtype}")
+    is_carried = carried_floats.is_carried(node.output) and carried_floats.runs_on_bits(node)
+    refuse_if(dtype.name not in operator.types and not is_carried, f"it has no kernel for {dtype}")

@@ -64,8 +64,8 @@ def broadcast(*shapes: Shape) -> Shape:
 
 def broadcast_shape(node: Node) -> list[Shape]:
     activation = getattr(node.options, "fused_activation_function", "NONE")
-    kinds = {"NONE": "fiubc", "TANH": "f"}.get(activation, "fiu")
-    fits = node.output.dtype.kind in kinds or node.output.quantization
+    kinds = "f" if activation == "TANH" else "fiu"
+    fits = activation == "NONE" or node.output.dtype.kind in kinds or node.output.quantization
     refuse_if(not fits, f"it has no {activation} for {node.output.dtype}")
     return [broadcast(*(value.shape for value in node.operands))]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import computed_type, stored_type
+from cl_delegate.cl._types import CARRIED_TYPES, computed_type, stored_type, without_bfloat16
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import Expression, Operator, refuse_if, require, same_shape
 from cl_delegate.ops.element_types import EVERY_TYPE, INTEGERS
@@ -19,6 +19,8 @@ from cl_delegate.ops.elementwise import (
     wrapping,
 )
 from cl_delegate.ops.parts import Parts, made_of_parts, typed_like
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,27 +85,63 @@ def _clamped_shift(node: Node) -> str:
 
 
 def _cast(node: Node) -> Expression:
-    source, result, value = node.input(0).dtype, node.output.dtype, "{0}"
-    if source.kind == "c" and result.kind != "c":
-        source, value = np.dtype(np.float32), REAL_PART
+    source, result = node.input(0).dtype, node.output.dtype
+    is_carried = source.name in CARRIED_TYPES or result.name in CARRIED_TYPES
+    return Expression(
+        _converted("{0}", source, result), include="float_bits.cl" if is_carried else None
+    )
+
+
+def _converted(value: str, source: np.dtype[Any], result: np.dtype[Any]) -> str:
+    """Return OpenCL C for a cast. As in LiteRT, half and bfloat16 are reached through float32."""
     if source == result:
-        return Expression(value)
+        return value
+    if source.kind == "c":
+        return _converted(REAL_PART.format(value), _FLOAT32, result)
+    if source.name == "bfloat16":
+        return _converted(f"bfloat16_to_float({value})", _FLOAT32, result)
+    if result.name == "bfloat16":
+        return f"float_to_bfloat16({_converted(value, source, _FLOAT32)})"
+    if source == np.float64:
+        return _from_float64(value, result)
+    if result == np.float64:
+        return _to_float64(value, source)
     if result == np.bool_:
-        return Expression(f"convert_int4(-({value} != ({computed_type(source)})0))")
+        return f"convert_int4(-({value} != ({computed_type(source)})0))"
     if result.kind == "c":
-        return Expression(f"convert_ulong4(as_uint4(convert_float4({value})))")
+        return f"convert_ulong4(as_uint4(convert_float4({value})))"
     if result.kind == "f":
-        return Expression(narrowed(f"convert_float4({value})", result))
+        return narrowed(f"convert_float4({value})", result)
     if source.kind == "f":  # Not every driver turns a NaN into zero as it saturates.
         finite = f"select({value}, (float4)(0.0f), isnan({value}))"
-        return Expression(f"convert_{{T}}(convert_{stored_type(result)}4_sat({finite}))")
-    return Expression(f"convert_{{T}}(convert_{stored_type(result)}4({value}))")
+        return f"convert_{{T}}(convert_{stored_type(result)}4_sat({finite}))"
+    return f"convert_{{T}}(convert_{stored_type(result)}4({value}))"
+
+
+def _from_float64(bits: str, result: np.dtype[Any]) -> str:
+    if result == np.bool_:
+        return f"convert_int4(-({bits} << 1 != (ulong4)(0)))"
+    if result.kind in "fc":
+        return _converted(f"float64_to_float({bits})", _FLOAT32, result)
+    limits = np.iinfo(result)
+    whole = f"float64_to_integer({bits}, {-limits.min}UL, {limits.max}UL)"
+    return f"convert_{{T}}({f'as_long4({whole})' if limits.min else whole})"
+
+
+def _to_float64(value: str, source: np.dtype[Any]) -> str:
+    if source.kind == "f":
+        return f"float_to_float64({value})"
+    if source == np.uint64:
+        return f"magnitude_to_float64({value})"
+    return f"long_to_float64(convert_long4({value}))"
 
 
 def _cast_on_host(node: Node) -> NDArray[Any]:
-    data, dtype = node.constant(0), node.output.dtype
+    data, dtype = without_bfloat16(node.constant(0)), node.output.dtype
     data = data if dtype.kind == "c" else data.real
     with np.errstate(all="ignore"):
+        if dtype.name in ("float16", "bfloat16"):
+            data = data.astype(np.float32)  # The kernels round in these two steps too.
         if data.dtype.kind != "f" or dtype.kind not in "iu":
             return data.astype(dtype)
         limits, wide = np.iinfo(dtype), np.nan_to_num(data.astype(float))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS
+from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS, MAX_RANK
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import Operator, refuse_if, require
 
@@ -55,6 +55,7 @@ class Parts:
             op, inputs, result, operator.options and operator.options(**options)
         )
         (result.shape,) = operator.infer(node)
+        refuse_if(len(result.shape) > MAX_RANK, f"a step of it has a rank above {MAX_RANK}")
         elements = math.prod(max(size, 1) for size in result.shape)
         refuse_if(elements > MAX_ELEMENTS, f"a step of it has over {MAX_ELEMENTS} elements")
         growth = result.size - sum(value.size for value in node.operands)

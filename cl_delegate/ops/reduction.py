@@ -135,15 +135,20 @@ def _teams(
         yield Candidate(functools.partial(build, fields), cycles, (size,))
 
 
+def _may_need_four_axes(shape: Shape) -> bool:
+    """Return whether kept and reduced axes could alternate more often than three times each."""
+    return len(shape) > 6
+
+
 def _index_ints(shape: Shape, axes: list[int]) -> dict[str, int]:
     merged: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
     inner_first = reversed(list(enumerate(zip(shape, row_major_steps(shape), strict=True))))
     for is_reduced, run in itertools.groupby(inner_first, key=lambda entry: entry[0] in axes):
         sizes, steps = zip(*(entry[1] for entry in run), strict=True)
         merged[is_reduced].append((max(1, math.prod(sizes)), steps[0]))
-    ints = {}
+    ints, slots = {}, 4 if _may_need_four_axes(shape) else 3
     for name, runs in (("kept", merged[False]), ("reduced", merged[True])):
-        for number, (size, step) in enumerate(runs + [(1, 0)] * (3 - len(runs))):
+        for number, (size, step) in enumerate(runs + [(1, 0)] * (slots - len(runs))):
             ints[f"{name}{number}"], ints[f"{name}_step{number}"] = size, step
     return ints
 
@@ -152,18 +157,20 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
     source, result, axes = node.input(0), node.output, _axes(node)
     count = _terms(node)
     whole_rows = len(source.shape) - 1 not in axes
+    indexed = source.shape[:-1] if whole_rows else source.shape
 
     def build(fields: dict[str, Any]) -> KernelCall:
         call = KernelCall(
             file="reduce.cl",
             reads={"src": source},
             writes={"dst": result},
-            ints=_index_ints(source.shape[:-1] if whole_rows else source.shape, axes),
+            ints=_index_ints(indexed, axes),
             floats={"divisor": count if node.op == "MEAN" else 1},
             **fields,
         )
         call.ints["count"] = count
         call.defines = call.defines | {"WHOLE_ROWS": whole_rows}
+        call.defines["FOUR_AXES"] = _may_need_four_axes(indexed)
         call.defines |= _COMBINATIONS[node.op].defines(result.dtype)
         return call
 

@@ -6,10 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from cl_delegate.cl.tensor_descriptor import MAX_RANK
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import KernelCall, Target, tiles_of_slices
 
-AXES = 6
+AXES = MAX_RANK  # The kernels with a fixed number of axes have this many.
+_USUAL_AXES = 6  # Each axis costs a division, so remap.cl has the others only where it needs them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +56,9 @@ def remap_call(
     )
     unit = channels if whole_rows else 1
     inner_first = list(reversed(axes[:-1] if whole_rows else axes))
+    slots = AXES if len(inner_first) > _USUAL_AXES else _USUAL_AXES
     ints = {"origin": origin // unit, "edge": int(mirror == "SYMMETRIC")}
-    for number, axis in enumerate(inner_first + [Axis(1, 0)] * (AXES - len(inner_first))):
+    for number, axis in enumerate(inner_first + [Axis(1, 0)] * (slots - len(inner_first))):
         count = axis.size if axis.count is None else axis.count
         ints[f"size{number}"], ints[f"begin{number}"] = axis.size, axis.begin
         ints[f"count{number}"], ints[f"step{number}"] = count, axis.step // unit if count > 1 else 0
@@ -65,7 +68,8 @@ def remap_call(
         reads={"src": source} | ({"fill": fill} if fill else {}),
         writes={"dst": result},
         ints=ints,
-        defines=move_defines(whole_rows, fill=fill is not None) | {"MIRROR": mirror is not None},
+        defines=move_defines(whole_rows, fill=fill is not None)
+        | {"MIRROR": mirror is not None, "ALL_AXES": slots == AXES},
     )
 
 

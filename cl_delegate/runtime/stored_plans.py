@@ -16,10 +16,9 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from cl_delegate.cl import CLCommandQueue, CLDevice
 from cl_delegate.cl._cache_files import SealedFiles, key_of
+from cl_delegate.cl._types import dtype_named
 from cl_delegate.folders import cache_directory, tuning_file
 from cl_delegate.graph import Graph, Network, Quantization, Shape, Signature, Value
 from cl_delegate.options import Options
@@ -122,12 +121,13 @@ class StoredPlans:
 
 def _fields(value: Value) -> list[Any]:
     quantization = value.quantization and dataclasses.astuple(value.quantization)
-    return [value.name, value.shape, value.dtype.str, quantization, value.shape_signature]
+    signature = value.shape_signature
+    return [value.name, value.shape, value.dtype.name, quantization, signature, value.has_rank]
 
 
 def _value(fields: list[Any]) -> Value:
-    name, shape, dtype, quantization, signature = fields
-    value = Value(name, tuple(shape), np.dtype(dtype))
+    name, shape, dtype, quantization, signature, has_rank = fields
+    value = Value(name, tuple(shape), dtype_named(dtype), has_rank=has_rank)
     if quantization is not None:
         scales, zero_points, axis = quantization
         value.quantization = Quantization(tuple(scales), tuple(zero_points), axis)

@@ -56,20 +56,43 @@ class ModelBuilder:
     ) -> Symbol:
         """Adds an input. A size of None may change from run to run, and is declared as 1."""
         name = name or f"input{len(self._graph.inputs)}"
-        value = declaring.set_shape(Value(name, (), declaring.checked_type(np.dtype(dtype))), shape)
+        value = declaring.set_shape(Value(name, (), declaring.checked_type(dtype)), shape)
         self._graph.inputs.append(declaring.quantized(value, quantization))
         return Symbol(self, value)
 
     def constant(
-        self, data: ArrayLike, quantization: Quantization | None = None, *, int4: bool = False
+        self,
+        data: ArrayLike,
+        quantization: Quantization | None = None,
+        *,
+        int4: bool = False,
+        bits: int | None = None,
     ) -> Symbol:
-        """A constant with scales. With `int4`, int8 data from -8 to 7 is stored two to a byte."""
+        """Add a constant, which may have scales.
+
+        `bits` packs int8 data as INT4 or INT2, and uint8 data as UINT4. `int4` means `bits=4`.
+        """
+        if int4 and (bits not in (None, 4) or np.asarray(data).dtype != np.int8):
+            raise InputError("int4 takes int8 data from -8 to 7, and no other number of bits")
         value = declaring.quantized(self._value_of(data), quantization)
-        assert value.data is not None
-        if int4 and (value.dtype != np.int8 or ((value.data < -8) | (value.data > 7)).any()):
-            raise InputError("int4 takes int8 data from -8 to 7")
-        value.is_int4 = int4
-        return Symbol(self, value)
+        return Symbol(self, declaring.packed(value, 4 if int4 else bits))
+
+    def blockwise_constant(
+        self,
+        data: ArrayLike,
+        block_shape: Sequence[int],
+        scales: ArrayLike,
+        zero_points: ArrayLike | None = None,
+        *,
+        bits: int | None = None,
+    ) -> Symbol:
+        """Add a constant of integers with a scale, and perhaps a zero point, for each block.
+
+        `scales` and `zero_points` have the rank of `data`, and along each axis an entry for each
+        block or one for all. `bits` is as for `constant`.
+        """
+        value = declaring.packed(self._value_of(data), bits)
+        return Symbol(self, declaring.quantized_in_blocks(value, block_shape, scales, zero_points))
 
     def variable(
         self,
@@ -79,9 +102,7 @@ class ModelBuilder:
         quantization: Quantization | None = None,
     ) -> Symbol:
         """The state of a recurrent operator. It starts at zero, and lasts from run to run."""
-        value = Value(
-            "state", tuple(shape), declaring.checked_type(np.dtype(dtype)), is_variable=True
-        )
+        value = Value("state", tuple(shape), declaring.checked_type(dtype), is_variable=True)
         return Symbol(self, declaring.quantized(value, quantization))
 
     def handle(self) -> Symbol:

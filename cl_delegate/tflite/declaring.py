@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from cl_delegate.cl._types import dtype_named, element_type
 from cl_delegate.errors import InputError, ModelError, one_of
 from cl_delegate.graph import Node, Quantization, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
+from cl_delegate.tflite.blockwise import checked_blocks
 from cl_delegate.tflite.decoding import checked_quantization
 from cl_delegate.tflite.option_fields import VECTOR_KINDS, Field
 from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
@@ -48,10 +50,44 @@ def quantized(value: Value, quantization: Quantization | None) -> Value:
     return value
 
 
-def checked_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype.name.upper() not in schema.READABLE_TYPES:
-        raise InputError(f"a model cannot hold {dtype}; floats must be float32 or float16")
-    return np.dtype(dtype.name)
+def quantized_in_blocks(
+    value: Value, block_shape: Sequence[int], scales: ArrayLike, zero_points: ArrayLike | None
+) -> Value:
+    """Give the tensor a scale, and perhaps a zero point, for each block."""
+
+    def in_32_bits(numbers: ArrayLike) -> NDArray[Any]:
+        array = np.array(numbers)
+        narrowed = {"float64": "float32", "int64": "int32"}
+        return array.astype(checked_type(narrowed.get(array.dtype.name, array.dtype)))
+
+    offsets = None if zero_points is None else in_32_bits(zero_points)
+    try:
+        value.blocks = checked_blocks(value, tuple(block_shape), in_32_bits(scales), offsets)
+    except ModelError as error:
+        raise InputError(f"a quantized tensor is wrong: {error}") from None
+    return value
+
+
+def packed(value: Value, bits: int | None) -> Value:
+    """Make the file store each element of a constant in that many bits."""
+    if bits is not None:
+        assert value.data is not None
+        if (value.dtype.name, bits) not in schema.PACKED_TYPES.values():
+            raise InputError(
+                f"{value.dtype} data cannot be stored in {bits} bits: "
+                "int4 and int2 take int8 data, and uint4 takes uint8"
+            )
+        low = -(2 ** (bits - 1)) if value.dtype.kind == "i" else 0
+        high = low + 2**bits - 1
+        if ((value.data < low) | (value.data > high)).any():
+            kind = "int" if low else "uint"
+            raise InputError(f"{kind}{bits} takes {value.dtype} data from {low} to {high}")
+        value.packed_bits = bits
+    return value
+
+
+def checked_type(dtype: DTypeLike) -> np.dtype[Any]:
+    return element_type(dtype, sorted(map(str.lower, schema.READABLE_TYPES)), "a model")
 
 
 def options_of(op: str, given: dict[str, Any]) -> Any:
@@ -89,7 +125,7 @@ def results_of(
     results = [Value(f"{node.op.lower()}{node.index}:{i}", (), t) for i, t in enumerate(usual)]
     for value in results:
         if value.dtype == usual[0]:
-            value.dtype = value.dtype if dtype is None else checked_type(np.dtype(dtype))
+            value.dtype = value.dtype if dtype is None else checked_type(dtype)
             inherits = source is not None and source.dtype == value.dtype and node.op != "CAST"
             chosen = quantization or (source.quantization if source and inherits else None)
             if chosen:  # It is checked against a shape that has room for its scales.
@@ -117,4 +153,4 @@ def _usual_type(node: Node, source: Value | None) -> np.dtype[Any]:
     if source is not None and not operator.converts:
         return source.dtype
     named = (getattr(node.options, field, None) for field in _OUTPUT_TYPE_FIELDS)
-    return np.dtype(next(filter(None, named), operator.types[0]).lower())
+    return dtype_named(next(filter(None, named), operator.types[0]).lower())

@@ -11,6 +11,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
+from cl_delegate.cl._types import dtype_named
 from cl_delegate.cl.tensor_descriptor import MAX_RANK
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Node, Quantization, Shape, Value
@@ -18,6 +19,7 @@ from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
 from cl_delegate.tflite.option_table import CUSTOM_STRUCTS, custom_fields
+from cl_delegate.tflite.packing import unpack_bits
 from cl_delegate.tflite.stateful_options import CUSTOM_MAPS
 
 
@@ -26,10 +28,10 @@ def name_of(names: Sequence[str], code: int, what: str) -> str:
 
 
 def declared_value(name: str, shape: Shape, type_name: str, is_variable: bool) -> Value:
-    is_int4 = type_name == "INT4"
-    readable = is_int4 or type_name in schema.READABLE_TYPES
-    dtype = np.dtype("int8" if is_int4 else type_name.lower() if readable else object)
-    value = Value(name, shape, dtype, is_int4=is_int4, is_variable=is_variable)
+    held_as, bits = schema.PACKED_TYPES.get(type_name, (type_name.lower(), None))
+    readable = held_as.upper() in schema.READABLE_TYPES
+    dtype = dtype_named(held_as if readable else "object")
+    value = Value(name, shape, dtype, packed_bits=bits, is_variable=is_variable)
     value.is_handle = type_name == "RESOURCE"
     if not readable:
         value.refusal = f"has the type {type_name}"
@@ -38,22 +40,35 @@ def declared_value(name: str, shape: Shape, type_name: str, is_variable: bool) -
     return value
 
 
-def refuse_computed_int4(value: Value) -> None:
-    if value.is_int4 and value.data is None:
-        value.refusal = value.refusal or "has the type INT4, and is no constant"
+def type_name_of(value: Value) -> str:
+    """Return the schema's name for the type in which a file stores the tensor."""
+    if value.is_handle:
+        return "RESOURCE"
+    if value.packed_bits:
+        return f"{'UINT' if value.dtype.kind == 'u' else 'INT'}{value.packed_bits}"
+    return value.dtype.name.upper()
+
+
+def refuse_packed_activation(value: Value) -> None:
+    if value.packed_bits and value.data is None:
+        value.refusal = value.refusal or f"has the type {type_name_of(value)}, and is no constant"
 
 
 def elements_of(value: Value, stored: NDArray[np.uint8], is_sparse: bool) -> NDArray[Any]:
-    """The stored numbers as a vector. Unless they are sparse, they must fill the shape."""
-    count, itemsize = math.prod(value.shape), value.dtype.itemsize
-    expected = stored.size if is_sparse else (count + 1) // 2 if value.is_int4 else count * itemsize
-    if stored.size != expected or stored.size % itemsize:
+    """Return the stored numbers as a vector.
+
+    Unless they are sparse, they must fill the shape. As in LiteRT, bytes beyond it are ignored.
+    """
+    count = math.prod(value.shape)
+    needed = stored.size if is_sparse else -(-count * value.stored_bits // 8)
+    if stored.size < needed or needed % value.dtype.itemsize:
         raise ModelError(f"{stored.size} bytes are not a {value.dtype} tensor of {value.shape}")
     if value.is_variable:
         raise ModelError("it is a variable, and has constant data")
-    if value.is_int4:
-        nibbles = (np.stack([stored << 4, stored], -1).view(np.int8) >> 4).reshape(-1)
-        return nibbles if is_sparse else nibbles[:count]
+    stored = stored[:needed]
+    if value.packed_bits:
+        numbers = unpack_bits(stored, value.packed_bits, value.dtype)
+        return numbers if is_sparse else numbers[:count]
     if value.dtype == np.bool_:  # Kernels rely on 0 and 1.
         return np.asarray(stored != 0)
     return np.require(stored.view(value.dtype), requirements="A")

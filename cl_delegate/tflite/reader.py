@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
 from cl_delegate.tflite import decoding, limits, schema
+from cl_delegate.tflite.blockwise import BlockFields, attach_blocks
 from cl_delegate.tflite.option_fields import VECTOR_KINDS, Field
 from cl_delegate.tflite.option_table import BUILTIN_ROWS
 from cl_delegate.tflite.source import ModelSource, content_of
@@ -39,6 +41,14 @@ def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
 
 def _tensors(table: Table, slot: int, values: list[Value]) -> list[Value]:
     return [_pick(values, index, "tensor") for index in table.integers(slot, _ENDS)]
+
+
+@contextlib.contextmanager
+def _naming(value: Value) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"tensor {value.name!r}: {error}") from None
 
 
 class _Reader:
@@ -100,7 +110,12 @@ class _Reader:
         )
 
     def _graph(self, subgraph: Table) -> Graph:
-        values = [self._value(tensor) for tensor in subgraph.tables(schema.SubGraph.TENSORS)]
+        blockwise: dict[Value, BlockFields] = {}
+        tensors = subgraph.tables(schema.SubGraph.TENSORS)
+        values = [self._value(tensor, blockwise) for tensor in tensors]
+        for value, fields in blockwise.items():
+            with _naming(value):
+                attach_blocks(value, fields, values)
         operators = subgraph.tables(schema.SubGraph.OPERATORS)
         return Graph(
             [self._node(operator, index, values) for index, operator in enumerate(operators)],
@@ -109,7 +124,8 @@ class _Reader:
             values,
         )
 
-    def _value(self, tensor: Table) -> Value:
+    def _value(self, tensor: Table, blockwise: dict[Value, BlockFields]) -> Value:
+        """Read a tensor. Add it to `blockwise` if its scales are in other tensors."""
         slots = schema.Tensor
         type_name = decoding.name_of(schema.TENSOR_TYPES, tensor.scalar(slots.TYPE, "b"), "TYPE")
         value = decoding.declared_value(
@@ -122,16 +138,19 @@ class _Reader:
         parameters = tensor.table(slots.QUANTIZATION)
         if value.refusal:
             return value
+        details = parameters.scalar(schema.Quantization.DETAILS_TYPE, "B") if parameters else 0
         if tensor.scalar(slots.EXTERNAL_BUFFER, "I"):
             value.refusal = "is stored in another file"
-        elif parameters and parameters.scalar(schema.Quantization.DETAILS_TYPE, "B"):
-            value.refusal = "has blockwise or custom quantization"
+        elif details not in (0, schema.BLOCKWISE_DETAILS):
+            value.refusal = "has multi-axis or custom quantization"
         else:
-            try:
-                self._fill(value, tensor, parameters)
-            except ModelError as error:
-                raise ModelError(f"tensor {value.name!r}: {error}") from None
-        decoding.refuse_computed_int4(value)
+            with _naming(value):
+                self._fill(value, tensor, None if details else parameters)
+                if parameters and details:
+                    blockwise[value] = _block_fields(parameters)
+        if not value.shape and value.data is None:
+            value.has_rank = tensor.scalar(slots.HAS_RANK, "?", False)
+        decoding.refuse_packed_activation(value)
         return value
 
     def _fill(self, value: Value, tensor: Table, parameters: Table | None) -> None:
@@ -200,10 +219,9 @@ def _builtin_fields(op: str, operator: Table) -> dict[str, Any]:
     table = operator.table(slots.SECOND_OPTIONS if row.second_union else slots.OPTIONS)
     type_slot = slots.SECOND_OPTIONS_TYPE if row.second_union else slots.OPTIONS_TYPE
     union_type = operator.scalar(type_slot, "B")
-    if table is None or union_type == 0:
-        return {}
-    if union_type != row.union_type:
-        raise ModelError(f"a {op} node carries the options of another operator")
+    if table is None or union_type != row.union_type:
+        # LiteRT then fills its struct with zeros, also where the schema has another default.
+        return {field.name: type(field.default)() for field in row.fields if field.default}
     if unknown := [slot for slot in table.slots_in_use if slot >= len(row.fields)]:
         raise UnsupportedError(f"its options have a field that is not known (slot {unknown[0]})")
     return {
@@ -219,6 +237,18 @@ def _field_value(table: Table, slot: int, field: Field) -> Any:
     if field.kind == "text":
         return table.string(slot)
     return field.decode(table.scalar(slot, field.kind, field.default))
+
+
+def _block_fields(parameters: Table) -> BlockFields:
+    slots, details = schema.Blockwise, parameters.table(schema.Quantization.DETAILS)
+    if details is None:
+        raise ModelError("the details of its blockwise quantization are missing")
+    return BlockFields(
+        scales=details.scalar(slots.SCALES, "i"),
+        zero_points=details.scalar(slots.ZERO_POINTS, "i"),
+        block_size=details.scalar(slots.BLOCK_SIZE, "i"),
+        block_shape=details.integers(slots.BLOCK_SHAPE),
+    )
 
 
 def _quantization(parameters: Table, value: Value) -> Quantization | None:

@@ -43,10 +43,17 @@ TENSOR_TYPES = """
     FLOAT32 FLOAT16 INT32 UINT8 INT64 STRING BOOL INT16 COMPLEX64 INT8 FLOAT64 COMPLEX128 UINT64
     RESOURCE VARIANT UINT32 UINT16 INT4 BFLOAT16 INT2 UINT4 FLOAT8_E4M3FN FLOAT8_E5M2
 """.split()  # noqa: SIM905
-# Those that numpy has, under the same name in lower case, and that a device can hold.
+# Those that arrays have, under the same name in lower case, and that a device can hold.
 READABLE_TYPES = frozenset(
-    "FLOAT32 FLOAT16 INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 BOOL COMPLEX64".split()  # noqa: SIM905
+    """
+    FLOAT32 FLOAT16 BFLOAT16 FLOAT64 INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 BOOL
+    COMPLEX64
+    """.split()  # noqa: SIM905
 )
+# Those of which a byte holds several: the type that they are unpacked to, and their bits.
+PACKED_TYPES = {"INT4": ("int8", 4), "INT2": ("int8", 2), "UINT4": ("uint8", 4)}
+# The member of the union QuantizationDetails.
+BLOCKWISE_DETAILS = 2
 # Codes from here up do not fit the old one-byte field, which then holds this.
 FIRST_WIDE_CODE = 127
 
@@ -82,6 +89,7 @@ class Tensor(enum.IntEnum):
     IS_VARIABLE = 5
     SPARSITY = 6
     SHAPE_SIGNATURE = 7
+    HAS_RANK = 8
     EXTERNAL_BUFFER = 10
 
 
@@ -89,7 +97,15 @@ class Quantization(enum.IntEnum):
     SCALE = 2
     ZERO_POINT = 3
     DETAILS_TYPE = 4
+    DETAILS = 5
     AXIS = 6
+
+
+class Blockwise(enum.IntEnum):
+    SCALES = 0
+    ZERO_POINTS = 1
+    BLOCK_SIZE = 2
+    BLOCK_SHAPE = 3
 
 
 class Sparsity(enum.IntEnum):

@@ -11,11 +11,22 @@ import numpy as np
 from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
-from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
+from cl_delegate.graph import (
+    BlockQuantization,
+    Graph,
+    Network,
+    Node,
+    Quantization,
+    Signature,
+    Value,
+)
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
+from cl_delegate.tflite.blockwise import NO_TENSOR
+from cl_delegate.tflite.decoding import type_name_of
 from cl_delegate.tflite.option_fields import VECTOR_KINDS
 from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS, LEAST_VERSIONS
+from cl_delegate.tflite.packing import pack_bits
 from cl_delegate.tflite.stateful_options import CUSTOM_MAPS
 
 # Slot -> (format character of `struct`, or "offset"; value).
@@ -64,21 +75,26 @@ class _Writer:
 
     def _subgraph(self, graph: Graph, indices: dict[Value, int]) -> int:
         slots = schema.SubGraph
+        tensors = list(indices)
+        tables = [self._tensor(value, tensors) for value in indices]
+        tables += [self._tensor(value, tensors) for value in tensors[len(indices) :]]
         return self._table(
             {
-                slots.TENSORS: self._tables([self._tensor(value) for value in indices]),
+                slots.TENSORS: self._tables(tables),
                 slots.INPUTS: self._ints([indices[value] for value in graph.inputs]),
                 slots.OUTPUTS: self._ints([indices[value] for value in graph.outputs]),
                 slots.OPERATORS: self._tables([self._operator(n, indices) for n in graph.nodes]),
             }
         )
 
-    def _tensor(self, value: Value) -> int:
+    def _tensor(self, value: Value, tensors: list[Value]) -> int:
+        """Write a tensor. Append the constants that its blocks need to `tensors`."""
         slots = schema.Tensor
         fields: dict[int, tuple[str, Any]] = {
             slots.SHAPE: self._ints(value.shape),
-            slots.TYPE: ("b", schema.TENSOR_TYPES.index(_type_name(value))),
+            slots.TYPE: ("b", schema.TENSOR_TYPES.index(type_name_of(value))),
             slots.NAME: self._string(value.name),
+            slots.HAS_RANK: ("?", value.has_rank),
         }
         if value.is_variable:
             fields[slots.IS_VARIABLE] = ("?", True)
@@ -86,12 +102,13 @@ class _Writer:
             fields[slots.SHAPE_SIGNATURE] = self._ints(value.shape_signature)
         if value.quantization is not None:
             fields[slots.QUANTIZATION] = ("offset", self._quantization(value.quantization))
+        if value.blocks is not None:
+            fields[slots.QUANTIZATION] = ("offset", self._blocks(value, value.blocks, tensors))
         if value.data is not None:
             fields[slots.BUFFER] = ("I", len(self._buffers))
             stored = np.ascontiguousarray(value.data).reshape(-1).view(np.uint8)
-            if value.is_int4:
-                nibbles = np.append(stored & 15, np.zeros(stored.size % 2, np.uint8))
-                stored = nibbles[::2] | nibbles[1::2] << 4
+            if value.packed_bits:
+                stored = pack_bits(stored, value.packed_bits)
             self._builder.Prep(16, stored.size)  # Runtimes read weights in place, as vectors.
             self._buffers.append(self._table({schema.Buffer.DATA: self._vector(stored)}))
         return self._table(fields)
@@ -103,6 +120,26 @@ class _Writer:
                 slots.SCALE: self._vector(np.array(quantization.scales, np.float32)),
                 slots.ZERO_POINT: self._vector(np.array(quantization.zero_points, np.int64)),
                 slots.AXIS: ("i", quantization.axis),
+            }
+        )
+
+    def _blocks(self, value: Value, blocks: BlockQuantization, tensors: list[Value]) -> int:
+        def index_of(numbers: NDArray[Any] | None, role: str) -> tuple[str, int]:
+            if numbers is None:
+                return "i", NO_TENSOR
+            tensors.append(Value.constant(numbers, f"{value.name}/{role}"))
+            return "i", len(tensors) - 1
+
+        slots = schema.Blockwise
+        details: dict[int, tuple[str, Any]] = {
+            slots.SCALES: index_of(blocks.scales, "scales"),
+            slots.ZERO_POINTS: index_of(blocks.zero_points, "zero_points"),
+            slots.BLOCK_SHAPE: self._ints(blocks.shape),
+        }
+        return self._table(
+            {
+                schema.Quantization.DETAILS_TYPE: ("B", schema.BLOCKWISE_DETAILS),
+                schema.Quantization.DETAILS: ("offset", self._table(details)),
             }
         )
 
@@ -203,10 +240,6 @@ class _Writer:
 
     def _string(self, text: str) -> tuple[str, int]:
         return "offset", self._builder.CreateString(text)
-
-
-def _type_name(value: Value) -> str:
-    return "RESOURCE" if value.is_handle else "INT4" if value.is_int4 else value.dtype.name.upper()
 
 
 def _tensor_indices(graph: Graph) -> dict[Value, int]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.cl._kernel_files import read_kernel_file
-from cl_delegate.cl._types import ALL_TYPES
+from cl_delegate.cl._types import ALL_TYPES, dtype_named
 from cl_delegate.cl.operation import GPUOperation, launch_alone
 from tests.support import noise
 
@@ -83,7 +83,7 @@ def test_round_trip_at_the_documented_addresses(context, queue, storage, data):
 @settings(max_examples=100)
 @given(shape=st.lists(st.integers(0, 4), max_size=6), dtype=st.sampled_from(ALL_TYPES))
 def test_dense_is_row_major(context, queue, shape, dtype):
-    array = noise(shape, dtype)
+    array = noise(shape, "float32" if dtype == "bfloat16" else dtype).astype(dtype_named(dtype))
     tensor = cl.Tensor(context, cl.TensorDescriptor(dtype, "BUFFER", shape, "DENSE", data=array))
     np.testing.assert_array_equal(tensor.read_data(queue), array, strict=True)
     memory = cl.Buffer.borrow(context, tensor.handle, size_in_bytes=tensor.size_in_bytes)
@@ -256,10 +256,10 @@ def test_past_a_limit_names_it(context, storage, axis, limit):
     ("arguments", "cause"),
     [
         (("int8", "BUFFER", (1, 1, 1, 4)), "not int8"),
-        (("float64", "BUFFER", (4,), "DENSE"), "not float64"),
+        (("complex128", "BUFFER", (4,), "DENSE"), "not complex128"),
         (("float32", "TEXTURE_2D", (4,), "DENSE"), "needs BUFFER"),
         (("float32", "BUFFER", (1, 0, 1, 4)), "empty"),
-        (("float32", "BUFFER", (1,) * 7, "DENSE"), "up to 6"),
+        (("float32", "BUFFER", (1,) * 9, "DENSE"), "up to 8"),
         (("float32", "BUFFER", (1, 1, 4), "BHWC"), "axes of BHWC"),
         (("float32", "TEXTURE", (1, 1, 4)), "unknown storage"),
     ],

@@ -188,7 +188,7 @@ def setting(path, value):
         (setting("tensors.0.shape", [1, 2, 2, 4]), cld.ModelError, "does not fit"),
         (setting("tensors.0.shape", [1, -2, 2, 3]), cld.ModelError, "its shape"),
         (setting("tensors.0.shape", [2**30, 2**30, 2, 3]), cld.UnsupportedError, "elements"),
-        (setting("tensors.3.type", 10), cld.UnsupportedError, "FLOAT64"),
+        (setting("tensors.3.type", 11), cld.UnsupportedError, "COMPLEX128"),
         (setting("tensors.3.type", 99), cld.UnsupportedError, "TYPE_99"),
         (setting("tensors.3.externalBuffer", 1), cld.UnsupportedError, "another file"),
         (

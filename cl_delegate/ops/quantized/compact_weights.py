@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.conv_problem import nibbles
-from cl_delegate.ops.definition import normalize_axis
+from cl_delegate.ops.definition import normalize_axis, refuse_if
 from cl_delegate.ops.parts import Parts
-from cl_delegate.ops.quantized import conversion, products, scales
+from cl_delegate.ops.quantized import blockwise, conversion, products, scales
+
+_BLOCKWISE_PRODUCTS = ("FULLY_CONNECTED", "BATCH_MATMUL")
 
 
 def expand_weights(node: Node, position: int) -> None:
@@ -19,19 +21,26 @@ def expand_weights(node: Node, position: int) -> None:
     weights = node.optional(position)
     if weights is None or weights.data is None or not node.outputs:
         return
-    if node.output.dtype != np.float32:
+    # Besides float32 results, LiteRT has these two cases of weights that stand for real values.
+    is_half_table = node.op == "EMBEDDING_LOOKUP" and node.output.dtype == np.float16
+    is_half_table = is_half_table and weights.dtype.kind in "iu"
+    has_blocks = node.op in _BLOCKWISE_PRODUCTS and weights.blocks is not None
+    if node.output.dtype != np.float32 and not is_half_table and not has_blocks:
         return
     stored = weights.compact or as_litert_reads(weights)
     if products.takes_compact_weights(node, stored):
         node.inputs[position] = stored
-    elif weights.quantization is not None or weights.dtype == np.float16:
-        expanded = Value.constant(scales.dequantized(stored), weights.name)
+    elif weights.quantization or weights.blocks or weights.dtype.name in ("float16", "bfloat16"):
+        with np.errstate(over="ignore"):
+            real = scales.dequantized(stored).astype("f2" if is_half_table else "f4", copy=False)
+        expanded = Value.constant(real, weights.name)
         node.inputs[position], expanded.compact = expanded, stored
 
 
 def as_litert_reads(weights: Value) -> Value:
     """Early converters wrote signed weights, which have no zero point, with the type uint8."""
-    if weights.dtype != np.uint8 or scales.zero_point_of(weights):
+    is_recent = weights.packed_bits or weights.blocks
+    if weights.dtype != np.uint8 or is_recent or scales.zero_point_of(weights):
         return weights
     data = None if weights.data is None else weights.data.view(np.int8)
     return dataclasses.replace(weights, dtype=np.dtype(np.int8), data=data)
@@ -54,6 +63,30 @@ def dequantize_weights_first(node: Node) -> list[Node]:
     return [*casts, conversion.dequantize_node(node, signed, real[weights]), middle]
 
 
+def multiplies_blocks_in_other_type(node: Node) -> bool:
+    """Return whether expanded blockwise weights meet activations that are not float32."""
+    stored = node.input(1).compact if node.op in _BLOCKWISE_PRODUCTS else None
+    return stored is not None and stored.blocks is not None and node.output.dtype != np.float32
+
+
+def multiply_blocks_in_float(node: Node) -> list[Node]:
+    """Return the node on float32, between the conversions of its half or quantized tensors."""
+    source, result, bias = node.input(0), node.output, node.optional(2)
+    refuse_if(source.dtype != result.dtype, f"it mixes {source.dtype} and {result.dtype}")
+    refuse_if(result.dtype.name not in ("float16", "int8"), f"it has no kernel for {result.dtype}")
+    if result.dtype == np.int8:
+        scales.require_one_scale(source)
+        scales.require_one_scale(result)
+    narrow = [source, result]
+    if bias is not None and bias.dtype != np.float32:
+        refuse_if(bias.dtype.name not in ("float16", "int32"), f"its bias is {bias.dtype}")
+        if bias.dtype == np.int32:
+            scales.require_valid_scales(bias)
+            scales.require_scale_for_each_channel(bias, bias.shape)
+        narrow.append(bias)
+    return conversion.through_float(node, narrow)
+
+
 def gather_before_expanding(node: Node) -> list[Node]:
     """A GATHER from a table that was expanded, as one from the stored table."""
     table = node.input(0).compact if node.op == "GATHER" else None
@@ -67,6 +100,28 @@ def gather_before_expanding(node: Node) -> list[Node]:
     parts = Parts(node, -math.inf)
     if table.dtype == np.float16:
         return parts.finish([parts.cast(_pick(node, parts, table.data), np.float32)])
+    real = _gather_blocks if table.blocks else _gather_quantized
+    return parts.finish([parts.cast(real(node, parts, table), node.output.dtype)])
+
+
+def _gather_blocks(node: Node, parts: Parts, table: Value) -> Value:
+    """Pick the scales as the entries are picked, so that an index out of range gives zero."""
+    blocks, split = table.blocks, _axis(node) + 1
+    assert blocks is not None
+    leading, grids = table.shape[:split], []
+    for grid in blockwise.grids_of(blocks):
+        spread = blockwise.spread_on_host(grid, blocks.shape, leading)
+        grids.append(
+            _pick(node, parts, np.broadcast_to(spread, leading + grid.shape[split:]).copy())
+        )
+    trailing = blocks.shape[split:]
+    block_shape = (1,) * (len(node.output.shape) - len(trailing)) + trailing
+    entries = _pick_entries(node, parts, table)
+    return blockwise.dequantize_on_device(parts, entries, grids, block_shape)
+
+
+def _gather_quantized(node: Node, parts: Parts, table: Value) -> Value:
+    assert table.data is not None
     all_scales, zero_points = scales.broadcast_scales(table)
     scale, zero_point = (
         _for_entries(node, parts, numbers) for numbers in (all_scales, zero_points)
@@ -75,13 +130,20 @@ def gather_before_expanding(node: Node) -> list[Node]:
         # An index out of range gives zero bits, which must come to stand for zero.
         flipped = _pick(node, parts, table.data ^ zero_points.astype(table.dtype))
         entries = parts("BITWISE_XOR", flipped, zero_point)
-    elif table.is_int4 and _axis(node) < table.data.ndim - 1 and table.channels % 2 == 0:
-        pairs = _pick(node, parts, nibbles(table.data))
-        entries = parts("NIBBLE", parts.reshape(pairs, pairs.size, 1), [0, 4], dtype=np.int8)
-        entries = parts.reshape(entries, *node.output.shape)
     else:
-        entries = _pick(node, parts, table.data)
-    return parts.finish([parts("DEQUANTIZE", entries, scale, zero_point)])
+        entries = _pick_entries(node, parts, table)
+    return parts("DEQUANTIZE", entries, scale, zero_point)
+
+
+def _pick_entries(node: Node, parts: Parts, table: Value) -> Value:
+    """Gather the stored integers. Signed ones of up to four bits stay two to a byte till then."""
+    assert table.data is not None
+    fits_nibbles = table.dtype == np.int8 and table.stored_bits <= 4
+    if not fits_nibbles or _axis(node) == table.data.ndim - 1 or table.channels % 2:
+        return _pick(node, parts, table.data)
+    pairs = _pick(node, parts, nibbles(table.data))
+    entries = parts("NIBBLE", parts.reshape(pairs, pairs.size, 1), [0, 4], dtype=np.int8)
+    return parts.reshape(entries, *node.output.shape)
 
 
 def _axis(node: Node) -> int:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate.cl._types import is_float
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import Expression, Operator, refuse_if
 from cl_delegate.ops.parts import Parts
-from cl_delegate.ops.quantized import scales
+from cl_delegate.ops.quantized import blockwise, scales
 from cl_delegate.ops.quantized.formulas import INCLUDE, centered, integers, requantize
 
 _INTEGERS = (*scales.QUANTIZED_TYPES, "int32")
@@ -36,7 +37,9 @@ def _infer_dequantize(node: Node) -> list[Shape]:
     source = node.input(0)
     if len(node.inputs) > 1:  # It is lowered, and its scales are operands.
         return [source.shape]
-    if source.dtype != np.float16 and not (source.dtype.kind == "f" and source.data is not None):
+    if source.blocks is not None:
+        blockwise.require_valid_blocks(source)
+    elif source.dtype != np.float16 and not (source.dtype.kind == "f" and source.data is not None):
         known = source.data is not None or source.dtype.name in scales.QUANTIZED_TYPES
         refuse_if(not known, f"it has no kernel for {source.dtype}")
         scales.require_valid_scales(source)
@@ -88,7 +91,12 @@ def lower_quantize(node: Node) -> list[Node]:
 
 
 def lower_dequantize(node: Node) -> list[Node]:
-    return [dequantize_node(node, node.input(0), node.output)]
+    source = node.input(0)
+    if source.blocks is None:
+        return [dequantize_node(node, source, node.output)]
+    parts = Parts(node, -math.inf)
+    grids = [Value.constant(grid) for grid in blockwise.grids_of(source.blocks)]
+    return parts.finish([blockwise.dequantize_on_device(parts, source, grids, source.blocks.shape)])
 
 
 def real_valued(value: Value) -> Value:
@@ -104,14 +112,22 @@ def with_real_values(node: Node, values: Iterable[Value]) -> tuple[Node, dict[Va
     return dataclasses.replace(node, inputs=inputs, outputs=outputs), real
 
 
-def through_float(node: Node) -> list[Node]:
-    middle, real = with_real_values(node, filter(scales.is_quantized, node.operands + node.outputs))
+def through_float(node: Node, values: Iterable[Value] | None = None) -> list[Node]:
+    """Return the node on float32, between conversions of `values`, or of all that are quantized."""
+
+    def cast(source: Value, result: Value) -> Node:
+        return node.derive("CAST", [source], result)
+
+    if values is None:
+        values = filter(scales.is_quantized, node.operands + node.outputs)
+    middle, real = with_real_values(node, values)
     before, after = [], []
     for value, floats in real.items():
+        is_cast = is_float(value.dtype)
         if value in node.outputs:
-            after.append(_quantize_node(node, floats, value))
+            after.append(cast(floats, value) if is_cast else _quantize_node(node, floats, value))
         elif value.data is None:
-            before.append(dequantize_node(node, value, floats))
+            before.append(cast(value, floats) if is_cast else dequantize_node(node, value, floats))
         else:
             floats.data = scales.dequantized(value)
     return [*before, middle, *after]

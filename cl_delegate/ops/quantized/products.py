@@ -135,8 +135,8 @@ def _sums(node: Node, parts: Parts, bias: Value | None, dtype: type) -> Value:
         zero_point -= 128
     inputs = [*node.inputs[: _positions(node)[1]], *([bias] if bias else [])]
     inputs[1] = weights
-    if weights.is_int4 and not -8 <= zero_point <= 7:  # Padding holds the zero point.
-        inputs[1] = dataclasses.replace(weights, is_int4=False)
+    if weights.packed_bits and not -8 <= zero_point <= 7:  # Padding holds the zero point.
+        inputs[1] = dataclasses.replace(weights, packed_bits=None)
     zero_points = {"input_zero_point": zero_point_of(source), "weights_zero_point": zero_point}
     options = vars(node.options) | zero_points
     if "fused_activation_function" in options:

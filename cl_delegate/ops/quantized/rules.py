@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops import REGISTRY
+from cl_delegate.ops import REGISTRY, carried_floats
 from cl_delegate.ops.definition import Operator, refuse_if
 from cl_delegate.ops.parts import Parts
 from cl_delegate.ops.quantized import (
@@ -92,6 +92,11 @@ def _else_in_float(rule: _Rule, applies: Callable[[Node], bool]) -> _Rule:
     return dataclasses.replace(rule, lower=lower)
 
 
+def _in_float_by(lower: Callable[[Node], list[Node]]) -> _Rule:
+    """Make a rule of a lowering that puts the node's own operator between conversions."""
+    return _Rule("", lambda node: next(n for n in lower(node) if n.op == node.op), lower)
+
+
 def _has_8_bits(node: Node) -> bool:
     return node.output.dtype.itemsize == 1
 
@@ -121,6 +126,10 @@ _COMPUTED_WEIGHTS = _Rule(
     lambda node: compact_weights.dequantize_weights_first(node)[-1],
     compact_weights.dequantize_weights_first,
 )
+_CARRIED_IN_FLOAT = _in_float_by(
+    lambda node: conversion.through_float(node, filter(carried_floats.is_carried, _tensors(node)))
+)
+_BLOCKS_IN_FLOAT = _in_float_by(compact_weights.multiply_blocks_in_float)
 _TABLE = _exact(tables.tabulate, treatment="table")
 
 # LiteRT ignores the scales of these, also where they differ from tensor to tensor.
@@ -193,6 +202,15 @@ def _rule(node: Node) -> _Rule | None:
     """None for a node that scales do not concern."""
     operator = REGISTRY[node.op]
     rule, tensors = _rule_of_operator(operator), _tensors(node)
+    for value in tensors:
+        if value.blocks is not None and operator.reads_data:
+            is_expanded = node.op == "DEQUANTIZE" and value is node.input(0)
+            refuse_if(not is_expanded, f"its tensor {value.name!r} has blockwise quantization")
+            return rule
+    if compact_weights.multiplies_blocks_in_other_type(node):
+        return _BLOCKS_IN_FLOAT
+    if carried_floats.needs_float32(node, tensors):
+        return _CARRIED_IN_FLOAT
     if node.op == "QUANTIZE":
         return rule
     if not any(map(is_quantized, tensors)):
@@ -216,7 +234,7 @@ def stand_in(node: Node) -> Node:
 def allows_evaluation(node: Node) -> bool:
     """Whether the operator's `evaluate`, which knows no scales, would be right."""
     rule = _rule(node)
-    return rule is None or rule.lower is None or node.op == "DEQUANTIZE"
+    return rule is None or rule.lower is None or rule is _RULES["DEQUANTIZE"]
 
 
 def lower(node: Node) -> list[Node]:

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cl_delegate.cl._types import is_float
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import refuse_if, require
+from cl_delegate.ops.quantized import blockwise
 from cl_delegate.ops.quantized.fixed_point import round_away
 
 # Arithmetic on any other type ignores scales, as LiteRT's does.
@@ -73,7 +75,9 @@ def quantized(real: ArrayLike, value: Value) -> NDArray[Any]:
 
 def dequantized(value: Value) -> NDArray[np.float32]:
     assert value.data is not None
-    if value.dtype.kind == "f":
+    if value.blocks is not None:
+        return blockwise.dequantize_on_host(value)
+    if is_float(value.dtype):
         return value.data.astype(np.float32)
     require_valid_scales(value)
     scales, zero_points = broadcast_scales(value)
