@@ -59,7 +59,7 @@ def _project(node: Node, parts: Parts) -> Value:
     for value in filter(None, (seeds, weights)):
         require(value.dtype == np.float32, f"its tensor {value.name!r} is not float32")
     require(not weights or weights.shape == items.shape[:1], "its weights do not fit its input")
-    refuse_if(items.is_int4, "it has no kernel for packed integers")
+    refuse_if(items.packed_bits, "it has no kernel for packed integers")
     items = parts.cast(items, np.uint8) if items.dtype == np.bool_ else items
     content = parts("BITCAST", parts.reshape(items, items.size), dtype=np.uint8)
     content = parts.reshape(content, items.shape[0], content.size // items.shape[0])
