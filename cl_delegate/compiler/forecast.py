@@ -130,6 +130,8 @@ def works_at_other_sizes(graph: Graph) -> bool:
             shape[0] = value.shape[0]
         return dataclasses.replace(value, shape=tuple(shape))
 
+    if not all(value.has_rank for value in graph.inputs):
+        return True  # There are too many shapes to try.
     changing = [value for value in graph.inputs if -1 in (value.shape_signature or ())]
     for size in _TRIAL_SIZES if changing else ():
         with contextlib.suppress(ModelError, UnsupportedError):

@@ -12,6 +12,7 @@ import math
 
 import numpy as np
 
+from cl_delegate.cl._types import is_float
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
 
@@ -88,7 +89,7 @@ def weights_fit_half(node: Node, ranges: dict[Value, Range]) -> bool:
 
 
 def _given(value: Value) -> Range:
-    if value.dtype.kind != "f":
+    if not is_float(value.dtype):
         return Range(_peak_of_type(value))
     if value.data is None:
         return Range()
@@ -106,11 +107,15 @@ def _peak_of_type(value: Value) -> float:
 
 def _numbers(node: Node) -> list[Value]:
     """The operands that are no indices, sizes or conditions."""
-    return [value for value in node.operands if value.dtype.kind in "fc" or value.quantization]
+    return [value for value in node.operands if _is_inexact(value) or value.quantization]
+
+
+def _is_inexact(value: Value) -> bool:
+    return is_float(value.dtype) or value.dtype.kind == "c"
 
 
 def _of_result(node: Node, ranges: dict[Value, Range]) -> Range:
-    if node.output.dtype.kind not in "fc":
+    if not _is_inexact(node.output):
         return Range(_peak_of_type(node.output))
     op = plain_name(node)
     if bound := _BOUNDS.get(

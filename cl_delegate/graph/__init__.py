@@ -84,15 +84,6 @@ class Value:
         return self.packed_bits or 8 * self.dtype.itemsize
 
     @property
-    def is_int4(self) -> bool:
-        """Whether the elements are signed, and fit in four bits."""
-        return self.dtype == np.int8 and self.stored_bits <= 4
-
-    @is_int4.setter
-    def is_int4(self, is_int4: bool) -> None:
-        self.packed_bits = 4 if is_int4 else None
-
-    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

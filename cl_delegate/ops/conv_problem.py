@@ -152,7 +152,7 @@ def product_of(node: Node, target: Target) -> Product:
         taps=taps,
         depthwise_taps=node.options.depthwise.input(1).rows if node.op == SEPARABLE else 0,
         half_weights=is_narrow or _fits_half(weights, target),
-        weight_bits=(4 if weights.is_int4 else 8) if is_narrow else 0,
+        weight_bits=max(4, weights.stored_bits) if is_narrow else 0,
         input_bits=0 if source.dtype.kind == "f" else 8 * source.dtype.itemsize,
         long_sums=node.output.dtype == np.int64,
         groups=groups_of(multiplying),

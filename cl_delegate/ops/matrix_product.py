@@ -53,7 +53,7 @@ def _as_fully_connected(node: Node) -> list[Node] | None:
     if right is None or right.ndim != 2 or not right.size or node.options.adj_x:
         return None
     weights = Value.constant(right if node.options.adj_y else np.ascontiguousarray(right.T))
-    weights.is_int4 = node.input(1).is_int4
+    weights.packed_bits = node.input(1).packed_bits
     options = FullyConnectedOptions(
         keep_num_dims=True,
         input_zero_point=node.options.input_zero_point,

@@ -180,6 +180,15 @@ def test_branches_and_variables(dtype):
     assert_identical(model.run(x, np.array(False)), [x[[1, 1, 1]]])
 
 
+def test_half_precision_knows_the_range_of_a_bfloat16_constant():
+    def describe(op, x):
+        padded = op("PADV2", x, [[0, 1]], np.array(-1e30, bfloat16))
+        return op("REVERSE_V2", op("CAST", padded, result_dtype="float32"), [0])
+
+    subject = case(describe, np.ones(3, bfloat16))
+    assert_identical(run_case(subject, precision="f16")[0], subject.oracle())
+
+
 def test_the_command_line_holds_bfloat16_as_float32(tmp_path):
     x = np.float32([1.5, -257.0, 3e38])
     model, given, saved = (str(tmp_path / name) for name in ("m.tflite", "x.npy", "y.npz"))

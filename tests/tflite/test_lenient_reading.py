@@ -86,6 +86,17 @@ def test_an_input_of_unknown_rank_takes_any_shape(options):
         check_like_litert(model, [noise(shape)], **options)
 
 
+def test_an_input_of_unknown_rank_may_feed_what_takes_no_scalar():
+    def describe(op, x):
+        return op("SOFTMAX", op("FULLY_CONNECTED", x, weights(4, 6), None, keep_num_dims=True))
+
+    model = of_unknown_rank(describe, (1, 6))
+    for shape in [(2, 6), (2, 3, 6)]:
+        check_like_litert(model, [noise(shape)])
+    with pytest.raises(cld.InputError, match="do not work"):
+        cld.load(model).run(noise((2, 5)))
+
+
 def test_a_restored_model_still_takes_any_rank(tmp_path):
     path = tmp_path / "model.tflite"
     path.write_bytes(of_unknown_rank(lambda op, x: op("NEG", x), ()))

@@ -107,7 +107,7 @@ def _retype(graph: Graph, chance: random.Random) -> None:
     alike = [value for value in graph.tensors if value.dtype == chosen.dtype]
     scaled = dtype.kind in "iu" and dtype.itemsize < 4 and chance.random() < 0.7
     for value in alike if chance.random() < 0.6 else [chosen]:
-        value.dtype, value.is_int4 = dtype, False
+        value.dtype, value.packed_bits = dtype, None
         value.quantization = cld.Quantization((0.1,), (0,)) if scaled else None
         with np.errstate(all="ignore"):
             value.data = None if value.data is None else value.data.real.astype(dtype)
