@@ -22,6 +22,7 @@ from cl_delegate.diagnostics.taps import observable_values, run_tapped
 from cl_delegate.errors import Error, UnsupportedError
 from cl_delegate.graph import Network, Value
 from cl_delegate.ops.convolution import JOINED_VARIANT_NAMES
+from cl_delegate.ops.stateful import random_numbers
 from cl_delegate.options import Options
 from cl_delegate.runtime.model import Model
 
@@ -89,7 +90,7 @@ class _Verifier:
         self._on_step, self._steps = on_step, itertools.count(1)
         self._values = observable_values(self._graph)
         self._has_state = any(
-            value.is_variable or value.is_handle or node.op == "VAR_HANDLE"
+            value.is_variable or value.is_handle or node.op in ("VAR_HANDLE", *random_numbers.NAMES)
             for graph in network.graphs
             for node in graph.nodes
             for value in (*node.operands, *node.outputs)
@@ -102,6 +103,9 @@ class _Verifier:
             device, plan = model.device, model.plan
         if not device.supports_int64:  # Those that the model has are then sizes, on the host.
             self._values = [value for value in self._values if value.dtype.itemsize < 8]
+        for node in (node for graph in self._network.graphs for node in graph.nodes):
+            if node.op in random_numbers.NAMES and node.options == random_numbers.RandomOptions():
+                raise UnsupportedError(f"{node.label} has no seed, so no two runs can be compared")
         self._ask(oracle)
         default_resolver = oracle.used_default_resolver
         checker = Checker(self._graph, oracle, self._expected[0], self._half)

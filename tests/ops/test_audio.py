@@ -92,3 +92,12 @@ def test_audio_of_changing_length_and_channels():
     calls = [[noise(shape)] for shape in [(480, 1), (1000, 2), (700, 1)]]
     assert not check_calls(model, calls).declined
     assert cld.load(model).run(noise((479, 2)))[0].shape == (2, 0, 13)
+
+
+def test_half_precision_keeps_what_follows_a_loud_spectrogram():
+    def describe(op, audio):
+        powers = op("AudioSpectrogram", audio, window_size=400, stride=160, magnitude_squared=True)
+        return op("MUL", op("TRANSPOSE", powers, [0, 2, 1]), 2.0)
+
+    subject = case(describe, 128 * noise((800, 1)))
+    check_calls(subject.model, [subject.inputs], 3e-3, storage="BUFFER", precision="f16")

@@ -5,7 +5,7 @@ import pytest
 
 from tests.entrances import check_calls
 from tests.ops.properties import Call, indices
-from tests.support import check, noise, weights
+from tests.support import Scaled, case, check, noise, scale, weights
 
 
 def lookup(count, rows):
@@ -37,6 +37,15 @@ def test_the_most_distant_keys_are_found():
     check(call.answered())
 
 
+def test_quantized_rows_are_copied_as_they_are_stored():
+    def describe(op, wanted):
+        rows = Scaled(noise((3, 5), np.int8), scale(0.1, 7))
+        return op("HASHTABLE_LOOKUP", wanted, [2, 4, 9], rows)
+
+    subject = case(describe, np.int32([9, 3, 2]))
+    assert not check_calls(subject.model, [subject.inputs]).declined
+
+
 @pytest.mark.parametrize("width", [1, 3, 4, 12, 13, 28, 29, 60, 61, 124, 125, 300])
 def test_projection_of_rows_of_each_length_that_the_hash_tells_apart(width):
     check(projection(noise((6, width), "u1")).answered())
@@ -49,3 +58,10 @@ def test_projection_of_rows_of_each_length_that_the_hash_tells_apart(width):
 def test_sparse_projection(shape, dtype, bits, weighted):
     subject = projection(noise(shape, dtype), "SPARSE", (4, bits), weighted).case()
     assert not check_calls(subject.model, [subject.inputs]).declined
+
+
+def test_projection_of_quantized_rows():
+    def describe(op, items):
+        return op("LSH_PROJECTION", weights(4, 8), items, type="DENSE")
+
+    check(case(describe, Scaled(noise((3, 5), np.int8), scale(0.1, 7))))
