@@ -15,9 +15,11 @@ from cl_delegate.cli.common import (
     shape_text,
     tuning_option,
 )
+from cl_delegate.cli.pass_log import PassLog
 from cl_delegate.cli.shapes import shape_option, sized_graph
+from cl_delegate.compiler.compilation import Compilation
 from cl_delegate.compiler.forecast import plain_parts
-from cl_delegate.compiler.pipeline import compile_graph
+from cl_delegate.compiler.pipeline import run_pipeline
 from cl_delegate.compiler.plan import Plan
 from cl_delegate.errors import DeviceError, UnsupportedError, printable
 from cl_delegate.graph import Shape, Value
@@ -30,8 +32,12 @@ from cl_delegate.tflite.reader import read_network
 @shape_option
 @model_options
 @tuning_option
+@click.option("--passes", is_flag=True, help="Show each pass's time, and the graph after it.")
+@click.option("--explain", is_flag=True, help="Say why fusions that nearly fit were declined.")
 @json_option
-def inspect(model: str, shapes: list[Shape], as_json: bool, **options: Any) -> None:
+def inspect(
+    model: str, shapes: list[Shape], passes: bool, explain: bool, as_json: bool, **options: Any
+) -> None:
     """Shows a model's inputs, outputs and operators, and its plan or what is unsupported."""
     network = read_network(model)
     chosen = Options(**options)
@@ -48,21 +54,23 @@ def inspect(model: str, shapes: list[Shape], as_json: bool, **options: Any) -> N
         "unsupported": unsupported,
         "device": None,
     }
-    plan, failure = None, None
+    plan, failure, log = None, None, PassLog(passes=passes, declines=explain)
     if not report["unsupported"]:
         try:
             environment = Environment.shared(options["device"])
-            plan = Plan._joined(
-                compile_graph(part, [v.shape for v in part.inputs], environment, chosen).plan()
-                for part in parts
-            )
+            plans = []
+            for part in parts:
+                state = Compilation(part, [v.shape for v in part.inputs], environment, chosen)
+                plans.append(run_pipeline(state, log.observer()).plan())
+            plan = Plan._joined(plans)
             report["device"] = environment.device.name
         except DeviceError as error:
             failure = error  # The rest needs no device, so it is still shown.
     if as_json:
-        print_json(report | {"plan": plan and _plan_document(plan)})
+        print_json(report | {"plan": plan and _plan_document(plan)} | log.document())
     else:
         _print_report(report, plan)
+        log.print()
     if failure:
         raise failure
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from cl_delegate.cl import AccessType, BufferDescriptor
 from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.cl.operation import GPUOperation
-from cl_delegate.compiler.fusion import Group
-from cl_delegate.compiler.linking import linked_code
+from cl_delegate.compiler.fusion.groups import Group
+from cl_delegate.compiler.fusion.linking import linked_code
 from cl_delegate.compiler.selection import Choice
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Value

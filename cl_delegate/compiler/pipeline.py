@@ -1,30 +1,34 @@
-"""Runs the compiler's stages in order."""
+"""The list of the compiler's passes, and `compile_graph`, which runs them."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from cl_delegate.cl import CLDevice, Environment, _health
+from cl_delegate.cl import Environment
 from cl_delegate.cl.chain_probe import chaining_works
-from cl_delegate.compiler import fusion, precision, rewrites, scheduling
-from cl_delegate.compiler.attention_fusion import fuse_attention
-from cl_delegate.compiler.conv_fusion import fuse_convolutions
-from cl_delegate.compiler.excitation_fusion import fuse_excitations
+from cl_delegate.compiler import precision, scheduling
+from cl_delegate.compiler.compilation import Compilation, Observer, Pass, Settings, run_passes
+from cl_delegate.compiler.fusion import attention, excitation
+from cl_delegate.compiler.fusion.convolution_pairs import fuse_convolution_pairs
+from cl_delegate.compiler.fusion.elementwise import group_nodes
+from cl_delegate.compiler.fusion.groups import Group
+from cl_delegate.compiler.fusion.norms import find_norms
+from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule, apply_fusion, apply_rewrite
 from cl_delegate.compiler.lowering import Step, lower
 from cl_delegate.compiler.memory_plan import MemoryPlan, plan_memory
-from cl_delegate.compiler.norm_fusion import find_norms
+from cl_delegate.compiler.passes import device_checks, layer_reshapes, padding, winograd
+from cl_delegate.compiler.passes.boundary import isolate_boundary
+from cl_delegate.compiler.passes.decomposition import decompose
+from cl_delegate.compiler.passes.elimination import remove_dead_nodes, remove_no_ops
 from cl_delegate.compiler.plan import Plan, PlannedOperation
-from cl_delegate.compiler.restrictions import RestrictedSelector
 from cl_delegate.compiler.selection import Chooser, Tactics, targets_for
 from cl_delegate.compiler.specialization import specialize
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.compiler.tuning_results import TuningResults
 from cl_delegate.compiler.value_ranges import estimate_ranges
-from cl_delegate.compiler.winograd_choice import use_winograd
 from cl_delegate.errors import DeviceError, InputError
-from cl_delegate.graph import Graph, Node, Shape
-from cl_delegate.ops import REGISTRY
+from cl_delegate.graph import Graph, Shape
 from cl_delegate.options import Options, TensorStorageType, parse_storage
 
 
@@ -80,90 +84,65 @@ def compile_graph(
     group_limit: int = 1024,
     chooser: Chooser | None = None,
 ) -> CompiledGraph:
-    """Without `tactics` and `chooser`, stored tuning results decide, and else the rules."""
-    device = environment.device
-    graph = specialize(source, input_shapes)
+    """Plan a graph. Without `tactics` and `chooser`, tuning results or else estimates decide."""
+    return run_pipeline(
+        Compilation(source, input_shapes, environment, options, tactics, group_limit, chooser)
+    )
+
+
+def run_pipeline(state: Compilation, observer: Observer | None = None) -> CompiledGraph:
+    """Run all passes on a new compilation. With an observer, they also report their declines."""
+    run_passes(PASSES, state, observer)
+    bake_sizes = state.options.bake_sizes
+    return CompiledGraph(
+        graph=state.graph,
+        storage=state.storage,
+        memory=state.memory,
+        launches=state.launches,
+        bake_sizes=state.environment.device.is_gpu if bake_sizes is None else bake_sizes,
+    )
+
+
+def rewrite(name: str, rule: Rule[NodeReplacements]) -> Pass:
+    """Make a pass that applies a rule to the graph's nodes."""
+    return Pass(name, lambda state: apply_rewrite(rule, state.graph, state.declines))
+
+
+def fusion(
+    name: str, rule: Rule[Group], enabled: Callable[[Compilation], bool] = lambda state: True
+) -> Pass:
+    """Make a pass that applies a rule to the groups, unless fusion is turned off."""
+
+    def run(state: Compilation) -> None:
+        index = state.group_index()
+        state.groups = apply_fusion(rule, index, state.selector.can_run, state.declines)
+
+    return Pass(name, run, lambda state: state.options.fusion and enabled(state))
+
+
+def _specialize(state: Compilation) -> None:
+    state.graph = specialize(state.graph, state.input_shapes)
+
+
+def _configure(state: Compilation) -> None:
+    environment, options = state.environment, state.options
     tuned = TuningResults.stored_for(environment) if options.use_tuning else TuningResults()
-    tactics = tactics or tuned.tactics_for(graph, options) or Tactics()
+    tactics = state.tactics or tuned.tactics_for(state.graph, options) or Tactics()
     stored_as = options.storage or tactics.storage
     forced_storage = None if stored_as is None else parse_storage(stored_as)
     chained = _should_chain(environment, options, tactics)
-    targets = targets_for(device, options, tactics, chained, group_limit)
-
-    half = targets[0].half
-    ranges = estimate_ranges(graph, {}) if half else {}
-    _require_health(graph, device, options)
-    rewrites.simplify(graph)
-    _require_capabilities(graph, device, options)
-    rewrites.isolate_boundary(graph, convert=forced_storage is not None)
-    unrounded = precision.keep_in_float(graph, options.float32_nodes, ranges) if half else set()
-    selector = RestrictedSelector(
-        targets, options.conv_variant, chooser or tuned.choose, device, unrounded
+    state.settings = Settings(
+        tactics=tactics,
+        chooser=state.chooser or tuned.choose,
+        forced_storage=forced_storage,
+        chained=chained,
+        targets=targets_for(environment.device, options, tactics, chained, state.group_limit),
     )
-    if tactics.winograd or options.conv_variant:
-        use_winograd(graph, selector, device, options)
-    storage = StorageMap(graph, environment.context, forced_storage, half)
-    norms = find_norms(graph) if options.fusion else []
-    groups = fusion.group_nodes(graph, storage.view_nodes, norms, options.fusion)
-    if options.fusion:
-        groups = fuse_attention(graph, groups, selector.can_run)
-    if options.fusion and options.conv_variant is None:
-        groups = fuse_excitations(graph, groups, selector.can_run)
-    if options.fusion and tactics.separable:
-        groups = fuse_convolutions(graph, groups, selector, storage)
-    steps = [lower(group, selector.choose(group.lead), storage) for group in groups]
-    selector.require_forced_variant_used()
-
-    times = list(range(len(steps)))
-    if chained:  # Independent steps then sit side by side, and overlap.
-        levels = scheduling.dependency_levels(steps, storage)
-        steps = [steps[i] for i in sorted(times, key=levels.__getitem__)]
-        times = sorted(levels)
-    memory = plan_memory(graph, steps, times, storage, device.limits)
-    return CompiledGraph(
-        graph=graph,
-        storage=storage,
-        memory=memory,
-        launches=scheduling.cut_into_launches(steps, memory),
-        bake_sizes=device.is_gpu if options.bake_sizes is None else options.bake_sizes,
-    )
-
-
-def _require_health(graph: Graph, device: CLDevice, options: Options) -> None:
-    needs = {
-        _health.HALF: options.precision != "f32",
-        _health.QUANTIZED: any(v.quantization for node in graph.nodes for v in node.outputs),
-    }
-    for feature, is_needed in needs.items():
-        if is_needed and device._fault_in(feature):
-            raise DeviceError(_health.refusal(device.name, feature))
-
-
-def _require_capabilities(graph: Graph, device: CLDevice, options: Options) -> None:
-    for node in graph.nodes:
-        if lacking := missing_capability(node, device):
-            raise DeviceError(f"{node.label} needs {lacking}, which {device.name} lacks")
-        for variant in REGISTRY[node.op].variants:
-            if (
-                variant.name == options.conv_variant
-                and variant.needs_ptx
-                and not device.supports_ptx
-            ):
-                raise DeviceError(
-                    f"the variant {variant.name!r} of {node.label} needs NVIDIA's matrix units "
-                    f"(inline PTX), which {device.name} lacks"
-                )
-
-
-def missing_capability(node: Node, device: CLDevice) -> str | None:
-    static = REGISTRY[node.op].static_inputs
-    values = [v for i, v in enumerate(node.inputs) if v and i not in static] + node.outputs
-    needs_int64 = any(value.dtype.kind in "iuc" and value.dtype.itemsize == 8 for value in values)
-    return "64-bit integers" if needs_int64 and not device.supports_int64 else None
+    device_checks.require_health(state.graph, environment.device, options)
 
 
 def _should_chain(environment: Environment, options: Options, tactics: Tactics) -> bool:
-    """By default only with PTX, whose memory model promises what the protocol needs."""
+    """Chain by default only with PTX, whose memory model promises what the protocol needs."""
     in_buffers = (options.storage or tactics.storage) in (None, "BUFFER", TensorStorageType.BUFFER)
     possible = in_buffers and options.bake_sizes is not False
     if options.chaining is False:
@@ -176,3 +155,103 @@ def _should_chain(environment: Environment, options: Options, tactics: Tactics) 
     if not chaining_works(environment, ptx):
         raise DeviceError(f"chaining=True, and {environment.device.name} fails its self-test")
     return True
+
+
+def _estimate_ranges(state: Compilation) -> None:
+    state.ranges = estimate_ranges(state.graph, {})
+
+
+def _check_capabilities(state: Compilation) -> None:
+    device_checks.require_capabilities(state.graph, state.environment.device, state.options)
+
+
+def _isolate_boundary(state: Compilation) -> None:
+    isolate_boundary(state.graph, convert=state.settings.forced_storage is not None)
+
+
+def _keep_in_float(state: Compilation) -> None:
+    named = state.options.float32_nodes
+    state.unrounded = precision.keep_in_float(state.graph, named, state.ranges)
+
+
+def _use_winograd(state: Compilation) -> None:
+    rule = winograd.rule_for(state.graph, state.selector, state.environment.device, state.options)
+    apply_rewrite(rule, state.graph, state.declines)
+
+
+def _assign_storage(state: Compilation) -> None:
+    settings, context = state.settings, state.environment.context
+    state.storage = StorageMap(state.graph, context, settings.forced_storage, settings.half)
+
+
+def _find_norms(state: Compilation) -> None:
+    state.norms = find_norms(state.uses, state.declines)
+
+
+def _form_groups(state: Compilation) -> None:
+    views = state.storage.view_nodes
+    state.groups = group_nodes(state.uses, views, state.norms, state.options.fusion)
+
+
+def _fuse_convolution_pairs(state: Compilation) -> None:
+    index = state.group_index()
+    state.groups = fuse_convolution_pairs(index, state.selector, state.storage, state.declines)
+
+
+def _select_kernels(state: Compilation) -> None:
+    selector, groups = state.selector, state.groups or []
+    state.steps = [lower(group, selector.choose(group.lead), state.storage) for group in groups]
+    selector.require_forced_variant_used()
+
+
+def _schedule(state: Compilation) -> None:
+    state.times = list(range(len(state.steps)))
+    if state.settings.chained:  # Independent steps then sit side by side, and overlap.
+        levels = scheduling.dependency_levels(state.steps, state.storage)
+        state.steps = [state.steps[i] for i in sorted(state.times, key=levels.__getitem__)]
+        state.groups, state.times = [step.group for step in state.steps], sorted(levels)
+
+
+def _plan_memory(state: Compilation) -> None:
+    limits = state.environment.device.limits
+    state.memory = plan_memory(state.graph, state.steps, state.times, state.storage, limits)
+
+
+def _cut_into_launches(state: Compilation) -> None:
+    state.launches = scheduling.cut_into_launches(state.steps, state.memory)
+
+
+# docs/adding-a-fusion.md says what each does.
+PASSES = [
+    Pass("specialize", _specialize),
+    Pass("configure", _configure),
+    Pass("estimate_ranges", _estimate_ranges, lambda state: state.settings.half),
+    Pass("decompose", lambda state: decompose(state.graph)),
+    Pass("remove_no_ops", lambda state: remove_no_ops(state.graph)),
+    rewrite("fold_padding", padding.RULE),
+    rewrite("fold_layer_reshapes", layer_reshapes.RULE),
+    Pass("remove_dead_nodes", lambda state: remove_dead_nodes(state.graph)),
+    Pass("check_capabilities", _check_capabilities),
+    Pass("isolate_boundary", _isolate_boundary),
+    Pass("keep_in_float", _keep_in_float, lambda state: state.settings.half),
+    Pass(
+        "use_winograd",
+        _use_winograd,
+        lambda state: state.settings.tactics.winograd or state.options.conv_variant is not None,
+    ),
+    # From here on, the graph's nodes and values stay as they are.
+    Pass("assign_storage", _assign_storage),
+    Pass("find_norms", _find_norms, lambda state: state.options.fusion),
+    Pass("form_groups", _form_groups),
+    fusion("fuse_attention", attention.RULE),
+    fusion("fuse_excitation", excitation.RULE, lambda state: state.options.conv_variant is None),
+    Pass(
+        "fuse_convolution_pairs",
+        _fuse_convolution_pairs,
+        lambda state: state.options.fusion and state.settings.tactics.separable,
+    ),
+    Pass("select_kernels", _select_kernels),
+    Pass("schedule", _schedule),
+    Pass("plan_memory", _plan_memory),
+    Pass("cut_into_launches", _cut_into_launches),
+]

@@ -6,9 +6,10 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 from cl_delegate.cl import CLDevice
-from cl_delegate.compiler import rewrites
 from cl_delegate.compiler.allowance import Allowance
-from cl_delegate.compiler.pipeline import missing_capability
+from cl_delegate.compiler.passes.decomposition import decompose
+from cl_delegate.compiler.passes.device_checks import missing_capability
+from cl_delegate.compiler.passes.elimination import remove_dead_nodes, remove_no_ops
 from cl_delegate.compiler.specialization import (
     awaited_values,
     expanded,
@@ -105,7 +106,8 @@ class Claims:
     def _lack(self, parts: list[Node], resolved: bool = False) -> str | None:
         if resolved and not self._device.supports_int64:  # A step inside a node may need them too.
             lowered = Graph(parts, [], [value for part in parts for value in part.outputs])
-            rewrites.simplify(lowered)
+            for simplify in (decompose, remove_no_ops, remove_dead_nodes):
+                simplify(lowered)
             parts = lowered.nodes
         lacking = next(filter(None, (missing_capability(n, self._device) for n in parts)), None)
         return lacking and f"it needs {lacking}, which {self._device.name} lacks"

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from cl_delegate import cl
 from cl_delegate.cl.buffer import ALIGNMENT
 from cl_delegate.cl.tensor_descriptor import as_bhwc
-from cl_delegate.compiler import conv_fusion, pipeline
+from cl_delegate.compiler import pipeline
+from cl_delegate.compiler.fusion import convolution_pairs
 from cl_delegate.compiler.memory_plan import Lifetime, pack_arenas
 from examples import networks
 from tests.compiler.random_graphs import random_graphs
@@ -127,7 +128,7 @@ def test_the_arena_grows_no_faster_than_the_work(large_gpu, options):
 
 def test_memory_is_worth_only_so_much_time(large_gpu, monkeypatch):
     def arena_and_cycles(worth):
-        monkeypatch.setattr(conv_fusion, "_WORTH_OF_MEMORY", worth)
+        monkeypatch.setattr(convolution_pairs, "_WORTH_OF_MEMORY", worth)
         compiled = planned_mobilenet(10, 224)
         return compiled.plan().arena_bytes, sum(step.candidate.cycles for step in compiled.steps)
 

@@ -1,21 +1,20 @@
-"""Gathers nodes into groups that each run as one kernel."""
+"""Groups of nodes that each run as one kernel, and the limits of their linked code."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from cl_delegate.cl._types import computed_type
-from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.graph import Node, Value
+from cl_delegate.graph.editing import UseLists
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.rearrangement import pad_amounts, pads_with_zeros
 
 # Bounds a kernel's parameters: a device may allow only 1,024 bytes of them, and 8 images.
 MAX_LINKED_OPERANDS = 4
-_MAX_LINKED_NODES = 32
 # In words of four bytes, for numbers and for constants of integers, which are never images.
 _MAX_LINKED_WORDS, _WORDS_PER_CONSTANT = 96, 8
 _NUMBER_TYPES = ("float32", "int32", "int16", "int8", "uint8")
+NO_ROOM = "its elementwise nodes read more operands than one kernel can take"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Link:
 
     @classmethod
     def after(cls, produced: Value | None, nodes: list[Node], name: str) -> Link:
+        """Link nodes that find the value `produced` in the kernel's variable `out_value`."""
         return cls(name, nodes, nodes[-1].output, {produced: "out_value"} if produced else {})
 
 
@@ -44,7 +44,7 @@ class Group:
 
     @property
     def result(self) -> Value:
-        return self.nodes[-1].output
+        return (self.linked or self.joined or [self.lead])[-1].output
 
     @property
     def lead(self) -> Node:
@@ -63,72 +63,63 @@ class Group:
             [Link.after(produced, self.linked, "dst")] if self.linked else []
         )
 
+    def epilogue_as(self, name: str) -> list[Link]:
+        """Return the linked nodes, if there are any, as an inner link of a larger kernel."""
+        return [Link.after(self.lead.output, self.linked, name)] if self.linked else []
+
+
+class GroupIndex:
+    """Finds the group that computes a value, and records which groups a pass has replaced."""
+
+    def __init__(self, uses: UseLists, groups: Sequence[Group]) -> None:
+        self.uses = uses
+        self._groups: dict[Group, Group | None] = {group: group for group in groups}
+        self._group_of = {node: group for group in groups for node in group.nodes}
+        self._excluded: set[Node] = set()
+
+    def groups(self) -> list[Group]:
+        """Return the groups in order, with the replacements made."""
+        return [group for group in self._groups.values() if group]
+
+    def group_of(self, node: Node) -> Group:
+        """Return the node's group, or a group of one for a node that has none."""
+        return self._group_of.get(node) or Group(node)
+
+    def is_kernel(self, group: Group) -> bool:
+        return group in self._groups
+
+    def producer(self, value: Value) -> Group | None:
+        """Return the group whose only result is `value`, unless it is excluded from matching."""
+        node = self.uses.producer(value)
+        if node is None or len(node.outputs) > 1 or node in self._excluded:
+            return None
+        group = self.group_of(node)
+        return group if group.result is value else None
+
+    def exclude(self, nodes: Iterable[Node]) -> None:
+        self._excluded.update(nodes)
+
+    def replace(self, parts: Sequence[Group], fused: Group) -> None:
+        """Run `fused` in the place of the last part. No part is matched again."""
+        self._groups.update(dict.fromkeys(parts))
+        self._groups[parts[-1]] = fused
+        self.exclude(node for part in parts for node in part.nodes)
+
 
 def is_expression(node: Node) -> bool:
     return REGISTRY[node.op].expression is not None
 
 
 def is_number(value: Value) -> bool:
-    """Linked code gets such a constant as an argument, and not as a tensor."""
+    """Return whether linked code gets the value as a scalar argument, and not as a tensor."""
     return value.data is not None and value.size == 1 and value.dtype.name in _NUMBER_TYPES
 
 
-def appends_zero_channels(node: Node) -> bool:
-    """Such a PAD costs an expression nothing: it reads zeros past its input's last channel."""
-    if not pads_with_zeros(node) or not node.input(0).size:
-        return False
-    *others, last = pad_amounts(node)
-    return last[0] == 0 and not any(map(any, others))
-
-
-def group_nodes(
-    graph: Graph, views: Collection[Node], closed: Sequence[Group], fuse: bool
-) -> list[Group]:
-    """From the last node back, each joins the group of its consumers if that is not `closed`."""
-    ends = {group.nodes[-1]: group for group in closed}
-    skipped = {*views, *(node for group in closed for node in group.nodes)}
-    consumers, outputs = graph.consumers(), set(graph.outputs)
-    group_of: dict[Node, Group] = {}
-    groups = []
-    for node in reversed(graph.nodes):
-        if node in ends:
-            groups.append(ends[node])
-        if node in skipped:
-            continue
-        readers = consumers[node.output]
-        group = (
-            group_of.get(readers[0]) if fuse and readers and node.output not in outputs else None
-        )
-        only_feeds_group = all(
-            group_of.get(reader) is group and is_expression(reader) and reader.op != "COPY"
-            for reader in readers
-        )
-        if group is None or not only_feeds_group or not _join(node, group):
-            group = Group(None, [node]) if is_expression(node) else Group(node)
-            groups.append(group)
-        group_of[node] = group
-    return groups[::-1]
-
-
-def _join(node: Node, group: Group) -> bool:
-    if node.op == "COPY" or len(node.outputs) > 1 or node.output.shape != group.result.shape:
-        return False
-    if is_expression(node) or appends_zero_channels(node):
-        linked = [node, *group.linked]
-        if len(linked) > _MAX_LINKED_NODES or not has_room(linked, MAX_LINKED_OPERANDS):
-            return False
-        group.linked = linked
-    elif group.anchor is None and computed_type(node.output.dtype) == computed_type(
-        group.result.dtype
-    ):
-        group.anchor = node
-    else:
-        return False
-    return True
-
-
 def has_room(linked: Sequence[Node], max_operands: int, given: Collection[Value] = ()) -> bool:
-    """Whether a kernel can take all that the linked code reads, and it has not `given` it."""
+    """Return whether one kernel has parameters for all that the linked nodes read.
+
+    The `given` values need none, because the kernel holds them in variables.
+    """
     read = [v for node in linked for v in node.operands[: None if is_expression(node) else 1]]
     tensors = {value for value in read if not is_number(value)} - {node.output for node in linked}
     tensors.difference_update(given)

@@ -6,16 +6,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 from cl_delegate.cl._types import computed_type
-from cl_delegate.compiler.fusion import Link, is_expression, is_number
+from cl_delegate.compiler.fusion.groups import Link, is_expression, is_number
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops import REGISTRY, reshaping
 from cl_delegate.ops.definition import KernelCall, row_major_steps
 
 
 def linked_code(call: KernelCall, links: Sequence[Link]) -> dict[str, str]:
-    """For each name, code that leaves the result in `out_value`. Links of one name run in turn.
+    """Return, for each link's name, OpenCL C that leaves its result in `out_value`.
 
-    The operands that it reads are added to `call`.
+    Links that share a name run in turn. The operands that the code reads are added to `call`.
     """
     names = (f"link{number}" for number in itertools.count())
     tensors: dict[Value, str] = {}
@@ -79,7 +79,7 @@ class _Linker:
         return f"({_vector_type(operand)})({tensor}.ReadRow({row}, 0).x)"
 
     def _row(self, operand: Value) -> str:
-        """The operand's row that broadcasts to `out_row`."""
+        """Return an expression for the operand's row that broadcasts to `out_row`."""
         leading = self._shape[:-1]
         own = ((1,) * len(self._shape) + operand.shape)[-len(self._shape) : -1]
         if own == leading:

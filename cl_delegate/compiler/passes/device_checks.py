@@ -1,0 +1,40 @@
+"""Refuses a graph that needs something that the device lacks or gets wrong."""
+
+from cl_delegate.cl import CLDevice, _health
+from cl_delegate.errors import DeviceError
+from cl_delegate.graph import Graph, Node
+from cl_delegate.ops import REGISTRY
+from cl_delegate.options import Options
+
+
+def require_health(graph: Graph, device: CLDevice, options: Options) -> None:
+    needs = {
+        _health.HALF: options.precision != "f32",
+        _health.QUANTIZED: any(v.quantization for node in graph.nodes for v in node.outputs),
+    }
+    for feature, is_needed in needs.items():
+        if is_needed and device._fault_in(feature):
+            raise DeviceError(_health.refusal(device.name, feature))
+
+
+def require_capabilities(graph: Graph, device: CLDevice, options: Options) -> None:
+    for node in graph.nodes:
+        if lacking := missing_capability(node, device):
+            raise DeviceError(f"{node.label} needs {lacking}, which {device.name} lacks")
+        for variant in REGISTRY[node.op].variants:
+            if (
+                variant.name == options.conv_variant
+                and variant.needs_ptx
+                and not device.supports_ptx
+            ):
+                raise DeviceError(
+                    f"the variant {variant.name!r} of {node.label} needs NVIDIA's matrix units "
+                    f"(inline PTX), which {device.name} lacks"
+                )
+
+
+def missing_capability(node: Node, device: CLDevice) -> str | None:
+    static = REGISTRY[node.op].static_inputs
+    values = [v for i, v in enumerate(node.inputs) if v and i not in static] + node.outputs
+    needs_int64 = any(value.dtype.kind in "iuc" and value.dtype.itemsize == 8 for value in values)
+    return "64-bit integers" if needs_int64 and not device.supports_int64 else None

@@ -1,0 +1,63 @@
+"""Decides which convolutions go through Winograd's transforms."""
+
+from cl_delegate.cl import CLDevice
+from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS
+from cl_delegate.compiler.fusion.groups import is_expression
+from cl_delegate.compiler.fusion.patterns import Match, Op
+from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule
+from cl_delegate.compiler.restrictions import RestrictedSelector
+from cl_delegate.graph import Graph, Node
+from cl_delegate.ops import winograd
+from cl_delegate.options import Options
+
+# The estimates are no better than this, and the transforms cost memory and a little accuracy.
+_MARGIN = 0.85
+# With fewer, the transforms take longer than the products that they save.
+_LEAST_CHANNELS = 32
+# A CPU has no estimates. With fewer pixels, reading 16 / 9 as many weights takes the saving.
+_LEAST_PIXELS_ON_CPU = 48
+
+
+def rule_for(
+    graph: Graph, selector: RestrictedSelector, device: CLDevice, options: Options
+) -> Rule[NodeReplacements]:
+    # The transformed tensors are four times as large, in float. They must not enlarge the arena.
+    room = max((_elements(node) for node in graph.nodes if not is_expression(node)), default=0)
+    room = room if options.precision == "f32" else room // 2
+
+    def condition(match: Match) -> str | None:
+        node = match.node("convolution")
+        parts = winograd.parts(node)
+        largest = max(value.size for part in parts for value in part.operands)
+        if largest > min(MAX_ELEMENTS, device.limits.max_allocation_size // 4):
+            return "its transformed tensors would be too large for the device"
+        if options.conv_variant is not None:
+            is_forced = options.conv_variant == winograd.VARIANT
+            return None if is_forced else f"conv_variant is {options.conv_variant!r}"
+        if min(node.input(0).channels, node.output.channels) < _LEAST_CHANNELS:
+            return f"it has fewer than {_LEAST_CHANNELS} input or output channels"
+        if node.input(1).compact is not None:
+            return "its weights would no longer be stored compactly"
+        if _elements(parts[1]) > room:
+            return "its transformed tensors would enlarge the arena"
+        if not selector.trusts(winograd.VARIANT, node):
+            return "`doctor` found a fault in the transforms on this device"
+        if not device.is_gpu:
+            is_large = node.output.rows >= _LEAST_PIXELS_ON_CPU
+            return None if is_large else f"it has fewer than {_LEAST_PIXELS_ON_CPU} pixels"
+        selector.keep_unrounded(parts[1])
+        is_faster = sum(map(selector.least_cycles, parts)) < _MARGIN * selector.least_cycles(node)
+        return None if is_faster else f"the estimated saving is below {1 - _MARGIN:.0%}"
+
+    def replacement(match: Match) -> NodeReplacements:
+        node = match.node("convolution")
+        parts = winograd.parts(node, winograd.transformed_weights(node))
+        selector.keep_unrounded(parts[-2])
+        return {node: parts}
+
+    pattern = Op("CONV_2D", name="convolution", where=winograd.applies)
+    return Rule(pattern=pattern, condition=condition, replacement=replacement)
+
+
+def _elements(node: Node) -> int:
+    return sum(value.size for value in {*node.operands, *node.outputs} if value.data is None)
