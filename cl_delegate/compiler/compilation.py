@@ -106,7 +106,7 @@ def run_passes(passes: Sequence[Pass], state: Compilation, observer: Observer | 
         if not each.enabled(state):
             continue
         state.declines = [] if observer else None
-        groups_before, start = state.groups, time.perf_counter()
+        groups_before, start = state.groups and list(state.groups), time.perf_counter()
         each.run(state)
         seconds = time.perf_counter() - start
         if state.groups is None:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.compiler.declines import declines_of
 from tests.support import (
     assert_close,
     case,
@@ -112,19 +113,26 @@ def shares_are_broadcast(op, x):
     return op("BATCH_MATMUL", shares, op("RESHAPE", x, [5, 1, 5, 5]))
 
 
+def shares_are_scaled(op, x):
+    return op("BATCH_MATMUL", op("TANH", op("SOFTMAX", op("BATCH_MATMUL", x, x))), x)
+
+
 @pytest.mark.parametrize(
-    "describe",
+    ("describe", "reason"),
     [
-        shares_are_an_output,
-        scores_are_the_values,
-        shares_are_both_factors,
-        shares_are_transposed,
-        values_are_columns,
-        shares_are_broadcast,
+        (shares_are_an_output, "the result of node 1 (SOFTMAX) is also an output"),
+        (scores_are_the_values, "node 0 (BATCH_MATMUL) is also read by node 2 (BATCH_MATMUL)"),
+        (shares_are_both_factors, "node 2 (RESHAPE) is also read by node 3 (BATCH_MATMUL)"),
+        (shares_are_transposed, "it transposes or broadcasts the result of the softmax"),
+        (values_are_columns, "does not support the layout of its values"),
+        (shares_are_broadcast, "it transposes or broadcasts the result of the softmax"),
+        (shares_are_scaled, "node 2 (TANH) follows node 1 (SOFTMAX)"),
     ],
 )
-def test_what_only_looks_like_attention(describe):
-    assert "attention" not in variants_of(check(case(describe, (5, 5, 5))))
+def test_what_only_looks_like_attention(describe, reason):
+    subject = case(describe, (5, 5, 5))
+    assert "attention" not in variants_of(check(subject))
+    assert reason in declines_of(subject, "fuse_attention")
 
 
 @pytest.mark.parametrize("order", [(0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)], ids=str)

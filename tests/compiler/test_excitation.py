@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.compiler.declines import declines_of
 from tests.support import (
     case,
     channel_counts,
@@ -98,18 +99,21 @@ def the_layers_are_large(op, x):
 
 
 @pytest.mark.parametrize(
-    "describe",
+    ("describe", "reason"),
     [
-        hidden_is_an_output,
-        factors_are_used_twice,
-        factors_belong_to_columns,
-        a_reshape_changes_the_rows,
-        one_factor_for_all_channels,
-        the_layers_are_large,
+        (hidden_is_an_output, "is also an output"),
+        (factors_are_used_twice, "node 3 (LOGISTIC) is also read by node 5 (ADD)"),
+        (factors_belong_to_columns, "does not give one factor for each image and channel"),
+        (a_reshape_changes_the_rows, None),
+        (one_factor_for_all_channels, "does not give one factor for each image and channel"),
+        (the_layers_are_large, "no EXCITATION kernel takes these sizes"),
     ],
 )
-def test_what_is_not_fused(describe):
-    assert "excitation" not in variants_of(check(case(describe, IMAGE)))
+def test_what_is_not_fused(describe, reason):
+    subject = case(describe, IMAGE)
+    assert "excitation" not in variants_of(check(subject))
+    declines = declines_of(subject, "fuse_excitation")
+    assert reason in declines if reason else not declines
 
 
 def test_options_that_rule_it_out():

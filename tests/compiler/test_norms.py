@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.compiler.declines import declines_of
 from tests.support import (
     assert_close,
     case,
@@ -79,6 +80,25 @@ def test_a_residual_stays_with_its_layer_and_two_norms_are_two_kernels():
 def test_a_number_for_each_row_that_broadcasts_along_the_columns_is_not_fused():
     subject = case(lambda op, x: op("SUB", x, op("MEAN", x, [1])), (6, 6))
     assert operators_of(check(subject)) == ["MEAN", "SUB"]
+
+
+def mean_is_an_output(op, x):
+    mean = op("MEAN", x, [-1], keep_dims=True)
+    return [op("SUB", x, mean), mean]
+
+
+@pytest.mark.parametrize(
+    ("describe", "shape", "reason"),
+    [
+        (mean_is_an_output, (6, 6), "the result of node 0 (MEAN) is also an output"),
+        (lambda op, x: op("SUB", x, op("MEAN", x, [1])), (6, 6), "node 1 (SUB) does not apply"),
+        (rms_norm, (2, 20_000), "2 rows of 20,000 are too few and too long"),
+        (layer_norm, (6, 6), None),
+    ],
+)
+def test_why_a_norm_is_declined(describe, shape, reason):
+    declines = declines_of(case(describe, shape), "find_norms")
+    assert reason in declines if reason else not declines
 
 
 def test_a_large_offset_costs_no_accuracy_in_half():
