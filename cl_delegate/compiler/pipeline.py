@@ -121,7 +121,7 @@ def fusion(
 
 
 def _specialize(state: Compilation) -> None:
-    state.graph = specialize(state.graph, state.input_shapes)
+    state.graph = specialize(state.graph, state.input_shapes, state.declines)
 
 
 def _configure(state: Compilation) -> None:

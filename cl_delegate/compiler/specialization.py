@@ -1,18 +1,22 @@
 """Fixes a graph's shapes, folds its constants, and finds all that cannot run."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from cl_delegate.compiler.allowance import MAX_STATIC_ELEMENTS, Allowance, ConstantsTooLarge
+from cl_delegate.compiler.composites import named
+from cl_delegate.compiler.composites.inlining import inline_composites
+from cl_delegate.compiler.fusion.rules import Decline, Declines
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.checks import can_evaluate, check_arity, infer_shapes
 from cl_delegate.ops.constants import expand_weights
 from cl_delegate.ops.definition import refuse_if, require
+from cl_delegate.ops.stateful.control import COMPOSITE
 
 # Broadcasting could otherwise make a small file fold into a huge constant.
 _MAX_FOLDED_GROWTH = 1 << 22
@@ -25,8 +29,14 @@ class NeedsData(UnsupportedError):
     rest: Graph
 
 
-def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
-    """A copy for those input shapes. The original is left as it was."""
+def specialize(graph: Graph, input_shapes: Sequence[Shape], declines: Declines = None) -> Graph:
+    """Return a copy for those input shapes, without composites. The original stays as it was."""
+    return _specialize(graph, input_shapes, Allowance(graph), declines)
+
+
+def _specialize(
+    graph: Graph, input_shapes: Sequence[Shape], allowance: Allowance, declines: Declines
+) -> Graph:
     reasons = [f"the input {v.name!r} {v.refusal}" for v in graph.inputs if v.refusal]
     if len(set(graph.inputs)) < len(graph.inputs):
         raise ModelError("one tensor is listed as two inputs")
@@ -34,11 +44,17 @@ def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
         value: dataclasses.replace(value, shape=shape, data=None)
         for value, shape in zip(graph.inputs, input_shapes, strict=True)
     }
-    originals, nodes = list(expanded(graph.nodes)), []
+    pending, originals, nodes = list(expanded(graph.nodes, keep=named.has_rule))[::-1], [], []
     waiting: dict[Node, Node] = {}
     late: set[Value] = set()
-    allowance = Allowance(graph)
-    for original in originals:
+    while pending:
+        original = pending.pop()
+        if original.op == COMPOSITE:  # A rule needs the shapes, which are known only now.
+            known = [None if v in late else copies.get(v, v).shape for v in original.operands]
+            call = _with_rule_applied(original, known, allowance, declines)
+            pending += list(expanded([call]))[::-1]
+            continue
+        originals.append(original)
         node = dataclasses.replace(original)
         try:
             node.inputs = [value and _copy_of(value, copies) for value in original.inputs]
@@ -70,9 +86,37 @@ def specialize(graph: Graph, input_shapes: Sequence[Shape]) -> Graph:
     return Graph(nodes, [copies[value] for value in graph.inputs], outputs, tensors)
 
 
-def expanded(nodes: Iterable[Node]) -> Iterator[Node]:
-    """A node that is refused stays, so that the reason is listed with the others."""
-    for node in nodes:
+def _with_rule_applied(
+    call: Node, shapes: Sequence[Shape | None], allowance: Allowance, declines: Declines
+) -> Node:
+    """Return the composite with the decomposition that its rule writes, or else as it is."""
+    (body,), known = call.callees, [shape for shape in shapes if shape is not None]
+    reason: str | None
+    if len(known) < len(shapes):
+        reason = "the shape of an input depends on data"
+    elif any(node.callees for node in body.nodes):
+        reason = "its decomposition calls another subgraph"
+    else:
+        try:
+            body = _specialize(body, known, allowance, None)
+            reason = named.rewrite_decomposition(call.options.name, body)
+        except (ModelError, UnsupportedError):  # If that is a fault, it shows once it is inlined.
+            reason = "its decomposition cannot be planned from the shapes of its inputs alone"
+    if reason is None:
+        return dataclasses.replace(call, callees=[body])
+    if declines is not None:
+        declines.append(Decline(call, f"{call.options.name} is inlined as it is, because {reason}"))
+    return call
+
+
+def expanded(
+    nodes: Iterable[Node], keep: Callable[[Node], bool] = lambda call: False
+) -> Iterator[Node]:
+    """Yield the nodes with each operator's `expand` applied, and composites inlined unless kept.
+
+    A node that is refused stays, so that the reason is listed with the others.
+    """
+    for node in inline_composites(nodes, keep):
         expand = REGISTRY[node.op].expand if node.op in REGISTRY else None
         if not expand or node.refusal or any(v.refusal for v in (*node.operands, *node.outputs)):
             yield node

@@ -44,6 +44,16 @@ class Match(NamedTuple):
         """The groups that a fusion replaces: all that matched, except views and shared ones."""
         return [each.group for each in self.captured if each.group and each.is_replaced]
 
+    @property
+    def results(self) -> list[Value]:
+        """The result of every matched group."""
+        return [each.value for each in self.captured if each.group]
+
+    @property
+    def root(self) -> Node:
+        """The last matched node."""
+        return next(each.group for each in reversed(self.captured) if each.group).nodes[-1]
+
     def groups(self, *names: str) -> list[Group]:
         """Return every group with one of the names. An optional part gives none or one."""
         return [each.group for each in self.captured if each.group and each.name in names]
@@ -99,6 +109,19 @@ class Capture(Pattern):
     ) -> Iterator[Match]:
         for found in self.source.matches(index, value, readers, match):
             yield found._with(_Captured(self.name, value))
+
+
+@dataclasses.dataclass(frozen=True)
+class Input(Pattern):
+    """Matches and names a value that no node computes: an input of the graph, or a constant."""
+
+    name: str
+
+    def matches(
+        self, index: GroupIndex, value: Value, readers: Collection[Node] | None, match: Match
+    ) -> Iterator[Match]:
+        if index.uses.producer(value) is None:
+            yield match._with(_Captured(self.name, value))
 
 
 class Op(Pattern):

@@ -1,0 +1,1 @@
+"""STABLEHLO_COMPOSITE: rules for the names that are known, and inlining."""
