@@ -87,6 +87,7 @@ class Pass:
     name: str
     run: Callable[[Compilation], None]
     enabled: Callable[[Compilation], bool] = lambda compilation: True
+    changes_nodes: bool = True  # If not, the graph need not be verified again.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +111,7 @@ def run_passes(passes: Sequence[Pass], state: Compilation, observer: Observer | 
         each.run(state)
         seconds = time.perf_counter() - start
         if state.groups is None:
-            fault = verifier.graph_fault(state.graph)
+            fault = verifier.graph_fault(state.graph) if each.changes_nodes else None
         elif state.groups != groups_before:
             fault = verifier.grouping_fault(state.graph, state.groups, state.storage.view_nodes)
         else:

@@ -120,6 +120,10 @@ def fusion(
     return Pass(name, run, lambda state: state.options.fusion and enabled(state))
 
 
+def _in_half(state: Compilation) -> bool:
+    return state.settings.half
+
+
 def _specialize(state: Compilation) -> None:
     state.graph = specialize(state.graph, state.input_shapes, state.declines)
 
@@ -224,24 +228,24 @@ def _cut_into_launches(state: Compilation) -> None:
 # docs/adding-a-fusion.md says what each does.
 PASSES = [
     Pass("specialize", _specialize),
-    Pass("configure", _configure),
-    Pass("estimate_ranges", _estimate_ranges, lambda state: state.settings.half),
+    Pass("configure", _configure, changes_nodes=False),
+    Pass("estimate_ranges", _estimate_ranges, _in_half, changes_nodes=False),
     Pass("decompose", lambda state: decompose(state.graph)),
     Pass("remove_no_ops", lambda state: remove_no_ops(state.graph)),
     rewrite("fold_padding", padding.RULE),
     rewrite("fold_layer_reshapes", layer_reshapes.RULE),
     Pass("remove_dead_nodes", lambda state: remove_dead_nodes(state.graph)),
-    Pass("check_capabilities", _check_capabilities),
+    Pass("check_capabilities", _check_capabilities, changes_nodes=False),
     Pass("isolate_boundary", _isolate_boundary),
-    Pass("keep_in_float", _keep_in_float, lambda state: state.settings.half),
+    Pass("keep_in_float", _keep_in_float, _in_half, changes_nodes=False),
     Pass(
         "use_winograd",
         _use_winograd,
         lambda state: state.settings.tactics.winograd or state.options.conv_variant is not None,
     ),
     # From here on, the graph's nodes and values stay as they are.
-    Pass("assign_storage", _assign_storage),
-    Pass("find_norms", _find_norms, lambda state: state.options.fusion),
+    Pass("assign_storage", _assign_storage, changes_nodes=False),
+    Pass("find_norms", _find_norms, lambda state: state.options.fusion, changes_nodes=False),
     Pass("form_groups", _form_groups),
     fusion("fuse_attention", attention.RULE),
     fusion("fuse_excitation", excitation.RULE, lambda state: state.options.conv_variant is None),

@@ -15,7 +15,14 @@ from cl_delegate.compiler.fusion.groups import (
     has_room,
 )
 from cl_delegate.compiler.fusion.patterns import FollowedBy, Match, OneOf, Op, Pattern
-from cl_delegate.compiler.fusion.rules import Decline, Declines, Rule, accepted_matches, near_miss
+from cl_delegate.compiler.fusion.rules import (
+    Decline,
+    Declines,
+    Rule,
+    accepted_matches,
+    candidates,
+    near_miss,
+)
 from cl_delegate.compiler.selection import Selector
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Graph, Node, Value
@@ -77,14 +84,16 @@ def fuse_convolution_pairs(
     index: GroupIndex, selector: Selector, storage: StorageMap, declines: Declines
 ) -> list[Group]:
     """Apply the rule where that is faster, and where it costs little time and saves memory."""
-    reasons = {}
-    for group in index.groups():
+    reasons, may_pay_later = {}, False
+    for group in candidates(RULE, index):
         pair = _best_pair(index, group, selector)
         if pair and pair.gain > 0:
             index.replace(pair.parts, pair.fused)
-        elif declines is not None and (reason := _reason(index, group, pair)):
+            continue
+        may_pay_later |= pair is not None and pair.gain > -math.inf
+        if declines is not None and (reason := _reason(index, group, pair)):
             reasons[group] = reason
-    groups = _lower_peak_memory(index, selector, storage)
+    groups = _lower_peak_memory(index, selector, storage) if may_pay_later else index.groups()
     if declines is not None:
         declines += [Decline(group.lead, reasons[group]) for group in groups if group in reasons]
     return groups

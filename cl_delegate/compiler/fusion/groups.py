@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from cl_delegate.graph import Node, Value
@@ -74,8 +75,11 @@ class GroupIndex:
     def __init__(self, uses: UseLists, groups: Sequence[Group]) -> None:
         self.uses = uses
         self._groups: dict[Group, Group | None] = {group: group for group in groups}
-        self._group_of = {node: group for group in groups for node in group.nodes}
         self._excluded: set[Node] = set()
+
+    @functools.cached_property
+    def _group_of(self) -> dict[Node, Group]:
+        return {node: group for group in self._groups for node in group.nodes}
 
     def groups(self) -> list[Group]:
         """Return the groups in order, with the replacements made."""

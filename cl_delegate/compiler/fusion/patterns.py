@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from cl_delegate.compiler.fusion.groups import Group, GroupIndex, is_expression
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops import reshaping
+from cl_delegate.ops import REGISTRY, reshaping
 
 # Keeps the time to match at one node bounded, however long a chain of operators is.
 _MAX_REPEATS = 32
@@ -77,6 +77,10 @@ class Match(NamedTuple):
 
 
 class Pattern(abc.ABC):
+    def may_match(self, op: str) -> bool:
+        """Return False if no group led by that operator can match, so that a sweep can skip it."""
+        return True
+
     @abc.abstractmethod
     def matches(
         self, index: GroupIndex, value: Value, readers: Collection[Node] | None, match: Match
@@ -144,15 +148,17 @@ class Op(Pattern):
         self._ops = frozenset([ops] if isinstance(ops, str) else ops)
         self._name, self._where, self._epilogue, self._shared = name, where, epilogue, shared
 
+    def may_match(self, op: str) -> bool:
+        return op in self._ops
+
     def matches(
         self, index: GroupIndex, value: Value, readers: Collection[Node] | None, match: Match
     ) -> Iterator[Match]:
         group = index.producer(value)
         if group is None or (node := group.lead).op not in self._ops:
             return
-        if (group.anchor is None and len(group.linked) > 1) or not (
-            self._where is None or self._where(node)
-        ):
+        is_several = group.anchor is None and len(group.linked) > 1
+        if is_several or (self._where and not self._where(node)):
             return
         safe = match if self._shared else _if_private(index, value, readers, match)
         if safe and group.anchor and group.linked and not self._epilogue:
@@ -182,6 +188,9 @@ class Elementwise(Pattern):
     operand: Pattern
     name: str | None = None
 
+    def may_match(self, op: str) -> bool:
+        return REGISTRY[op].expression is not None
+
     def matches(
         self, index: GroupIndex, value: Value, readers: Collection[Node] | None, match: Match
     ) -> Iterator[Match]:
@@ -205,6 +214,9 @@ class FollowedBy(Pattern):
     source: Pattern
     reader: Op
 
+    def may_match(self, op: str) -> bool:
+        return self.source.may_match(op)
+
     def matches(
         self, index: GroupIndex, value: Value, readers: Collection[Node] | None, match: Match
     ) -> Iterator[Match]:
@@ -225,6 +237,9 @@ class OneOf(Pattern):
 
     def __init__(self, *alternatives: Pattern) -> None:
         self._alternatives: Sequence[Pattern] = alternatives
+
+    def may_match(self, op: str) -> bool:
+        return any(alternative.may_match(op) for alternative in self._alternatives)
 
     def matches(
         self, index: GroupIndex, value: Value, readers: Collection[Node] | None, match: Match

@@ -42,6 +42,13 @@ class Decline(NamedTuple):
 Declines = list[Decline] | None
 
 
+def candidates(rule: Rule[Group], index: GroupIndex) -> list[Group]:
+    """Return the groups at which the rule's pattern may match, judging by their operators."""
+    leads = {group: group.lead.op for group in index.groups()}
+    ops = set(filter(rule.pattern.may_match, set(leads.values())))
+    return [group for group, op in leads.items() if op in ops]
+
+
 def accepted_matches(rule: Rule[_Replacement], index: GroupIndex, root: Node) -> Iterator[Match]:
     """Yield the matches at the result of `root` that satisfy the rule's condition."""
     for match in rule.pattern.matches(index, root.output, None, Match()):
@@ -62,7 +69,7 @@ def apply_fusion(
     rule: Rule[Group], index: GroupIndex, can_run: Callable[[Node], bool], declines: Declines
 ) -> list[Group]:
     """Return the groups with the rule applied wherever a kernel can run its replacement."""
-    for group in index.groups():
+    for group in candidates(rule, index):
         root, reason = group.nodes[-1], None
         for match in accepted_matches(rule, index, root):
             fused = rule.replacement(match)
@@ -78,9 +85,10 @@ def apply_fusion(
 
 def apply_rewrite(rule: Rule[NodeReplacements], graph: Graph, declines: Declines) -> None:
     """Apply the rule in one sweep, in which the nodes that it makes are not matched again."""
+    ops = set(filter(rule.pattern.may_match, {node.op for node in graph.nodes}))
     with GraphEditor(graph) as editor:
         index = GroupIndex(editor, [])
-        for root in graph.nodes:
+        for root in [node for node in graph.nodes if node.op in ops]:
             if match := next(accepted_matches(rule, index, root), None):
                 for old, new in rule.replacement(match).items():
                     editor.replace(old, new)

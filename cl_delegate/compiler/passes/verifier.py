@@ -14,7 +14,7 @@ def graph_fault(graph: Graph) -> str | None:
         if node.op not in REGISTRY:
             return f"{node.label} has the unknown operator {node.op}"
         for value in node.inputs:
-            if value not in known and value and value.data is None and value.size:
+            if value and value.data is None and value not in known and value.size:
                 return f"{node.label} reads {value.name!r} before anything computes it"
         for value in node.outputs:
             if value in known:

@@ -1,5 +1,7 @@
 """Decides which convolutions go through Winograd's transforms."""
 
+import functools
+
 from cl_delegate.cl import CLDevice
 from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS
 from cl_delegate.compiler.fusion.groups import is_expression
@@ -21,9 +23,11 @@ _LEAST_PIXELS_ON_CPU = 48
 def rule_for(
     graph: Graph, selector: RestrictedSelector, device: CLDevice, options: Options
 ) -> Rule[NodeReplacements]:
-    # The transformed tensors are four times as large, in float. They must not enlarge the arena.
-    room = max((_elements(node) for node in graph.nodes if not is_expression(node)), default=0)
-    room = room if options.precision == "f32" else room // 2
+    @functools.cache
+    def room() -> int:
+        """Return the elements that the transformed tensors, in float, may have in the arena."""
+        most = max((_elements(node) for node in graph.nodes if not is_expression(node)), default=0)
+        return most if options.precision == "f32" else most // 2
 
     def condition(match: Match) -> str | None:
         node = match.node("convolution")
@@ -38,7 +42,7 @@ def rule_for(
             return f"it has fewer than {_LEAST_CHANNELS} input or output channels"
         if node.input(1).compact is not None:
             return "its weights would no longer be stored compactly"
-        if _elements(parts[1]) > room:
+        if _elements(parts[1]) > room():
             return "its transformed tensors would enlarge the arena"
         if not selector.trusts(winograd.VARIANT, node):
             return "`doctor` found a fault in the transforms on this device"
