@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cl_delegate.compiler.composites.inlining import decompositions_in
 from cl_delegate.errors import UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
@@ -18,7 +19,8 @@ class Allowance:
     """The bytes of constants that one plan may make on the host."""
 
     def __init__(self, graph: Graph) -> None:
-        data = (v.data for node in graph.nodes for v in node.operands if v.data is not None)
+        nodes = (node for each in (graph, *decompositions_in(graph)) for node in each.nodes)
+        data = (v.data for node in nodes for v in node.operands if v.data is not None)
         stored = sum(dict(map(_owner, data)).values())
         self._limit = self._left = _BASE_BYTES + _BYTES_PER_STORED_BYTE * stored
         self._uploaded: set[Value] = set()
