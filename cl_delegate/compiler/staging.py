@@ -1,15 +1,15 @@
 """Cuts a graph with state or control flow into blocks that are plain graphs.
 
 A block takes the variables that it reads as inputs, and gives those that it writes as outputs.
-Composites are inlined. The host runs the other calls, between the blocks.
+Composites become part of a block. The host runs the other calls, between the blocks.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
+from cl_delegate.compiler.composites import inlining, named
 from cl_delegate.compiler.specialization import expanded, free_values
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
@@ -17,10 +17,7 @@ from cl_delegate.ops.checks import check_arity
 from cl_delegate.ops.definition import refuse_if, require
 from cl_delegate.ops.stateful import control, random_numbers, variables
 
-# Composites that use each other many times could otherwise make a small file endless.
-MAX_INLINED_NODES = 200_000
-MAX_NESTING = 32
-_depths = weakref.WeakKeyDictionary[Graph, int]()
+_HOST_CALLS = control.NAMES - {control.COMPOSITE}
 
 # A variable tensor, a VariableName, a RandomStream or a number; or a handle, which a run looks up.
 Variable = Hashable
@@ -43,8 +40,13 @@ class Stages:
 
 
 def is_plain(graph: Graph) -> bool:
-    return not any(value.is_variable for value in graph.outputs) and not any(
-        node.op in control.NAMES
+    """Return whether the graph, with its composites inlined, has no state and no control flow."""
+    return not any(map(_has_state_or_calls, [graph, *inlining.decompositions_in(graph)]))
+
+
+def _has_state_or_calls(graph: Graph) -> bool:
+    return any(value.is_variable for value in graph.outputs) or any(
+        node.op in _HOST_CALLS
         or node.op in variables.NAMES
         or node.op in random_numbers.NAMES
         or any(value.is_variable for value in node.operands)
@@ -53,18 +55,13 @@ def is_plain(graph: Graph) -> bool:
 
 
 def stages_of(graph: Graph) -> Stages:
-    _depth_of_calls(graph)
+    inlining.require_bounded_nesting(graph)
     return _Stager().stages(graph)
 
 
-def _depth_of_calls(graph: Graph, level: int = 0) -> int:
-    """Remembered, since many graphs may call a large one."""
-    if graph not in _depths and level <= MAX_NESTING:
-        callees = {callee for node in graph.nodes for callee in node.callees}
-        _depths[graph] = max((1 + _depth_of_calls(c, level + 1) for c in callees), default=0)
-    fits = level + _depths.get(graph, 0) <= MAX_NESTING
-    require(fits, f"its subgraphs call each other in a circle, or over {MAX_NESTING} deep")
-    return _depths[graph]
+def _waits_for_its_rule(call: Node) -> bool:
+    """Return whether a composite stays whole until its block is planned, and has shapes."""
+    return named.has_rule(call) and is_plain(call.callees[0])
 
 
 class _Stager:
@@ -72,13 +69,16 @@ class _Stager:
         self._items: list[Block | Node] = []
         self._block = Block()
         self._handles: dict[Value, Variable] = {}
-        self._inlined = 0
 
     def stages(self, graph: Graph) -> Stages:
         require(len(set(graph.inputs)) == len(graph.inputs), "one tensor is listed as two inputs")
         self._block.stores |= {value: value for value in graph.inputs if value.is_variable}
         scope = {value: value for value in graph.inputs}
-        self._add_all(graph.nodes, scope, None)
+        for node in expanded(graph.nodes, keep=_waits_for_its_rule):
+            try:
+                self._add(node, scope)
+            except (ModelError, UnsupportedError) as error:
+                raise type(error)(f"{node.label}: {error}") from None
         outputs = [self._current(value, scope) for value in graph.outputs]
         self._end_block()
         needed = set(outputs)
@@ -90,36 +90,22 @@ class _Stager:
                 needed.update(item.operands)
         return Stages(self._items, outputs, self._handles)
 
-    def _add_all(self, nodes: Iterable[Node], scope: dict[Value, Value], site: Node | None) -> None:
-        """`scope` says what stands for each value. `site` is the composite that they replace."""
-        for node in expanded(nodes):
-            if site is not None:
-                node = dataclasses.replace(node, index=site.index, subgraph=site.subgraph)
-                self._inlined += 1
-                require(
-                    self._inlined <= MAX_INLINED_NODES, f"it has over {MAX_INLINED_NODES} nodes"
-                )
-            try:
-                self._add(node, scope, inlined=site is not None)
-            except (ModelError, UnsupportedError) as error:
-                raise (error if site else type(error)(f"{node.label}: {error}")) from None
-
-    def _add(self, original: Node, scope: dict[Value, Value], inlined: bool) -> None:
+    def _add(self, original: Node, scope: dict[Value, Value]) -> None:
         node = dataclasses.replace(original)
         node.inputs = [value and self._current(value, scope) for value in original.inputs]
-        # A decomposition may be inlined twice, and a variable written twice.
+        # A variable may be written twice.
         node.outputs = [
             dataclasses.replace(value, is_variable=False, data=None)
-            if inlined or value.is_variable or value.data is not None
+            if value.is_variable or value.data is not None
             else value
             for value in original.outputs
         ]
-        if node.op in control.NAMES or node.op in variables.NAMES:
+        if node.op in _HOST_CALLS or node.op in variables.NAMES:
             refuse_if(node.refusal, node.refusal or "")
             for value in (*node.operands, *node.outputs):
                 refused = value.refusal and not value.is_handle
                 refuse_if(refused, f"its tensor {value.name!r} {value.refusal}")
-            self._call(node) if node.op in control.NAMES else self._access(node)
+            self._call(node) if node.op in _HOST_CALLS else self._access(node)
         elif node.op in random_numbers.NAMES and not node.refusal:
             self._draw(node, original)
         else:
@@ -141,21 +127,8 @@ class _Stager:
 
     def _call(self, node: Node) -> None:
         control.check_call(node)
-        if node.op != control.COMPOSITE:
-            self._end_block()
-            self._items.append(node)
-            return
-        (body,) = node.callees
-        scope = dict(zip(body.inputs, node.operands, strict=True))
-        self._add_all(body.nodes, scope, node)
-        results = [self._current(value, scope) for value in body.outputs]
-        for outer, inner in zip(
-            (*node.operands, *node.outputs), (*body.inputs, *results), strict=True
-        ):
-            refuse_if(
-                outer.quantization != inner.quantization, "its decomposition has other scales"
-            )
-        node.outputs = results
+        self._end_block()
+        self._items.append(node)
 
     def _access(self, node: Node) -> None:
         variables.check_access(node)
@@ -177,7 +150,8 @@ class _Stager:
         """Adds a random node. As in LiteRT, all calls of a subgraph share the node's stream."""
         check_arity(node)
         require(len(node.outputs) == 1, f"it has {len(node.outputs)} outputs")
-        stream = random_numbers.RandomStream(original.output, node.options)
+        source = original.original if isinstance(original, inlining.InlinedNode) else original
+        stream = random_numbers.RandomStream(source.output, node.options)
         current = self._read(stream, stream.declared())
         advanced = self._block.stores[stream] = stream.declared()
         self._block.graph.nodes.append(random_numbers.drawing_from(node, current, advanced))

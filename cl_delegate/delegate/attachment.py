@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cl_delegate.delegate import abi, bridge
+from cl_delegate.delegate.decompositions import Decompositions
 from cl_delegate.delegate.report import DelegateReport
 from cl_delegate.runtime.session import State
 
@@ -22,9 +23,13 @@ class Attachment:
     """
 
     def __init__(
-        self, decide: Callable[[Attachment, Any, int], Decision], runtimes: Sequence[str]
+        self,
+        decide: Callable[[Attachment, Any, int], Decision],
+        runtimes: Sequence[str],
+        decompositions: Decompositions,
     ) -> None:
         self.runtimes = runtimes  # The interpreter modules that the interpreter may be from.
+        self.decompositions = decompositions
         self.report = DelegateReport()
         self.state = State()
         self.holds_variables: bool | None = None  # None until a subgraph has had some.

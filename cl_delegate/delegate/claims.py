@@ -17,6 +17,7 @@ from cl_delegate.compiler.specialization import (
     obstacle,
     resolve,
 )
+from cl_delegate.compiler.staging import is_plain
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops.stateful import control, variables
@@ -78,7 +79,8 @@ class Claims:
 
     def _obstacle(self, original: Node) -> str | None:
         """Why the node cannot run, going by the declared shapes."""
-        if original.op in control.NAMES:
+        is_inlined = original.callees and is_plain(Graph([original], [], []))
+        if original.op in control.NAMES and not is_inlined:
             return "a delegate cannot call a subgraph, so LiteRT does; that one is offered too"
         if original.op in variables.NAMES:
             return self._variable_obstacle(original)

@@ -10,11 +10,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from cl_delegate.cl import CLDevice, Environment
+from cl_delegate.compiler.composites.inlining import decompositions_in
 from cl_delegate.compiler.precision import require_named_nodes
 from cl_delegate.delegate import abi
 from cl_delegate.delegate.appended_options import read_appended_options
 from cl_delegate.delegate.attachment import Attachment, Decision
 from cl_delegate.delegate.claims import Claims
+from cl_delegate.delegate.decompositions import Decompositions
 from cl_delegate.delegate.importing import import_subgraph
 from cl_delegate.delegate.partition import PartitionKernel
 from cl_delegate.delegate.report import DelegatedNode, DelegateReport
@@ -74,8 +76,9 @@ class GpuDelegate:
         runtimes = [name for name in loaded if name == module or module not in loaded]
         for runtime in runtimes:
             require_known_abi(runtime)
-        attachment = Attachment(self._decide, runtimes)
-        owner = caller.f_locals.get("self", self) if module in loaded else self
+        arguments = caller.f_locals if module in loaded else {}
+        attachment = Attachment(self._decide, runtimes, Decompositions(arguments))
+        owner = arguments.get("self", self)
         self._attachments.setdefault(owner, []).append(attachment)
         self.report, self._state = attachment.report, weakref.ref(attachment.state)
         return attachment.pointer
@@ -99,6 +102,7 @@ class GpuDelegate:
     def _decide(self, attachment: Attachment, context: Any, subgraph: int) -> Decision:
         graph = import_subgraph(context, subgraph)
         read_appended_options(context, graph, attachment.runtimes)
+        attachment.decompositions.attach_to(graph)
         if subgraph == 0:
             require_named_nodes(graph, self._options)
         if self._environment is None:
@@ -112,6 +116,8 @@ class GpuDelegate:
             named = node.op.removeprefix(CUSTOM_PREFIX) in self._excluded_operators
             if named or node.index in excluded:
                 return "it is excluded"
+            if node.callees and self._excludes_a_part_of(node):
+                return "an operator of its decomposition is excluded"
             return self._variable_exclusion(attachment) if node.op in variables.NAMES else None
 
         claims = Claims(graph, self._environment.device, exclusion)
@@ -133,6 +139,11 @@ class GpuDelegate:
             return PartitionKernel(*claims.partition(nodes, outputs), options, whole, state)
 
         return [node.index for node in claims.nodes], make_kernel
+
+    def _excludes_a_part_of(self, call: Node) -> bool:
+        bodies = decompositions_in(Graph([call], [], []))
+        names = (node.op.removeprefix(CUSTOM_PREFIX) for body in bodies for node in body.nodes)
+        return not self._excluded_operators.isdisjoint(names)
 
     def _variable_exclusion(self, attachment: Attachment) -> str | None:
         """Subgraphs are offered one by one, so whatever could decline a later one counts now."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.compiler.staging import MAX_NESTING
+from cl_delegate.compiler.composites.inlining import MAX_NESTING
 from cl_delegate.tflite.reader import read_network
 from tests.delegate.test_delegate import litert, run
 from tests.entrances import check_calls, declined_operators, delegated
@@ -96,7 +96,7 @@ def test_composites_are_inlined_and_fuse():
 
 
 def test_endless_inlining_and_nesting_are_refused(monkeypatch):
-    monkeypatch.setattr("cl_delegate.compiler.staging.MAX_INLINED_NODES", 1000)
+    monkeypatch.setattr("cl_delegate.compiler.composites.inlining.MAX_INLINED_NODES", 1000)
     with pytest.raises(cld.ModelError, match="over 1000 nodes"):
         cld.load(composite_model(12))
     cld.load(composite_model(MAX_NESTING - 1, width=1))
