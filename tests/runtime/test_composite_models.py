@@ -9,6 +9,7 @@ from tests.compiler.test_composites import attention, composite_of
 from tests.delegate.test_delegate import litert, run
 from tests.entrances import check_calls, declined_operators, delegated
 from tests.runtime.test_control_flow import body_of, composite_model
+from tests.runtime.test_state import SHAPE, assign, initialized, read
 from tests.support import assert_close, noise, variants_of
 
 
@@ -102,6 +103,20 @@ def test_a_composite_with_a_branch_in_it_is_left_to_litert():
     model = b.build(call(b.op, index, b.input((1,), bool), b.input((3,))))
     report = check_beside_litert(model, *([np.array([on]), noise((3,))] for on in (True, False)))
     assert declined_operators(report) == ["IF", "STABLEHLO_COMPOSITE"]
+
+
+def test_two_calls_of_a_composite_change_one_variable():
+    b = initialized()
+    body = b.subgraph()
+    handle, x = body.handle(), body.input(SHAPE)
+    before = read(body, handle)
+    assign(body, body.op("ADD", before, x), handle)
+    index, y = body.finish(before), b.input(SHAPE)
+    total = b.op("VAR_HANDLE", shared_name="total")
+    model = cld.load(b.build([call(b.op, index, total, y) for _ in range(2)]))
+    step = noise(SHAPE)
+    for added in (0, 2):
+        assert_close(model.run(step), [1 + added * step, 1 + (added + 1) * step])
 
 
 def test_an_operator_is_excluded_inside_a_composite_too():
