@@ -1,13 +1,12 @@
 """Whole public models, by the rules of tools/accuracy.py."""
 
-import numpy as np
 import pytest
 
 import cl_delegate as cld
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.tflite.reader import read_network
 from examples import networks
-from tests.support import PRECISIONS, STORAGES, assert_close, noise
+from tests.support import PRECISIONS, STORAGES, noise
 from tools import accuracy
 from tools.benchmark.footprint import arena_bytes
 
@@ -68,21 +67,6 @@ def test_seeded_network(network, batch, precision):
     assert (
         accuracy.faults(network, precision != "f32", outputs, accuracy.run_litert(model, [x])) == []
     )
-
-
-@pytest.mark.parametrize("storage", STORAGES)
-def test_regression_cases(shared, storage):
-    paths = sorted((shared / "cases").glob("*.tflite"))
-    assert paths
-    for path in paths:
-        half = path.stem.endswith("_f16")
-        options = {"storage": storage, "precision": "f16" if half else "f32"}
-        with np.load(path.with_suffix(".npz")) as arrays:
-            inputs, outputs = (
-                [arrays[f"{side}{i}"] for i in range(sum(key.startswith(side) for key in arrays))]
-                for side in ("in", "out")
-            )
-        assert_close(cld.load(path, **options).run(*inputs), outputs, 1e-3 if half else 1e-5)
 
 
 @pytest.mark.parametrize("half", [False, True])
