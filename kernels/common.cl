@@ -130,3 +130,23 @@ INLINE float4 round_to_half(float4 v) {
   vstorea_half4_rte(v, 0, (half*)&bits);
   return vloada_half4(0, (const half*)&bits);
 }
+
+// Unlike fmax and fmin, these keep a NaN.
+#if PTX
+#define DEFINE_BOUND(name, instruction, comparison)                                     \
+  INLINE float name##_one(float v, const float limit) {                                 \
+    __asm__(instruction ".NaN.f32 %0, %0, %1;" : "+f"(v) : "f"(limit));                 \
+    return v;                                                                           \
+  }                                                                                     \
+  INLINE float4 name(const float4 v, const float limit) {                               \
+    return (float4)(name##_one(v.x, limit), name##_one(v.y, limit),                     \
+                    name##_one(v.z, limit), name##_one(v.w, limit));                    \
+  }
+#else
+#define DEFINE_BOUND(name, instruction, comparison)       \
+  INLINE float4 name(const float4 v, const float limit) { \
+    return v comparison limit ? (float4)(limit) : v;      \
+  }
+#endif
+DEFINE_BOUND(at_least, "max", <)
+DEFINE_BOUND(at_most, "min", >)

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from cl_delegate.cl import AccessType, BufferDescriptor
 from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.cl.operation import GPUOperation
-from cl_delegate.compiler.fusion.groups import Group
+from cl_delegate.compiler.fusion.groups import Group, Link
 from cl_delegate.compiler.fusion.linking import linked_code
 from cl_delegate.compiler.selection import Choice
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Value
-from cl_delegate.ops.definition import Candidate, Target
+from cl_delegate.ops.definition import Candidate, KernelCall, Target
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -42,7 +42,7 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
     variant, candidate, target = choice
     call = candidate.build()
     call.writes["dst"] = group.result
-    links = linked_code(call, group.links)
+    links = _linked_code(call, group, storage)
     source = "".join(map(read_kernel_file, [*call.includes, call.file]))
     operation = GPUOperation(
         name=call.file.removesuffix(".cl") + "_kernel",
@@ -75,3 +75,14 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
         packed={name: np.ascontiguousarray(array) for name, array in call.packed.items()},
         instructions=call.instructions,
     )
+
+
+def _linked_code(call: KernelCall, group: Group, storage: StorageMap) -> dict[str, str]:
+    def is_clamped(value: Value) -> bool:
+        """Half precision trusts a tensor that it shrinks to be far from float32's limits."""
+        return value.limits is not None and storage.stored_type(value) == value.dtype
+
+    links = group.links
+    if is_clamped(group.result) and all(link.name != "dst" for link in links):
+        links.append(Link("dst", [], group.result, {group.result: "out_value"}))
+    return linked_code(call, links, is_clamped)

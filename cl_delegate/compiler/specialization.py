@@ -235,7 +235,8 @@ def resolve(node: Node, allowance: Allowance | None = None) -> bool:
         result = np.asarray(
             activate(node.derive(activation, [Value.constant(result)], node.output))
         )
-    node.output.data = result
+    limits = node.output.limits
+    node.output.data = np.asarray(result.clip(*limits), result.dtype) if limits else result
     return True
 
 

@@ -45,7 +45,7 @@ class StorageMap:
     def descriptor(self, value: Value) -> TensorDescriptor:
         if value not in self._descriptors:
             storage = None if self._is_fixed(value) else self._storage
-            dtype = self._stored_type(value)
+            dtype = self.stored_type(value)
             self._descriptors[value] = describe(value.shape, dtype, storage, self._context)
         return self._descriptors[value]
 
@@ -55,7 +55,7 @@ class StorageMap:
     def _is_free(self, value: Value) -> bool:
         return not self._is_fixed(value) and value not in self._parents
 
-    def _stored_type(self, value: Value) -> np.dtype[np.generic]:
+    def stored_type(self, value: Value) -> np.dtype[np.generic]:
         root = self.root(value)[0]
         stays = self._is_fixed(root) or root.keep_float or root in self._float_roots
         shrinks = self._half and not stays
@@ -72,7 +72,7 @@ class StorageMap:
     def _place_parts(self, node: Node) -> bool:
         parts = node.operands
         offsets = [0, *itertools.accumulate(part.size for part in parts[:-1])]
-        alignment = max(4, 16 // self._stored_type(node.output).itemsize)
+        alignment = max(4, 16 // self.stored_type(node.output).itemsize)
         if (
             math.prod(node.output.shape[: axis_of(node)]) != 1
             or len(set(parts)) < len(parts)

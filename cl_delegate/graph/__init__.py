@@ -63,6 +63,8 @@ class Value:
     shape_signature: Shape | None = None  # -1 where the size may change.
     sparsity: dict[str, Any] | None = None  # How the file stored it; `data` is always dense.
     refusal: str | None = None  # Why no operator can use it.
+    # The least and the greatest float that its producer gives in place of an infinity.
+    limits: tuple[float, float] | None = None
     keep_float: bool = False  # Stored in float32 at every precision.
     # 2 or 4 if the file packs several elements into a byte. `data` has a byte for each.
     packed_bits: int | None = None

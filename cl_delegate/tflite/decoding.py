@@ -18,6 +18,7 @@ from cl_delegate.graph import Node, Quantization, Shape, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.tflite import schema
+from cl_delegate.tflite.float_limits import set_limits
 from cl_delegate.tflite.option_table import CUSTOM_STRUCTS, custom_fields
 from cl_delegate.tflite.packing import unpack_bits
 from cl_delegate.tflite.stateful_options import CUSTOM_MAPS
@@ -115,6 +116,7 @@ def set_options(node: Node, read_fields: Callable[[], dict[str, Any]]) -> None:
             node.options = option_type(**read_fields())
         except UnsupportedError as error:
             node.refusal = str(error)
+    set_limits(node)
 
 
 def _map_fields(op: str, stored: bytes) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from cl_delegate.cl._types import computed_type
 from cl_delegate.compiler.fusion.groups import Link, is_expression, is_number
@@ -12,33 +12,45 @@ from cl_delegate.ops import REGISTRY, reshaping
 from cl_delegate.ops.definition import KernelCall, row_major_steps
 
 
-def linked_code(call: KernelCall, links: Sequence[Link]) -> dict[str, str]:
+def linked_code(
+    call: KernelCall, links: Sequence[Link], is_clamped: Callable[[Value], bool]
+) -> dict[str, str]:
     """Return, for each link's name, OpenCL C that leaves its result in `out_value`.
 
     Links that share a name run in turn. The operands that the code reads are added to `call`.
+    A value that `is_clamped` is kept within its limits.
     """
     names = (f"link{number}" for number in itertools.count())
     tensors: dict[Value, str] = {}
     lines: dict[str, list[str]] = collections.defaultdict(list)
     for link in links:
-        lines[link.name] += _Linker(call, link, names, tensors).code()
+        lines[link.name] += _Linker(call, link, names, tensors, is_clamped).code()
     return {name: "\n".join(own) for name, own in lines.items()}
 
 
 class _Linker:
     def __init__(
-        self, call: KernelCall, link: Link, names: Iterator[str], tensors: dict[Value, str]
+        self,
+        call: KernelCall,
+        link: Link,
+        names: Iterator[str],
+        tensors: dict[Value, str],
+        is_clamped: Callable[[Value], bool],
     ) -> None:
         self._call, self._link, self._shape = call, link, link.result.shape or (1,)
-        self._names, self._tensors = names, tensors
+        self._names, self._tensors, self._is_clamped = names, tensors, is_clamped
         self._variables = dict(link.given)
         self._lines: list[str] = []
 
     def code(self) -> list[str]:
+        for value, variable in self._link.given.items():
+            if variable == "out_value" and self._is_clamped(value):
+                self._declare(value, _clamped(variable, value))
         for node in self._link.nodes:
-            self._declare(node.output, self._expression(node))
-        result = self._variable(self._link.result)
-        return [*self._lines, f"out_value = {result};"]
+            code, result = self._expression(node), node.output
+            self._declare(result, _clamped(code, result) if self._is_clamped(result) else code)
+        variable = self._variable(self._link.result)
+        return [*self._lines, f"out_value = {variable};"]
 
     def _declare(self, value: Value, expression: str) -> None:
         self._variables[value] = name = next(self._names)
@@ -107,6 +119,13 @@ class _Linker:
     def _float(self, number: float) -> str:
         self._call.floats[name := next(self._names)] = number
         return f"args.{name}"
+
+
+def _clamped(code: str, value: Value) -> str:
+    for function, limit in zip(("at_least", "at_most"), value.limits or (), strict=True):
+        if math.isfinite(limit):
+            code = f"{function}({code}, {limit:.9e}f)"
+    return code
 
 
 def _vector_type(value: Value) -> str:

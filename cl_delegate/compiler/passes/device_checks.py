@@ -36,5 +36,5 @@ def require_capabilities(graph: Graph, device: CLDevice, options: Options) -> No
 def missing_capability(node: Node, device: CLDevice) -> str | None:
     static = REGISTRY[node.op].static_inputs
     values = [v for i, v in enumerate(node.inputs) if v and i not in static] + node.outputs
-    needs_int64 = any(value.dtype.kind in "iuc" and value.dtype.itemsize == 8 for value in values)
+    needs_int64 = any(value.dtype.kind in "iucf" and value.dtype.itemsize == 8 for value in values)
     return "64-bit integers" if needs_int64 and not device.supports_int64 else None

@@ -40,6 +40,8 @@ def remove_dead_nodes(graph: Graph) -> None:
 def _is_no_op(node: Node) -> bool:
     if (node.input(0).shape, node.input(0).dtype) != (node.output.shape, node.output.dtype):
         return False
+    if node.output.limits not in (None, node.input(0).limits):  # It still clamps.
+        return False
     if node.op in _NEUTRAL_OPERAND:
         operand = node.input(1).data
         return operand is not None and bool((operand == _NEUTRAL_OPERAND[node.op]).all())

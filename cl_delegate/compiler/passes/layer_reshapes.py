@@ -26,7 +26,8 @@ def _replacement(match: Match) -> NodeReplacements:
     source = layer.input(0)
     for node in (layer, *steps):
         result = dataclasses.replace(node.output, shape=reshape.output.shape)
-        result = reshape.output if node.output is reshape.input(0) else result
+        if node.output is reshape.input(0):
+            result, reshape.output.limits = reshape.output, node.output.limits
         inputs = [source, *node.inputs[1:]]
         replacements[node] = [dataclasses.replace(node, inputs=inputs, outputs=[result])]
         source = result
