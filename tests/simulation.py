@@ -14,7 +14,7 @@ from tests.support import STORAGES, TOLERANCE, assert_close, compile_case
 from tools.simulator import run_apart
 
 HEADING = "=== "
-PORTABLE = [name for name, variant in VARIANTS.items() if not variant.needs_ptx]
+PORTABLE = [name for name, variant in VARIANTS.items() if not variant.needs]
 # Edits of elementwise.cl. The overrun stays inside the padding that an arena would have.
 PLANTED = {
     "planted overrun": ("row < args.dst.Rows()", "row <= args.dst.Rows()"),
@@ -32,7 +32,9 @@ def simulate(name, channels=7, tiling=None, **options):
         return cheapest(node, own or choices)
 
     subject = sample(name, channels)
-    compiled = compile_case(subject, choose, chaining=False, **forcing(name), **options)
+    compiled = compile_case(
+        subject, chaining=False, **forcing(name) | {"chooser": choose}, **options
+    )
     assert name in [step.variant for step in compiled.steps]
     tolerance = TOLERANCE[options.get("precision", "f32")]
     assert_close(run_apart(compiled, subject.inputs), subject.oracle(), tolerance)

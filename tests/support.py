@@ -187,6 +187,11 @@ def variants_of(plan):
     return [o.variant for o in plan.operations if o.operators != ("COPY",)]
 
 
+def algorithms_of(plan):
+    """The variants, whether or not the device runs them on a matrix unit."""
+    return [variant.removesuffix("_mma") for variant in variants_of(plan)]
+
+
 def require_device_for(variant, environment):
     if variant.endswith("mma") and not environment.device.supports_ptx:
         pytest.skip(f"the variant {variant} needs an NVIDIA GPU")

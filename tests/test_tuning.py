@@ -6,11 +6,13 @@ import json
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.compiler.tuning_results import TuningResults
+from cl_delegate.compiler.selection import cheapest
+from cl_delegate.compiler.tuning_results import TuningResults, kernel_key
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tuning import tuner
 from cl_delegate.tuning.kernel_trial import KernelTrial
-from tests.support import assert_close, case, compile_case, weights
+from tests.ops.test_variants import forcing, sample
+from tests.support import Scaled, assert_close, case, compile_case, noise, scale, weights
 
 SUBJECT = case(
     lambda op, x: op("CONV_2D", x, weights(8, 3, 3, 5), weights(8), stride_w=2), (1, 9, 9, 5)
@@ -36,6 +38,10 @@ FORMAT_1 = {
         }
     },
 }
+VARIANTS_OF_FORMAT_2 = """
+    matmul pointwise direct wide mma depthwise separable separable_mma expanded expanded_mma
+    batch_matmul attention excitation reduce softmax row_statistics
+""".split()  # noqa: SIM905
 
 
 @pytest.fixture
@@ -61,13 +67,59 @@ def test_format_1_is_used_whole(path):
     assert convolution_of(conv_variant="naive") == ("naive", "BUFFER")
 
 
-def test_format_1_survives_the_next_tuning(path):
-    path.write_text(json.dumps(FORMAT_1))
+@pytest.mark.parametrize("old_format", [1, 2])
+def test_an_old_format_survives_the_next_tuning(path, old_format):
+    path.write_text(json.dumps(FORMAT_1 | {"format": old_format}))
     TuningResults(models={"another": {"winograd": False}}).merge_into(path)
     stored = json.loads(path.read_text())
-    assert (stored["format"], stored["kernels"]) == (2, FORMAT_1["kernels"])
-    assert stored["models"] == FORMAT_1["models"] | {"another": {"winograd": False}}
+    tiling = {"rows": 2, "slices": 1, "slice_lanes": 4}
+    assert stored["format"] == 3 and stored["kernels"].keys() == FORMAT_1["kernels"].keys()
+    assert list(stored["kernels"].values()) == [{"variant": "matmul", "tiling": tiling}]
+    assert list(stored["models"].values()) == [*FORMAT_1["models"].values(), {"winograd": False}]
     assert convolution_of() == ("matmul", "TEXTURE_2D")
+
+
+@pytest.mark.parametrize("name", VARIANTS_OF_FORMAT_2)
+def test_every_tiling_of_format_2_is_found_again(environment, path, monkeypatch, name):
+    """Format 2 listed a tiling's sizes in the order of its fields."""
+    monkeypatch.setattr(environment.device, "supports_ptx", True)  # Nothing is built here.
+    subject, options, wanted = sample(name, 8), {"chaining": False, **forcing(name)}, {}
+    options.pop("chooser", None)
+
+    def dearest(node, choices):
+        own = [choice for choice in choices if choice.variant.name == name] or choices
+        choice = max(own, key=lambda choice: choice.candidate.cycles)
+        entry = {"variant": choice.variant.name, "tiling": list(choice.candidate.tiling)}
+        wanted[kernel_key(node, choice.target, widths=False)] = entry
+        return choice
+
+    def kernels(chooser):
+        steps = compile_case(subject, chooser, **options).steps
+        return [(step.variant, step.candidate.tiling) for step in steps]
+
+    tuned = kernels(dearest)
+    path.write_text(json.dumps({"format": 2, "kernels": wanted, "models": {}}))
+    assert name in dict(tuned) and kernels(None) == tuned != kernels(cheapest)
+
+
+def dense_layer(int4):
+    stored = Scaled(noise((8, 16), "int8") >> 4, scale(0.1), int4=int4)
+    return case(lambda op, x: op("FULLY_CONNECTED", x, stored, None), (3, 16))
+
+
+def test_int4_and_int8_have_their_own_results_unless_those_are_old(path):
+    def variants():
+        return [compile_case(dense_layer(int4), None).steps[0].variant for int4 in (False, True)]
+
+    offered, results, by_rule = {}, TuningResults(), variants()
+    compile_case(dense_layer(False), lambda node, choices: offered.setdefault(node, choices)[0])
+    ((node, (naive, *_)),) = offered.items()
+    results.record(node, naive)
+    results.merge_into(path)
+    assert variants() == ["naive", by_rule[1]] and "naive" not in by_rule
+    old = {key: {"variant": "naive", "tiling": []} for key in results.kernels}
+    path.write_text(json.dumps({"format": 2, "kernels": old, "models": {}}))
+    assert variants() == ["naive", "naive"]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +128,7 @@ def test_format_1_survives_the_next_tuning(path):
         "",
         "[]",
         '{"format": 2}',
-        json.dumps(FORMAT_1 | {"format": 3}),
+        json.dumps(FORMAT_1 | {"format": 4}),
         '{"format": 1, "kernels": {"a": 1}, "models": {}}',
         json.dumps(FORMAT_1).replace(": 16", ": -1"),
     ],
@@ -125,7 +177,7 @@ def test_the_winners_are_stored_beside_other_results_and_used(environment, path,
         "_most_promising",
         lambda choices, _: list({c.variant.name: c for c in choices}.values()),
     )
-    TuningResults({"another": {"variant": "future", "tiling": []}}).merge_into(path)
+    TuningResults({"another": {"variant": "future", "tiling": {}}}).merge_into(path)
 
     def tune():
         graph = read_network(SUBJECT.model).graphs[0]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from importlib import resources
 
-_INCLUDE = re.compile(r'^#include "(\w+\.cl)"\n', re.MULTILINE)
+_INCLUDE = re.compile(r'^#include "([\w/]+\.cl)"\n', re.MULTILINE)
 _DIRECTIVE = re.compile(r"\s*#\s*(if|elif|else|endif)(.*)")
 _SWITCH = re.compile(r"\s+(!?)(\w+)\s*(//.*)?")
 

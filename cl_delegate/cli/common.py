@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cl_delegate.errors import InputError, printable
-from cl_delegate.ops.convolution import VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from cl_delegate.options import PRECISIONS, TensorStorageType
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])

@@ -10,12 +10,13 @@ import click
 from cl_delegate.cl import CLProgram, Environment
 from cl_delegate.cli import common
 from cl_delegate.cli.shapes import shape_option, sized_graph
+from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.diagnostics import dump
 from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Shape
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.convolution import VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from cl_delegate.options import Options
 from cl_delegate.tflite.reader import read_network
 
@@ -85,12 +86,12 @@ def _of_registry(
     options: Options,
     report: Callable[[int, int], None],
 ) -> list[dump.DumpedKernel]:
-    has_ptx = options.vendor_kernels and environment.device.supports_ptx
+    capabilities = capabilities_of(environment.device, options.vendor_kernels)
     kernels, left_out = [], set()
     for done, name in enumerate(names):
         report(done, len(names))
         variants = [v for v in REGISTRY[name].variants if v.name in VARIANT_NAMES]
-        left_out |= {v.name for v in variants if v.needs_ptx and not has_ptx}
+        left_out |= {v.name for v in variants if v.unmet_need(capabilities)}
         # A fully connected layer has no window.
         unfit = left_out | ({"direct"} if name == "FULLY_CONNECTED" else set())
         for variant in [v.name for v in variants if v.name not in unfit] or [None]:  # type: ignore[list-item]
@@ -98,7 +99,7 @@ def _of_registry(
             kernels += dump.collect(sample_graph(name, variant), environment, chosen)
     if left_out:
         click.echo(
-            f"Left out, since they need NVIDIA's PTX: {', '.join(sorted(left_out))}", err=True
+            f"Left out, since they need a matrix unit: {', '.join(sorted(left_out))}", err=True
         )
     return kernels
 

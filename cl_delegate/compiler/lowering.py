@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,9 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
     call = candidate.build()
     call.writes["dst"] = group.result
     links = _linked_code(call, group, storage)
-    source = "".join(map(read_kernel_file, [*call.includes, call.file]))
+    source = call.header + "".join(map(read_kernel_file, [*call.includes, *call.parts, call.file]))
     operation = GPUOperation(
-        name=call.file.removesuffix(".cl") + "_kernel",
+        name=PurePosixPath(call.file).stem + "_kernel",
         source=source.replace("STATEMENTS", call.statements),
         tiles=call.tiles,
         group_size=target.group_size,

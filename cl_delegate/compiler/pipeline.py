@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from cl_delegate.cl import Environment
 from cl_delegate.cl.chain_probe import chaining_works
+from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.compiler import precision, scheduling
 from cl_delegate.compiler.compilation import Compilation, Observer, Pass, Settings, run_passes
 from cl_delegate.compiler.fusion import attention, excitation
@@ -146,14 +147,16 @@ def _configure(state: Compilation) -> None:
 
 
 def _should_chain(environment: Environment, options: Options, tactics: Tactics) -> bool:
-    """Chain by default only with PTX, whose memory model promises what the protocol needs."""
+    """Chain by default only where the memory model promises the ordering that chains need."""
     in_buffers = (options.storage or tactics.storage) in (None, "BUFFER", TensorStorageType.BUFFER)
     possible = in_buffers and options.bake_sizes is not False
     if options.chaining is False:
         return False
-    ptx = options.vendor_kernels and environment.device.supports_ptx
+    capabilities = capabilities_of(environment.device, options.vendor_kernels)
+    ptx = capabilities.inline_ptx
     if options.chaining is None:
-        return tactics.chaining and possible and ptx and chaining_works(environment, ptx)
+        is_wanted = tactics.chaining and possible and capabilities.memory_ordering
+        return is_wanted and chaining_works(environment, ptx)
     if not possible:
         raise InputError("chaining=True needs buffer storage and baked sizes")
     if not chaining_works(environment, ptx):

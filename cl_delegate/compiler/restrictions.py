@@ -9,8 +9,9 @@ from cl_delegate.cl import CLDevice, _health
 from cl_delegate.compiler.selection import Choice, Chooser, Selector
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Node
-from cl_delegate.ops.conv_problem import multiplying_part, parts_of
+from cl_delegate.ops.conv.problem import multiplying_part, parts_of
 from cl_delegate.ops.definition import Target, Variant
+from cl_delegate.ops.matmul.attention import ATTENTION
 
 
 class RestrictedSelector(Selector):
@@ -31,26 +32,27 @@ class RestrictedSelector(Selector):
         self._unrounded.add(node)
 
     def trusts(self, variant: str, node: Node) -> bool:
-        return not self._device._fault_in(variant, *_forms(node, self._targets[0]))
+        return not self._targets[0].capabilities.has_fault(variant, *_forms(node, self._targets[0]))
 
     def _choices_for(self, node: Node, target: Target) -> list[Choice]:
         parts = parts_of(node)
-        if any(part in self._unrounded for part in parts):
+        layers = node.options.products if node.op == ATTENTION else parts
+        if not self._unrounded.isdisjoint(layers):
             target = dataclasses.replace(target, half=False)
         choices = super()._choices_for(node, target)
-        if not self._device._failed_features:
+        if not target.capabilities.faults:
             return choices
         forms = _forms(multiplying_part(node), target)
-        usable = [c for c in choices if not self._is_faulty(c.variant, forms)]
+        usable = [c for c in choices if not _is_faulty(c.variant, target, forms)]
         name = choices[0].variant.name if choices and not usable else None
         if name is not None and (len(parts) == 1 or name == self._forced):
             raise DeviceError(_health.refusal(self._device.name, f"the variant {name!r}"))
         return usable
 
-    def _is_faulty(self, variant: Variant, forms: Sequence[str]) -> bool:
-        """Those for matrix units share the product of `mma`."""
-        names = {variant.name, *["mma"] * variant.needs_ptx}
-        return any(self._device._fault_in(name, *forms) for name in names)
+
+def _is_faulty(variant: Variant, target: Target, forms: Sequence[str]) -> bool:
+    names = variant.name, *variant.built_on
+    return any(target.capabilities.has_fault(name, *forms) for name in names)
 
 
 def _forms(node: Node, target: Target) -> list[str]:

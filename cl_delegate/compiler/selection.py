@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cl_delegate.cl import CLDevice
+from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.errors import InputError, UnsupportedError, one_of
 from cl_delegate.graph import Node
-from cl_delegate.ops import REGISTRY, convolution, elementwise
+from cl_delegate.ops import REGISTRY, elementwise
+from cl_delegate.ops.conv import convolution
+from cl_delegate.ops.cost.model import cost_model_for
 from cl_delegate.ops.definition import Candidate, Target, Variant
 from cl_delegate.options import Options
 
@@ -51,7 +54,7 @@ def targets_for(
     def group_size(wanted: int) -> int:
         return 1 << (min(wanted, device.limits.max_work_group_size, group_limit).bit_length() - 1)
 
-    ptx = options.vendor_kernels and device.supports_ptx
+    capabilities = capabilities_of(device, options.vendor_kernels)
     usual = 128 if device.is_gpu else 32
     size = group_size(tactics.group_size or usual)
     alone = Target(
@@ -61,11 +64,13 @@ def targets_for(
         groups_per_unit=max(2, 512 // size) if device.is_gpu else 2,
         local_memory=min(device.limits.local_memory_size, 48 << 10) - _CHAIN_SCRATCH,
         half=options.precision != "f32",
-        ptx=ptx,
+        capabilities=capabilities,
+        costs=cost_model_for(device.handle.vendor, device.name),
         chained=False,
     )
-    # One group to a unit: of two, both may take tickets of a stage while other units idle.
-    size = group_size(tactics.chain_group_size or (512 if ptx else usual))
+    # Run one work group per compute unit. With two, one unit could claim two tasks while
+    # another idles.
+    size = group_size(tactics.chain_group_size or (512 if capabilities.memory_ordering else usual))
     stage = dataclasses.replace(alone, group_size=size, groups_per_unit=1, chained=True)
     if not chained:
         return [alone]
@@ -140,7 +145,7 @@ class Selector:
         choices = [
             Choice(variant, candidate, target)
             for variant in REGISTRY[node.op].variants or elementwise.VARIANTS
-            if target.ptx or not variant.needs_ptx
+            if variant.unmet_need(target.capabilities) is None
             for candidate in variant.candidates(node, target)
         ]
         return [choice for choice in choices if choice.variant.name == self._forced] or choices

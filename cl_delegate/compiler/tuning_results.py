@@ -7,53 +7,69 @@ FORMAT and a migration from the old one.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from cl_delegate import files
 from cl_delegate.cl import Environment
 from cl_delegate.compiler.selection import Choice, Tactics, cheapest
+from cl_delegate.compiler.tuning_migration import ANY_WIDTH, migrated
 from cl_delegate.errors import InputError
 from cl_delegate.folders import cache_directory, tuning_file
 from cl_delegate.graph import Graph, Node
-from cl_delegate.ops.conv_problem import parts_of
+from cl_delegate.ops.conv.problem import parts_of
 from cl_delegate.ops.definition import Target
 from cl_delegate.options import Options, TensorStorageType
 
-# Format 1 lacks the tactic `winograd`, whose default it gets.
-FORMAT, _READABLE_FORMATS = 2, (1, 2)
+FORMAT = 3
 # Of each kind: enough for some hundred models, and quick to read at every load.
 _MAX_ENTRIES = 10_000
 _log = logging.getLogger("cl_delegate")
 _GEOMETRY = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
 
 
-def kernel_key(node: Node, target: Target) -> str:
+def kernel_key(node: Node, target: Target, *, widths: bool = True) -> str:
+    """Without `widths`, int2 and int4 weights pass for int8, as they did before format 3."""
     way = f"{'half' if target.half else 'float'} {'chained' if target.chained else 'alone'}"
-    vendor = " ptx" * target.ptx
-    return f"{' + '.join(map(_problem, parts_of(node)))}; {way} in {target.group_size}{vendor}"
+    vendor = " ptx" * target.capabilities.inline_ptx
+    problems = " + ".join(_problem(part, widths) for part in parts_of(node))
+    return f"{problems}; {way} in {target.group_size}{vendor}"
 
 
-def model_key(graph: Graph, options: Options) -> str:
-    """The same for any weights. The options that narrow the tuner's choice are part of it."""
+def model_key(graph: Graph, options: Options, *, widths: bool = True) -> str:
+    """Hashes a model's structure, and the options that narrow the tuner's choice."""
     storage = options.storage.name if isinstance(options.storage, TensorStorageType) else None
     chosen = [options.precision != "f32", storage, options.conv_variant, options.fusion]
     chosen += [options.chaining, options.vendor_kernels, options.bake_sizes]
-    text = json.dumps([chosen, [_problem(node) for node in graph.nodes]])
+    text = json.dumps([chosen, [_problem(node, widths) for node in graph.nodes]])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _problem(node: Node) -> str:
+def _problem(node: Node, widths: bool) -> str:
     shapes = ["x".join(map(str, value.shape)) for value in (*node.operands[:2], node.output)]
     geometry = [
         str(getattr(node.options, name)) for name in _GEOMETRY if hasattr(node.options, name)
     ]
-    types = [v.dtype for v in node.operands[:2] if v.dtype.kind in "iu" and v.dtype.itemsize < 4]
-    return " ".join([node.op, *shapes, *geometry, *map(str, types)])
+    narrow = [v for v in node.operands[:2] if v.dtype.kind in "iu" and v.dtype.itemsize < 4]
+    types = [
+        v.dtype.name.replace("8", str(v.packed_bits)) if widths and v.packed_bits else v.dtype.name
+        for v in narrow
+    ]
+    return " ".join([node.op, *shapes, *geometry, *types])
+
+
+def _entry_for(
+    entries: dict[str, dict[str, Any]], key: Callable[..., str]
+) -> dict[str, Any] | None:
+    """Finds the entry of this format, or else one that was carried over from an earlier format."""
+    if not entries:
+        return None
+    return entries.get(key()) or entries.get(key(widths=False) + ANY_WIDTH)
 
 
 @dataclasses.dataclass
@@ -84,7 +100,9 @@ class TuningResults:
     def read(cls, path: Path) -> TuningResults:
         try:
             document = json.loads(path.read_bytes())
-            if document["format"] not in _READABLE_FORMATS:
+            if document["format"] in (1, 2):
+                document = migrated(document)
+            elif document["format"] != FORMAT:
                 raise ValueError(f"its format is {document['format']!r}, from a later release")
             results = cls(dict(document["kernels"]), dict(document["models"]))
             for entry in results.kernels.values():
@@ -99,9 +117,11 @@ class TuningResults:
 
     def merge_into(self, path: Path) -> None:
         """Keeps what the file already holds, and refuses one that it cannot read."""
+        import filelock  # It imports asyncio, which a load has no time for.
+
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with files.taking_turns(path.parent):
+            with filelock.FileLock(path.with_suffix(".lock")):
                 stored = self.read(path)
                 document = {
                     "format": FORMAT,
@@ -114,18 +134,20 @@ class TuningResults:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
 
     def tactics_for(self, graph: Graph, options: Options) -> Tactics | None:
-        entry = self.models.get(model_key(graph, options)) if self.models else None
+        entry = _entry_for(self.models, functools.partial(model_key, graph, options))
         return None if entry is None else _tactics(entry)
 
     def record(self, node: Node, choice: Choice) -> None:
-        entry = {"variant": choice.variant.name, "tiling": list(choice.candidate.tiling)}
+        entry = {"variant": choice.variant.name, "tiling": _named(choice.candidate.tiling)}
         self.kernels[kernel_key(node, choice.target)] = entry
 
     def choose(self, node: Node, choices: Sequence[Choice]) -> Choice:
         """Only ever one of `choices`, so a stale entry cannot make a wrong kernel."""
-        if self.kernels and (entry := self.kernels.get(kernel_key(node, choices[0].target))):
+        if entry := _entry_for(
+            self.kernels, functools.partial(kernel_key, node, choices[0].target)
+        ):
             for choice in choices:
-                if (choice.variant.name, choice.candidate.tiling) == _identity(entry):
+                if (choice.variant.name, _named(choice.candidate.tiling)) == _identity(entry):
                     return choice
         return cheapest(node, choices)
 
@@ -135,8 +157,12 @@ def _newest(stored: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     return dict(entries[-_MAX_ENTRIES:])
 
 
-def _identity(entry: dict[str, Any]) -> tuple[str, tuple[int, ...]]:
-    return entry["variant"], tuple(entry["tiling"])
+def _named(tiling: Any) -> dict[str, int]:
+    return dict(tiling._asdict()) if tiling else {}
+
+
+def _identity(entry: dict[str, Any]) -> tuple[str, dict[str, int]]:
+    return entry["variant"], dict(entry["tiling"].items())
 
 
 def _tactics(entry: dict[str, Any]) -> Tactics:

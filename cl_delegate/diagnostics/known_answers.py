@@ -15,6 +15,7 @@ from cl_delegate.diagnostics import problems
 from cl_delegate.diagnostics.deviation import deviation
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Value
+from cl_delegate.ops.conv.convolution import OPERATORS
 from cl_delegate.options import TensorStorageType
 from cl_delegate.runtime.loading import load
 
@@ -26,6 +27,7 @@ _VARIANTS = {
     **dict.fromkeys(("separable", "separable_mma"), (problems.DEPTHWISE, problems.POINTWISE)),
     **dict.fromkeys(("expanded", "expanded_mma"), (problems.EXPANSION, problems.DEPTHWISE)),
 }
+_WITH_NEEDS = {v.name for operator in OPERATORS for v in operator.variants if v.needs}
 _TOLERANCE = {"f32": 2e-5, "f32_f16": 5e-3}
 _PLAIN = {"chaining": False, "vendor_kernels": False, "use_tuning": False}
 
@@ -74,7 +76,7 @@ def known_answers() -> Iterator[KnownAnswer]:
 
 
 def _of_variant(name: str) -> Iterator[KnownAnswer]:
-    layers, is_vendors = _VARIANTS[name], name.endswith("mma")
+    layers, is_vendors = _VARIANTS[name], name in _WITH_NEEDS
     options = {"conv_variant": name, "vendor_kernels": is_vendors}
     floats, half = partial(problems.float_layers, layers), options | {"precision": "f32_f16"}
     needs = _health.VENDOR_KERNELS if is_vendors else _health.BASICS

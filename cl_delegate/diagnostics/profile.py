@@ -59,7 +59,10 @@ def _profile_part(
     graph: Graph, environment: cl.Environment, options: Options
 ) -> list[KernelProfile]:
     compiled = compile_graph(graph, [value.shape for value in graph.inputs], environment, options)
-    if any(len(p.steps) > 1 and not p.steps[0].target.ptx for p in compiled.launches):
+    if any(
+        len(p.steps) > 1 and not p.steps[0].target.capabilities.inline_ptx
+        for p in compiled.launches
+    ):
         raise InputError("only NVIDIA's kernels can read a clock inside a chain; use --no-chaining")
     executable = build_executable(
         environment,

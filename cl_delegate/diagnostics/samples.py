@@ -7,10 +7,11 @@ import numpy as np
 from cl_delegate.diagnostics import quantized_samples, stateful_samples
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.graph import Graph, Node, Value
-from cl_delegate.ops import REGISTRY, winograd
-from cl_delegate.ops.attention import ATTENTION
-from cl_delegate.ops.conv_problem import EXPANDED, SEPARABLE
-from cl_delegate.ops.excitation import EXCITATION
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.conv import winograd
+from cl_delegate.ops.conv.excitation import EXCITATION
+from cl_delegate.ops.conv.problem import EXPANDED, SEPARABLE
+from cl_delegate.ops.matmul.attention import ATTENTION
 from cl_delegate.ops.reduction import ROW_STATISTICS
 
 _IMAGE = (1, 8, 8, 8)

@@ -21,7 +21,7 @@ from cl_delegate.diagnostics.oracle import Arrays, Oracle
 from cl_delegate.diagnostics.taps import observable_values, run_tapped
 from cl_delegate.errors import Error, UnsupportedError
 from cl_delegate.graph import Network, Value
-from cl_delegate.ops.convolution import JOINED_VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
 from cl_delegate.ops.stateful import random_numbers
 from cl_delegate.options import Options
 from cl_delegate.runtime.model import Model

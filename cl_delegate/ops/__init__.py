@@ -2,21 +2,17 @@
 
 from cl_delegate.ops import (
     arithmetic,
-    attention,
     audio,
     bitcast,
     concatenation,
     constants,
-    convolution,
     detection,
     elementwise,
-    excitation,
     gathering,
     generating,
     hadamard,
     hashing,
     logic,
-    matrix_product,
     normalization,
     numeric_verify,
     pooling,
@@ -39,7 +35,9 @@ from cl_delegate.ops import (
     updating,
     volumes,
 )
+from cl_delegate.ops.conv import convolution, excitation
 from cl_delegate.ops.definition import Operator
+from cl_delegate.ops.matmul import attention, batched
 
 _FAMILIES = (
     arithmetic,
@@ -57,7 +55,7 @@ _FAMILIES = (
     hadamard,
     hashing,
     logic,
-    matrix_product,
+    batched,
     normalization,
     numeric_verify,
     pooling,

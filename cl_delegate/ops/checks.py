@@ -6,8 +6,6 @@ from cl_delegate.ops import REGISTRY, carried_floats
 from cl_delegate.ops.definition import refuse_if, require
 from cl_delegate.ops.quantized import rules
 
-_MAX_PRODUCT_RANK = 6  # kernels/batch_matmul.cl has four batch axes. LiteRT has three.
-
 
 def check_arity(node: Node) -> None:
     counts, optional = REGISTRY[node.op].inputs, REGISTRY[node.op].optional_inputs
@@ -26,9 +24,6 @@ def infer_shapes(node: Node) -> list[Shape]:
     require(node.outputs, "it has no output")
     for value in (*node.operands, *node.outputs):
         refuse_if(value.refusal, f"its tensor {value.name!r} {value.refusal}")
-    if node.op == "BATCH_MATMUL":
-        rank = max(len(value.shape) for value in node.operands)
-        refuse_if(rank > _MAX_PRODUCT_RANK, f"its input has rank {rank}, above {_MAX_PRODUCT_RANK}")
     node = rules.stand_in(node)
     _check_types(node)
     shapes = operator.infer(node)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate.codegen.capabilities import Capabilities, Need
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.cost.model import CostModel, Work
 
 # Keeps a custom operator from passing for a builtin of the same name.
 CUSTOM_PREFIX = "CUSTOM:"
@@ -30,12 +33,32 @@ class Target:
     groups_per_unit: int  # Groups that a compute unit should have in flight.
     local_memory: int
     half: bool  # Activations and weights are stored in half.
-    ptx: bool
+    capabilities: Capabilities
+    costs: CostModel
     chained: bool  # The operation will be a stage of a chain, and not a launch of its own.
 
     @property
     def parallel_groups(self) -> int:
         return self.compute_units * self.groups_per_unit
+
+    @functools.cached_property
+    def sub_group_size(self) -> int:
+        """The number of work items that run in step."""
+        if (unit := self.capabilities.matrix_unit) is not None:
+            return unit.sub_group_size
+        return max(self.capabilities.sub_group_sizes, default=self.costs.sub_group_size)
+
+    def waves(self, tiles: int) -> int:
+        """Counts the waves of a kernel with few registers. Alone, more of its groups fit a unit."""
+        return ceil_div(tiles, self.parallel_groups * (1 if self.chained else 3))
+
+    def cycles(self, work: Work) -> float:
+        return self.costs.cycles(work, self.chained)
+
+    def candidate(
+        self, build: Callable[[], KernelCall], work: Work, tiling: tuple[int, ...] = ()
+    ) -> Candidate:
+        return Candidate(build, self.cycles(work), tiling, work)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -46,10 +69,13 @@ class KernelCall:
     """
 
     file: str
+    # Files that precede it, such as a product's input loader, and macros that precede those.
+    parts: list[str] = dataclasses.field(default_factory=list)
+    header: str = ""
     statements: str = ""  # A user's code, for STATEMENTS in the file.
     tiles: int
-    reads: dict[str, Value]
-    writes: dict[str, Value]
+    reads: dict[str, Value] = dataclasses.field(default_factory=dict)
+    writes: dict[str, Value] = dataclasses.field(default_factory=dict)
     packed: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)  # Four-vectors.
     ints: dict[str, int] = dataclasses.field(default_factory=dict)
     floats: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -65,7 +91,8 @@ class Candidate:
 
     build: Callable[[], KernelCall]
     cycles: float = 0.0
-    tiling: tuple[int, ...] = ()
+    tiling: tuple[int, ...] = ()  # A named tuple, if it has any fields.
+    work: Work | None = None  # What the estimate was made from, so that it can be fitted.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +101,11 @@ class Variant:
 
     name: str
     candidates: Callable[[Node, Target], Iterable[Candidate]]
-    needs_ptx: bool = False
+    needs: tuple[Need, ...] = ()
+    built_on: tuple[str, ...] = ()  # Variants whose code it shares, and so their driver faults.
+
+    def unmet_need(self, capabilities: Capabilities) -> Need | None:
+        return next((need for need in self.needs if not need.is_met(capabilities)), None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,10 +158,16 @@ def only_variant(name: str, build: Callable[[Node, Target], KernelCall]) -> tupl
     return (Variant(name, candidates),)
 
 
+class _StreamingTerms(NamedTuple):
+    launch: float
+    latency: float
+
+
 def streaming_cycles(tiles: int, target: Target, cycles_per_tile: float = 700) -> float:
-    """For a kernel that waits on memory. Launched alone, it keeps more groups in flight."""
-    in_flight = target.parallel_groups * (1 if target.chained else 3)
-    return (2200 if target.chained else 9000) + ceil_div(tiles, in_flight) * cycles_per_tile
+    """Estimates a kernel that waits on memory, from the cycles that one tile takes."""
+    return target.cycles(
+        Work("streaming", _StreamingTerms(1, target.waves(tiles) * cycles_per_tile))
+    )
 
 
 def same_shape(node: Node) -> list[Shape]:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,6 +112,10 @@ def _in_two_steps(node: Node) -> list[Node] | None:
     ]
 
 
+class _Tiling(NamedTuple):
+    lanes: int  # The work items that share one result.
+
+
 def _teams(
     results: int,
     terms: int,
@@ -132,7 +136,7 @@ def _teams(
         }
         per_tile = 400 * ceil_div(terms, 4 * size) + (200 + size if size > 1 else 0)
         cycles = streaming_cycles(tiles, target, per_tile) if target.is_gpu else size
-        yield Candidate(functools.partial(build, fields), cycles, (size,))
+        yield Candidate(functools.partial(build, fields), cycles, _Tiling(size))
 
 
 def _may_need_four_axes(shape: Shape) -> bool:

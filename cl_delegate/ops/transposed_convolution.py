@@ -3,7 +3,6 @@
 import dataclasses
 
 from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops.conv_problem import ProductOptions, in_half_if_given_so, with_zero_points
 from cl_delegate.ops.definition import (
     KernelCall,
     Operator,
@@ -13,6 +12,8 @@ from cl_delegate.ops.definition import (
     require_rank,
     tiles_of_slices,
 )
+from cl_delegate.ops.matmul.product import ProductOptions
+from cl_delegate.ops.matmul.weights import in_half_if_given_so, with_zero_points
 from cl_delegate.ops.window import WindowAxis, slide, unslide, window_ints
 
 
@@ -67,7 +68,7 @@ def _gather(node: Node, target: Target) -> KernelCall:
     if node.op == "TRANSPOSE_CONV":  # MediaPipe's has a few hundred weights, which stay in float.
         weights = in_half_if_given_so(weights)
     call = KernelCall(
-        file="conv_transposed.cl",
+        file="conv/transposed.cl",
         tiles=tiles_of_slices(node.output, target),
         reads={"src": source, "weights": weights} | ({"bias": bias} if bias else {}),
         writes={"dst": node.output},

@@ -100,7 +100,7 @@ def build_executable(
     def build(plan: LaunchPlan) -> Launch:
         if len(plan.steps) > 1:
             return _chain(environment, plan, weights, fault, timestamps)
-        operation, ptx = plan.steps[0].operation, plan.steps[0].target.ptx
+        operation, ptx = plan.steps[0].operation, plan.steps[0].target.capabilities.inline_ptx
         return launch_alone(environment, operation, bake_sizes=compiled.bake_sizes, ptx=ptx)
 
     launches, done = [], 0
@@ -189,5 +189,10 @@ def _chain(
     upcoming = [*weights[1:], None] if spills else [None] * len(weights)
     stages = list(map(Stage, (step.operation for step in plan.steps), plan.waits, upcoming))
     return launch_chained(
-        environment, stages, target.parallel_groups, fault, ptx=target.ptx, timestamps=timestamps
+        environment,
+        stages,
+        target.parallel_groups,
+        fault,
+        ptx=target.capabilities.inline_ptx,
+        timestamps=timestamps,
     )

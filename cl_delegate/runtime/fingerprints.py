@@ -19,14 +19,14 @@ MAX_MODEL_BYTES = 1 << 30
 @functools.cache
 def of_package() -> str | None:
     """Its version does not change with each edit, so this reads it. None if it has no source."""
-    own, kernels = Path(__file__), resources.files("cl_delegate.kernels")
+    own, folder = Path(__file__), Path(str(resources.files("cl_delegate.kernels")))
     if own.suffix != ".py" or not own.is_file():
         return None
     # The version is that of the running code, which an upgrade may have replaced on disk.
     digest = hashlib.sha256(f"{sys.modules['cl_delegate'].__version__} {np.__version__}".encode())
     try:
-        bodies = sorted((file for file in kernels.iterdir() if file.name.endswith(".cl")), key=str)
-        for file in [*sorted(own.parents[1].rglob("*.py")), *bodies]:
+        sources = [*own.parents[1].rglob("*.py"), *own.parents[1].rglob("*.json")]
+        for file in sorted({*sources, *folder.rglob("*.cl")}):
             digest.update(hashlib.sha256(file.read_bytes()).digest())
     except OSError:
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,16 @@ _POISON = 12345.0
 class KernelTrial:
     """The first choice that it times gives the output that the others must match."""
 
-    def __init__(self, environment: cl.Environment, compiled: CompiledGraph, step: Step) -> None:
+    def __init__(
+        self,
+        environment: cl.Environment,
+        compiled: CompiledGraph,
+        step: Step,
+        gpu_lock: contextlib.AbstractContextManager[Any] | None = None,
+    ) -> None:
+        """Processes that share a `gpu_lock` do not disturb each other's times."""
         self._environment, self._compiled, self._step = environment, compiled, step
+        self._gpu_lock = gpu_lock or contextlib.nullcontext()
         self._expected: NDArray[Any] | None = None
 
     def seconds(self, choice: Choice) -> float | None:
@@ -37,7 +46,8 @@ class KernelTrial:
         try:
             result = self._set_objects(step)
             launch, repeats = self._build(step)
-            times = [launch.enqueue(queue).duration_ms for _ in range(_LAUNCHES)]
+            with self._gpu_lock:
+                times = [launch.enqueue(queue).duration_ms for _ in range(_LAUNCHES)]
             output = result.read_data(queue).astype(np.float64)
         except DeviceError:
             return None
@@ -76,10 +86,12 @@ class KernelTrial:
         environment, target = self._environment, step.target
         if not target.chained:
             baked = self._compiled.bake_sizes
-            return launch_alone(environment, step.operation, bake_sizes=baked, ptx=target.ptx), 1
+            return launch_alone(
+                environment, step.operation, bake_sizes=baked, ptx=target.capabilities.inline_ptx
+            ), 1
         repeats = _CHAINED_REPEATS if target.is_gpu else 2
         stages = [Stage(step.operation, (i - 1,) if i else ()) for i in range(repeats)]
         fault = cl.Buffer(environment.context, 16)._resource()
         return launch_chained(
-            environment, stages, target.parallel_groups, fault, ptx=target.ptx
+            environment, stages, target.parallel_groups, fault, ptx=target.capabilities.inline_ptx
         ), repeats

@@ -19,8 +19,8 @@ from cl_delegate.compiler.tuning_results import TuningResults, kernel_key, model
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import DeviceError, UnsupportedError
 from cl_delegate.graph import Graph, Node
-from cl_delegate.ops import winograd
-from cl_delegate.ops.convolution import JOINED_VARIANT_NAMES
+from cl_delegate.ops.conv import winograd
+from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
 from cl_delegate.options import Options
 from cl_delegate.runtime.building import prepare
 from cl_delegate.runtime.constant_pool import ConstantPool

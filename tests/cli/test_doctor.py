@@ -11,7 +11,7 @@ import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.cl import _health
 from cl_delegate.diagnostics import examination, known_answers, problems
-from cl_delegate.ops.convolution import VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from tests.cli.test_run import invoke
 from tests.support import assert_close, case, weights
 

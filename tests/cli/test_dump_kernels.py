@@ -82,7 +82,7 @@ def test_the_whole_registry(request, environment, monkeypatch):
     }
     variants = [variant for operator in REGISTRY.values() for variant in operator.variants]
     assert dumped == {"elementwise"} | {
-        v.name for v in variants if environment.device.supports_ptx or not v.needs_ptx
+        v.name for v in variants if environment.device.supports_ptx or not v.needs
     }
 
 

@@ -18,7 +18,8 @@ from cl_delegate.diagnostics import problems, taps
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.diagnostics.float32_search import find_float32_nodes
 from cl_delegate.graph import Graph, Network
-from cl_delegate.ops import REGISTRY, conv_problem
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.conv import problem
 from cl_delegate.ops.definition import Expression
 from cl_delegate.runtime import building
 from cl_delegate.tflite.reader import read_network
@@ -296,8 +297,8 @@ def test_a_quantized_model_is_measured_in_steps_and_must_be_exact(monkeypatch):
     np.savez("inputs.npz", given)
     error = verified()["outputs"][0]["error"]
     assert error == {"absolute": 0, "relative": 0, "in_steps": True}
-    bias_of = conv_problem.bias_of
-    monkeypatch.setattr(conv_problem, "bias_of", lambda *arguments: bias_of(*arguments) + 3)
+    bias_of = problem.bias_of
+    monkeypatch.setattr(problem, "bias_of", lambda *arguments: bias_of(*arguments) + 3)
     result = invoke("verify", "model.tflite", "--save-node", "bug.tflite")
     assert result.exit_code == 3 and "It fails alone too" in result.stdout
     assert "node 1 (CONV_2D): its own error is 1 step, and it inherits 0 steps" in result.stdout

@@ -12,7 +12,7 @@ from cl_delegate.compiler.composites import element_order
 from tests.compiler.declines import declines_of
 from tests.compiler.test_norms import rms_norm
 from tests.delegate.test_delegate import litert, run
-from tests.support import Case, check, noise, variants_of
+from tests.support import Case, algorithms_of, check, noise, variants_of
 
 SDPA = "odml.scaled_dot_product_attention"
 
@@ -93,7 +93,7 @@ def attention(batch=1, queries=5, heads=4, key_heads=2, keys=8, change=None):
 )
 def test_the_attention_composite_is_one_kernel(sizes):
     subject = composite_of(*attention(**sizes))
-    assert variants_of(check(subject)) == ["attention"]
+    assert algorithms_of(check(subject)) == ["attention"]
     assert not declines_of(subject, "specialize")
 
 

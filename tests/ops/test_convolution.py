@@ -224,7 +224,23 @@ def test_mediapipe_transposed_equals_the_builtin(data, image, kernel, window, ch
 )
 def test_weights_computed_at_run_time(name, x, w):
     plan = check(case(lambda op, *inputs: op(name, *inputs), x, w, (7,)), storage="TEXTURE_2D")
-    assert [o.variant for o in plan.operations if name in o.operators] == ["naive"]
+    (variant,) = (o.variant for o in plan.operations if name in o.operators)
+    assert (variant == "naive") == (name == "DEPTHWISE_CONV_2D")
+
+
+@more_examples
+@given(st.data(), images, kernels, windows(), channel_counts, channel_counts, st.booleans())
+def test_every_schedule_takes_computed_weights(
+    data, image, kernel, window, inputs, filters, grouped
+):
+    groups = 1 + 2 * grouped
+    inputs, filters = (-(-size // 4) * 4 if grouped else size for size in (inputs, filters))
+    shapes = (*fitting(image, kernel, window), inputs * groups), (filters * groups, *kernel, inputs)
+
+    def describe(op, x, w, bias):
+        return op("CONV_2D", x, op("TANH", w), bias, **window)
+
+    check_drawn(data, case(describe, *shapes, (filters * groups,)))
 
 
 @pytest.mark.parametrize(

@@ -97,8 +97,11 @@ def test_every_entrance_and_configuration(options):
     check_every_entrance(subject.model, subject.inputs, subject.oracle(), **options)
 
 
+def test_a_product_of_rank_8_broadcasts_every_batch_axis():
+    shapes = (2, 1, 2, 1, 2, 1, 3, 5), (1, 2, 1, 2, 2, 2, 5, 4)
+    check(case(lambda op, *xs: op("BATCH_MATMUL", *xs), *shapes, expected=lambda a, b: [a @ b]))
+
+
 def test_what_no_kernel_has_the_axes_for_is_refused():
-    with pytest.raises(cld.InputError, match="BATCH_MATMUL: its input has rank 7, above 6"):
-        case(lambda op, x: op("BATCH_MATMUL", x, x), (2,) * 7)
     with pytest.raises(cld.UnsupportedError, match="rank 9, above 8"):
         cld.load(case(lambda op, x: x, (1,) * 9).model)

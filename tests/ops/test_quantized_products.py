@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.ops.convolution import JOINED_VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
 from tests.ops.quantized_data import (
     activations,
     bias_for,

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import case, check, noise, variants_of
+from tests.support import algorithms_of, case, check, noise
 
 LOWEST = np.finfo(np.float32).min
 STEPS = np.arange(7, dtype=np.float32)
@@ -32,4 +32,4 @@ def test_beta_inside_attention(beta):
 
     inputs = np.zeros((1, 5, 4), np.float32), (1, 7, 4), (1, 7, 4), ROWS.clip(-3e38, 1e30)
     subject = case(describe, *inputs, expected=lambda q, k, v, mask: [softmax(mask, beta) @ v])
-    assert variants_of(check(subject)) == ["attention"]
+    assert algorithms_of(check(subject)) == ["attention"]

@@ -10,7 +10,11 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.cl.tensor_descriptor import as_bhwc
-from cl_delegate.ops import REGISTRY, convolution, elementwise
+from cl_delegate.codegen.matrix_units import NVIDIA
+from cl_delegate.compiler.selection import cheapest
+from cl_delegate.ops import REGISTRY, elementwise
+from cl_delegate.ops.conv import convolution
+from cl_delegate.ops.matmul.weight_formats import FLOAT16, INTEGER_FORMATS
 from tests.compiler.test_attention import attend
 from tests.compiler.test_excitation import squeeze_and_excite
 from tests.ops.test_pooling import pool_with_indices, tiling_window, without_ties
@@ -82,10 +86,15 @@ def sample(name, channels):
         "remap": lambda op, x: op("TRANSPOSE", x, [2, 0, 1, 3]),
         "pool": lambda op, x: op("AVERAGE_POOL_2D", x, filter_width=3, filter_height=2),
         "reduce": lambda op, x: op("MEAN", x, [1, 2]),
-        "batch_matmul": lambda op, x: op("BATCH_MATMUL", op("TANH", x), x, adj_x=True),
+        **dict.fromkeys(
+            ["batch_matmul", "batch_direct", "batch_staged", "batch_mma"],
+            lambda op, x: op("BATCH_MATMUL", op("TANH", x), x, adj_x=True),
+        ),
         "arg_extreme": lambda op, x: op("ARG_MAX", x, [1]),
         "row_statistics": lambda op, x: less(op, "REDUCE_MAX", op("TANH", less(op, "MEAN", x))),
-        "attention": lambda op, x: attend(op, x, op("TANH", x), x),
+        **dict.fromkeys(
+            ["attention", "attention_mma"], lambda op, x: attend(op, x, op("TANH", x), x)
+        ),
         "excitation": lambda op, x: squeeze_and_excite(op, x, hidden=3),
         "softmax": lambda op, x: op("SOFTMAX", x),
         "bilinear": lambda op, x: op("RESIZE_BILINEAR", x, [13, 7], half_pixel_centers=True),
@@ -105,7 +114,14 @@ def sample(name, channels):
 
 
 def forcing(name):
-    return {"conv_variant": name} if name in convolution.VARIANT_NAMES else {}
+    """The options that make a plan use the variant."""
+    if name in convolution.VARIANT_NAMES:
+        return {"conv_variant": name}
+    return {
+        "chooser": lambda node, choices: cheapest(
+            node, [c for c in choices if c.variant.name == name] or choices
+        )
+    }
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -141,24 +157,21 @@ def test_sizes_bound_and_baked(environment, name):
 
 def test_every_kernel_file_is_used(environment, monkeypatch):
     """By a variant that the tests above run, by an include, or by name as a wrapper or probe."""
-    texts = {
-        f.name: f.read_text()
-        for f in resources.files("cl_delegate.kernels").iterdir()
-        if f.name.endswith(".cl")
-    }
+    folder = Path(str(resources.files("cl_delegate.kernels")))
+    texts = {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*.cl")}
     monkeypatch.setattr(environment.device, "supports_ptx", True)  # Nothing is built here.
-    used = {
-        step.candidate.build().file
+    calls = [
+        step.candidate.build()
         for name in VARIANTS
         for step in compile_case(sample(name, 8), chaining=False, **forcing(name)).steps
-    }
-    for module in Path(cld.__file__).parent.glob("*/*.py"):
-        used.update(
-            re.findall(
-                r"""(?:_file\(|include=|file=(?="custom))["'](\w+\.cl)""", module.read_text()
-            )
-        )
-    for _depth in range(2):
+    ]
+    used = {file for call in calls for file in (call.file, *call.parts)}
+    used |= {weight_format.decoder for weight_format in (FLOAT16, *INTEGER_FORMATS)}
+    used.add(NVIDIA.emulated().kernel_file)
+    for module in Path(cld.__file__).parent.rglob("*.py"):
+        named = r"""(?:_file\(|include=|file=(?="[\w/]*custom))["']([\w/]+\.cl)"""
+        used.update(re.findall(named, module.read_text()))
+    for _depth in range(3):
         used |= {name for file in used for name in re.findall(r'#include "(.+)"', texts[file])}
     assert used == set(texts)
 

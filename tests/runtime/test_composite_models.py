@@ -10,7 +10,7 @@ from tests.delegate.test_delegate import litert, run
 from tests.entrances import check_calls, declined_operators, delegated
 from tests.runtime.test_control_flow import body_of, composite_model
 from tests.runtime.test_state import SHAPE, assign, initialized, read
-from tests.support import assert_close, noise, variants_of
+from tests.support import algorithms_of, assert_close, noise
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_nested_composites_are_one_plan_and_are_claimed(no_stages):
 
 def test_the_attention_rule_applies_through_every_entrance(no_stages, tmp_path):
     subject = composite_of(*attention())
-    assert variants_of(cld.load(subject.model).plan) == ["attention"]
+    assert algorithms_of(cld.load(subject.model).plan) == ["attention"]
     (path := tmp_path / "model.tflite").write_bytes(subject.model)
     delegate = cld.GpuDelegate()
     for interpreter in (
@@ -88,7 +88,7 @@ def test_the_rule_applies_in_a_branch():
         b.build(b.op("IF", *inputs, then_subgraph_index=branch, else_subgraph_index=branch))
     )
     subject = composite_of(describe, *shapes)
-    assert variants_of(model.plan) == ["attention"]
+    assert algorithms_of(model.plan) == ["attention"]
     assert_close(model.run(np.True_, *subject.inputs), subject.expected)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.ops.convolution import VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from cl_delegate.runtime import eager_call
 from cl_delegate.runtime.executable import Executable
 from tests.ops.test_elementwise import broadcasting_shapes

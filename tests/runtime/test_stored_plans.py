@@ -147,7 +147,7 @@ def test_all_that_decides_a_plan_is_in_its_key(plannings, environment, monkeypat
     assert is_planned_once()
 
 
-@pytest.mark.parametrize("name", ["ops/convolution.py", "conv_direct.cl"])
+@pytest.mark.parametrize("name", ["ops/conv/convolution.py", "matmul/direct.cl"])
 def test_an_edit_of_the_package_shows(monkeypatch, name):
     before, read = fingerprints.of_package(), Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda p: read(p) + b" " * p.match(name))

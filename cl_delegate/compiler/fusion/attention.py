@@ -21,7 +21,8 @@ from cl_delegate.compiler.fusion.patterns import (
 from cl_delegate.compiler.fusion.rules import Rule
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops import reshaping
-from cl_delegate.ops.attention import ATTENTION, Attention, Matrices
+from cl_delegate.ops.matmul.attention import ATTENTION
+from cl_delegate.ops.matmul.attention_problem import Attention, Matrices
 
 # The optional transposes before the products are captured under these names.
 _OPERANDS = ("queries", "keys", "values")
@@ -75,6 +76,7 @@ def _replacement(match: Match) -> Group:
         **{name: matrices for name, matrices in layouts.items() if matrices},
         scores_shape=_scores_shape(mixing),
         beta=match.node("softmax").options.beta,
+        products=(match.node("scoring"), mixing),
     )
     operands = [problem.queries.tensor, problem.keys.tensor, problem.values.tensor]
     anchor = mixing.derive(ATTENTION, [*operands], problem.result.tensor, problem)

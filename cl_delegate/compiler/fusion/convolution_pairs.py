@@ -26,7 +26,7 @@ from cl_delegate.compiler.fusion.rules import (
 from cl_delegate.compiler.selection import Selector
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Graph, Node, Value
-from cl_delegate.ops.conv_problem import (
+from cl_delegate.ops.conv.problem import (
     EXPANDED,
     SEPARABLE,
     Separable,

@@ -23,8 +23,8 @@ from cl_delegate.compiler.fusion.patterns import (
 from cl_delegate.compiler.fusion.rules import Rule
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops import reshaping
-from cl_delegate.ops.conv_problem import groups_of, is_pointwise
-from cl_delegate.ops.excitation import EXCITATION, Layers
+from cl_delegate.ops.conv.excitation import EXCITATION, Layers
+from cl_delegate.ops.conv.problem import groups_of, is_pointwise
 
 
 def _is_dense(node: Node) -> bool:

@@ -1,6 +1,7 @@
 """Refuses a graph that needs something that the device lacks or gets wrong."""
 
 from cl_delegate.cl import CLDevice, _health
+from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Graph, Node
 from cl_delegate.ops import REGISTRY
@@ -21,15 +22,12 @@ def require_capabilities(graph: Graph, device: CLDevice, options: Options) -> No
     for node in graph.nodes:
         if lacking := missing_capability(node, device):
             raise DeviceError(f"{node.label} needs {lacking}, which {device.name} lacks")
-        for variant in REGISTRY[node.op].variants:
-            if (
-                variant.name == options.conv_variant
-                and variant.needs_ptx
-                and not device.supports_ptx
-            ):
+        forced = (v for v in REGISTRY[node.op].variants if v.name == options.conv_variant)
+        for variant in forced:
+            if need := variant.unmet_need(capabilities_of(device)):
                 raise DeviceError(
-                    f"the variant {variant.name!r} of {node.label} needs NVIDIA's matrix units "
-                    f"(inline PTX), which {device.name} lacks"
+                    f"the variant {variant.name!r} of {node.label} needs {need.description}, "
+                    f"which {device.name} lacks"
                 )
 
 

@@ -9,7 +9,7 @@ from cl_delegate.compiler.fusion.patterns import Match, Op
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule
 from cl_delegate.compiler.restrictions import RestrictedSelector
 from cl_delegate.graph import Graph, Node
-from cl_delegate.ops import winograd
+from cl_delegate.ops.conv import winograd
 from cl_delegate.options import Options
 
 # The estimates are no better than this, and the transforms cost memory and a little accuracy.

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops.conv_problem import nibbles
 from cl_delegate.ops.definition import normalize_axis, refuse_if
+from cl_delegate.ops.matmul.weight_formats import pack_bits
 from cl_delegate.ops.parts import Parts
 from cl_delegate.ops.quantized import blockwise, conversion, products, scales
 
@@ -141,7 +141,7 @@ def _pick_entries(node: Node, parts: Parts, table: Value) -> Value:
     fits_nibbles = table.dtype == np.int8 and table.stored_bits <= 4
     if not fits_nibbles or _axis(node) == table.data.ndim - 1 or table.channels % 2:
         return _pick(node, parts, table.data)
-    pairs = _pick(node, parts, nibbles(table.data))
+    pairs = _pick(node, parts, pack_bits(table.data, 4))
     entries = parts("NIBBLE", parts.reshape(pairs, pairs.size, 1), [0, 4], dtype=np.int8)
     return parts.reshape(entries, *node.output.shape)
 

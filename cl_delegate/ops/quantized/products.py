@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops.conv_problem import filter_rows
+from cl_delegate.ops.conv.problem import filter_rows
 from cl_delegate.ops.definition import refuse_if, require
 from cl_delegate.ops.elementwise import ACTIVATIONS
 from cl_delegate.ops.parts import Parts
@@ -135,8 +135,6 @@ def _sums(node: Node, parts: Parts, bias: Value | None, dtype: type) -> Value:
         zero_point -= 128
     inputs = [*node.inputs[: _positions(node)[1]], *([bias] if bias else [])]
     inputs[1] = weights
-    if weights.packed_bits and not -8 <= zero_point <= 7:  # Padding holds the zero point.
-        inputs[1] = dataclasses.replace(weights, packed_bits=None)
     zero_points = {"input_zero_point": zero_point_of(source), "weights_zero_point": zero_point}
     options = vars(node.options) | zero_points
     if "fused_activation_function" in options:

@@ -1,0 +1,70 @@
+"""The record of what a device's kernels may use, and the needs that variants state against it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cl_delegate.cl import CLDevice
+from cl_delegate.codegen import matrix_units
+from cl_delegate.codegen.matrix_units import MatrixUnit
+
+# The extensions through which drivers tell their sub-group sizes, and pyopencl's names for those.
+_SUB_GROUP_QUERIES = {
+    "cl_intel_required_subgroup_size": "sub_group_sizes_intel",
+    "cl_amd_device_attribute_query": "wavefront_width_amd",
+    "cl_nv_device_attribute_query": "warp_size_nv",
+}
+_DOT_PRODUCT_EXTENSIONS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """It is plain data, so it can also describe a device that is not there."""
+
+    sub_group_sizes: tuple[int, ...] = ()  # Empty if the driver does not tell.
+    matrix_unit: MatrixUnit | None = None
+    integer_dot_products: bool = False
+    half_arithmetic: bool = False
+    # Work groups of one launch can order their memory accesses with acquire and release.
+    memory_ordering: bool = False
+    inline_ptx: bool = False
+    faults: frozenset[str] = frozenset()  # The features that `cl-delegate doctor` saw fail.
+
+    def has_fault(self, feature: str, *forms: str) -> bool:
+        """Returns whether the feature has failed, or one of those forms of it."""
+        return not self.faults.isdisjoint([feature, *(f"{feature} {form}" for form in forms)])
+
+
+class Need(NamedTuple):
+    """Something that a variant cannot run without. The description completes "it needs ..."."""
+
+    description: str
+    is_met: Callable[[Capabilities], bool]
+
+
+MATRIX_UNIT = Need("a matrix unit, such as NVIDIA's", lambda found: found.matrix_unit is not None)
+
+
+def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabilities:
+    """Queries and probes a device. Without `vendor_kernels`, only standard OpenCL counts."""
+    ptx = vendor_kernels and device.supports_ptx
+    units = (u for u in matrix_units.MATRIX_UNITS if vendor_kernels and u.is_present(device))
+    may_have_half = ptx or "cl_khr_fp16" in device.extensions  # NVIDIA does not list it.
+    return Capabilities(
+        sub_group_sizes=_sub_group_sizes(device),
+        matrix_unit=next(units, None),
+        integer_dot_products=ptx or not device.extensions.isdisjoint(_DOT_PRODUCT_EXTENSIONS),
+        half_arithmetic=may_have_half and device.supports_half_arithmetic,
+        memory_ordering=ptx,
+        inline_ptx=ptx,
+        faults=device._failed_features,
+    )
+
+
+def _sub_group_sizes(device: CLDevice) -> tuple[int, ...]:
+    for extension, query in _SUB_GROUP_QUERIES.items():
+        if extension in device.extensions and (found := getattr(device.handle, query, None)):
+            return (found,) if isinstance(found, int) else tuple(sorted(found))
+    return ()

@@ -1,0 +1,1 @@
+"""Convolutions and fully connected layers, alone and fused with their neighbours."""

@@ -1,0 +1,1 @@
+"""The cost model, which chooses among kernels without measuring them."""

@@ -1,0 +1,150 @@
+"""The tilings of kernels/matmul/attention_mma.cl, which runs attention on a matrix unit."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cl_delegate.graph import Node
+from cl_delegate.ops.cost.model import Work
+from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div
+from cl_delegate.ops.matmul import mma
+from cl_delegate.ops.matmul.attention_problem import Attention
+from cl_delegate.ops.matmul.product import tiling_defines
+
+
+class _Tiling(NamedTuple):
+    """Sizes count blocks of 16. `key_split` sub-groups share the keys of the same queries."""
+
+    row_blocks: int
+    key_blocks: int
+    value_blocks: int
+    key_split: int
+
+
+class _Terms(NamedTuple):
+    launch: float
+    waves: float
+    code: float
+    key_steps: float
+    serial_arithmetic: float
+    serial_reads: float
+    arithmetic: float
+    lines: float
+    serial_merges: float
+    unit_traffic: float
+
+
+def candidates(node: Node, target: Target) -> Iterator[Candidate]:
+    problem: Attention = node.options
+    unit, operands = mma.unit_of(target), "half" if target.half else "float"
+    # The scores of the first product must lie in the lanes that feed the second.
+    if unit.result_slice != unit.input_slice or not unit.multiplies(operands):
+        return
+    all_keys, all_values = ceil_div(problem.key_count, 16), _value_blocks(problem)
+    value_blocks = {ceil_div(all_values, ceil_div(all_values, most)) for most in (1, 2, 4, 8)}
+    for sizes in itertools.product((1, 2), (1, 2, 4), sorted(value_blocks), (1, 2, 4, 8, 16)):
+        tiling = _Tiling(*sizes)
+        wasteful = tiling.key_blocks * tiling.key_split >= 2 * all_keys
+        if wasteful or 8 * tiling.row_blocks >= max(9, problem.query_count):
+            continue
+        if tiling.key_split * unit.sub_group_size > target.group_size:
+            continue
+        fits = _registers(tiling, target) <= mma.free_registers(target)
+        if fits and _scratch_bytes(tiling, target) <= target.local_memory:
+            counted = Work(f"attention_mma_{operands}", _terms(problem, tiling, target))
+            build = functools.partial(_call, problem, tiling, target)
+            yield target.candidate(build, counted, tiling)
+
+
+def _value_blocks(problem: Attention) -> int:
+    return ceil_div(problem.values.tensor.slices, 4)
+
+
+def _steps(problem: Attention) -> int:
+    return ceil_div(problem.queries.tensor.slices, 4)
+
+
+def _registers(tiling: _Tiling, target: Target) -> int:
+    """Counts those of the sums, the scores and the fragments that are being read."""
+    slices = mma.lane_results(target, tiling.row_blocks, tiling.key_blocks + tiling.value_blocks)
+    return 4 * slices + (8 if target.half else 24)
+
+
+def _holds_queries(problem: Attention, tiling: _Tiling, target: Target) -> bool:
+    """Only halves are small enough to stay in registers for the whole loop over the keys."""
+    held = 2 * mma.lane_results(target, tiling.row_blocks, _steps(problem))
+    return target.half and _registers(tiling, target) + held <= mma.free_registers(target)
+
+
+def _merged(tiling: _Tiling, target: Target) -> int:
+    """Counts the result slices of each work item that meet in local memory at one time."""
+    results = mma.lane_results(target, tiling.row_blocks, tiling.value_blocks)
+    room = (target.local_memory - mma.unit_scratch_bytes(target)) // (16 * target.group_size)
+    return max(count for count in range(1, max(1, room) + 1) if results % count == 0)
+
+
+def _scratch_bytes(tiling: _Tiling, target: Target) -> int:
+    statistics = 8 * tiling.row_blocks * mma.unit_of(target).lane_rows
+    shares = max(statistics, 16 * _merged(tiling, target)) * target.group_size
+    return mma.unit_scratch_bytes(target) + shares * (tiling.key_split > 1)
+
+
+def _grid(problem: Attention, tiling: _Tiling, target: Target) -> tuple[int, int]:
+    """Returns the tiles of one matrix along the queries, and along the result's channels."""
+    query_split = target.group_size // (target.sub_group_size * tiling.key_split)
+    query_tiles = ceil_div(problem.query_count, 16 * tiling.row_blocks * query_split)
+    return query_tiles, ceil_div(_value_blocks(problem), tiling.value_blocks)
+
+
+def _terms(problem: Attention, tiling: _Tiling, target: Target) -> _Terms:
+    row_blocks, key_blocks, value_blocks, key_split = tiling
+    query_tiles, value_tiles = _grid(problem, tiling, target)
+    tiles, steps = problem.matrices * query_tiles * value_tiles, _steps(problem)
+    key_steps = ceil_div(problem.key_count, 16 * key_blocks * key_split)
+    fragments = key_blocks * (steps + value_blocks)
+    query_reads = 0 if _holds_queries(problem, tiling, target) else 2 * row_blocks * steps
+    reads = key_blocks * ((4 if problem.keys.is_across else 2) * steps + 4 * value_blocks)
+    reads += query_reads
+    instructions = 8 * reads + fragments * (4 * row_blocks if target.half else 20 + 30 * row_blocks)
+    instructions += row_blocks * (40 + 8 * value_blocks + key_blocks * (60 if target.half else 150))
+    waves, unit_tiles = (
+        ceil_div(tiles, target.parallel_groups),
+        ceil_div(tiles, target.compute_units),
+    )
+    sub_groups = unit_tiles * target.group_size / target.sub_group_size
+    merges = mma.lane_results(target, row_blocks, value_blocks) + key_split
+    return _Terms(
+        launch=1,
+        waves=waves,
+        code=instructions,
+        key_steps=waves * key_steps,
+        serial_arithmetic=waves * key_steps * instructions,
+        serial_reads=waves * key_steps * reads,
+        arithmetic=sub_groups * key_steps * instructions,
+        lines=sub_groups * key_steps * (16 * fragments + 8 * query_reads),
+        serial_merges=waves * merges * (key_split > 1),
+        unit_traffic=unit_tiles * problem.key_count * 16 * (steps + value_blocks),
+    )
+
+
+def _call(problem: Attention, tiling: _Tiling, target: Target) -> KernelCall:
+    query_tiles, value_tiles = _grid(problem, tiling, target)
+    call = KernelCall(
+        file="matmul/attention_mma.cl",
+        tiles=problem.matrices * query_tiles * value_tiles,
+        ints={"query_tiles": query_tiles, "value_tiles": value_tiles},
+        defines=tiling_defines(tiling)
+        | {
+            "STEPS": _steps(problem),
+            "HOLD_QUERIES": _holds_queries(problem, tiling, target),
+            "SPLIT_KEYS": tiling.key_split > 1,
+            "MERGED": _merged(tiling, target),
+        },
+        scratch_bytes=_scratch_bytes(tiling, target),
+        instructions=int(_terms(problem, tiling, target).code),
+    )
+    mma.attach_unit(call, target, half_weights=target.half)
+    return problem.attach(call)

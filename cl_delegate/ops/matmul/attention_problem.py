@@ -1,0 +1,81 @@
+"""Describes an attention: two batched products with a softmax between them."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+
+from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.definition import KernelCall, row_major_steps
+
+BATCH_AXES = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Matrices:
+    """Where a batch of matrices lies in a tensor, which may have its axes in another order.
+
+    Steps count the tensor's rows. With `is_across`, a matrix's columns are those rows.
+    """
+
+    tensor: Value
+    batch: tuple[tuple[int, int], ...]  # The size and step of each axis, the innermost first.
+    row_step: int
+    is_across: bool
+
+    @classmethod
+    def of(cls, tensor: Value, axes: Sequence[int], batch: Shape) -> Matrices | None:
+        """`axes` are the tensor's, in the matrices' order. They broadcast to `batch`."""
+        steps = [*row_major_steps(tensor.shape[:-1]), 0]
+        channel_axis, (*outer, rows, columns) = len(axes) - 1, axes
+        own = [steps[axis] * (tensor.shape[axis] > 1) for axis in reversed(outer)]
+        pairs = itertools.zip_longest(reversed(batch), own, fillvalue=0)
+        kept = tuple((size, step) for size, step in pairs if size > 1)
+        if channel_axis in outer or len(kept) > BATCH_AXES:
+            return None
+        return cls(tensor, kept, steps[rows] + steps[columns], rows == channel_axis)
+
+    def ints(self, name: str) -> dict[str, int]:
+        ints = {f"{name}_row_step": self.row_step}
+        for number, (size, step) in enumerate([*self.batch, *[(1, 0)] * BATCH_AXES][:BATCH_AXES]):
+            ints[f"{name}_size{number}"], ints[f"{name}_step{number}"] = size, step
+        return ints
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Attention:
+    """Each matrix has a row for each query, or for each key. Only `keys` may lie across."""
+
+    queries: Matrices
+    keys: Matrices
+    values: Matrices
+    result: Matrices
+    scores_shape: Shape
+    beta: float
+    products: tuple[Node, Node]  # The graph's two BATCH_MATMUL nodes.
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(self.scores_shape[:-2])
+
+    @property
+    def query_count(self) -> int:
+        return self.scores_shape[-2]
+
+    @property
+    def key_count(self) -> int:
+        return self.scores_shape[-1]
+
+    def attach(self, call: KernelCall) -> KernelCall:
+        """Adds the arguments of kernels/matmul/attention_operands.cl."""
+        read = {"queries": self.queries, "keys": self.keys, "values": self.values}
+        call.reads |= {name: matrices.tensor for name, matrices in read.items()}
+        call.writes["dst"] = self.result.tensor
+        call.ints |= {"query_count": self.query_count, "key_count": self.key_count}
+        for name, matrices in (read | {"result": self.result}).items():
+            call.ints |= matrices.ints(name)
+        call.floats["beta"] = self.beta
+        call.defines |= {"KEYS_TRANSPOSED": not self.keys.is_across, "INTEGERS": False}
+        return call

@@ -1,0 +1,158 @@
+// softmax(queries x keys) x values on a matrix unit (flash attention).
+//
+// A sub-group takes 16 ROW_BLOCKS queries through the keys, 16 KEY_BLOCKS at a time, with an online
+// softmax. The scores stay in the registers that the second product reads, and the sub-group makes
+// VALUE_BLOCKS blocks of the result's channels. KEY_SPLIT sub-groups share the keys of the same
+// queries, and merge their sums at the end.
+
+#include "matmul/attention_operands.cl"
+#include "matmul/epilogue.cl"
+
+#define OWN_ROWS (ROW_BLOCKS * LANE_ROWS)
+#define TILE_SUMS (LANE_ROWS * LANE_RESULTS)
+#define OWN_SLICES (VALUE_BLOCKS * LANE_RESULTS)
+#define QUERY_SPLIT (SUB_GROUPS / KEY_SPLIT)
+#define FOR(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+// Slice j of row r in an array of [row block][block] tiles.
+#define AT(tiles, r, j)                       \
+  tiles[(r) / LANE_ROWS][(j) / LANE_RESULTS] \
+       [(r) % LANE_ROWS * LANE_RESULTS + (j) % LANE_RESULTS]
+// Combines `value` over the lanes that hold the same row.
+#define ACROSS_ROW(value, combine)                                                     \
+  _Pragma("unroll") for (int mask = 1; mask < SUB_GROUP_SIZE; mask *= 2)               \
+    if (LANE_ROW(mask) == 0)                                                           \
+      value = combine(value, exchange_lanes(PASS_ARGS, value, mask, scratch))
+#define ADD(a, b) ((a) + (b))
+
+INLINE void read_queries(ARGS, const int* rows, const int step, float4* queries) {
+  FOR(n, OWN_ROWS * LANE_INPUTS) {
+    const int k = 4 * step + OWN_INPUT(n % LANE_INPUTS);
+    const bool exists = args.queries.Slices() % 4 == 0 || k < args.queries.Slices();
+    const float4 query = args.queries.ReadRow(rows[n / LANE_INPUTS], exists ? k : 0);
+    queries[n] = exists ? query : (float4)(0.0f);
+  }
+}
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+  const int share = MOD(SUB_GROUP, KEY_SPLIT), query_tile = DIV(tile, args.value_tiles);
+  const int first_block = MOD(tile, args.value_tiles) * VALUE_BLOCKS;
+  const int batch = DIV(query_tile, args.query_tiles);
+  const int first_query =
+      (MOD(query_tile, args.query_tiles) * QUERY_SPLIT + DIV(SUB_GROUP, KEY_SPLIT)) * 16 * ROW_BLOCKS;
+  const int first_key_row = KEYS_AT(batch), first_value_row = VALUES_AT(batch);
+
+  int rows[OWN_ROWS];
+  float maxima[OWN_ROWS], totals[OWN_ROWS];
+  float4 sums[ROW_BLOCKS][VALUE_BLOCKS][TILE_SUMS];
+  FOR(r, OWN_ROWS) {
+    const int query = min(first_query + OWN_ROW(r), args.query_count - 1);
+    rows[r] = QUERIES_AT(batch) + query * args.queries_row_step;
+    // The running maximum is finite, so that keys masked with minus infinity get no weight.
+    maxima[r] = -FLT_MAX;
+    totals[r] = 0.0f;
+    FOR(j, OWN_SLICES) AT(sums, r, j) = (float4)(0.0f);
+  }
+#if HOLD_QUERIES
+  float4 held[STEPS][OWN_ROWS * LANE_INPUTS];
+  FOR(step, STEPS) read_queries(PASS_ARGS, rows, step, held[step]);
+#endif
+
+#pragma unroll 1
+  for (int start = 0; 16 * start < args.key_count; start += KEY_SPLIT * KEY_BLOCKS) {
+    const int first_key_block = start + share * KEY_BLOCKS;
+    float4 scores[ROW_BLOCKS][KEY_BLOCKS][TILE_SUMS];
+    FOR(r, OWN_ROWS) FOR(j, KEY_BLOCKS * LANE_RESULTS) AT(scores, r, j) = (float4)(0.0f);
+#if HOLD_QUERIES
+    FOR(step, STEPS) {
+      const float4* queries = held[step];
+#else
+#pragma unroll 2
+    for (int step = 0; step < STEPS; ++step) {
+      float4 queries[OWN_ROWS * LANE_INPUTS];
+      read_queries(PASS_ARGS, rows, step, queries);
+#endif
+      FOR(j, KEY_BLOCKS) {
+        uint keys[FRAGMENT_WORDS];
+        READ_TENSOR_FRAGMENT(keys, read_keys, KEYS_TRANSPOSED, first_key_row, step,
+                             first_key_block + j);
+        FOR(r, ROW_BLOCKS)
+          multiply_tile(PASS_ARGS, queries + r * LANE_ROWS * LANE_INPUTS, keys, scores[r][j], scratch);
+      }
+    }
+
+    FOR(r, OWN_ROWS) {
+      float maximum = maxima[r];
+      FOR(j, KEY_BLOCKS * LANE_RESULTS) {
+        const float4 score = AT(scores, r, j) =
+            finish_scores(PASS_ARGS, AT(scores, r, j), batch, first_query + OWN_ROW(r),
+                          4 * first_key_block + OWN_RESULT(j));
+        maximum = fmax(maximum, fmax(fmax(score.x, score.y), fmax(score.z, score.w)));
+      }
+      ACROSS_ROW(maximum, fmax);
+      const float decay = weight_at(PASS_ARGS, (float4)(maxima[r] - maximum)).x;
+      maxima[r] = maximum;
+      totals[r] *= decay;
+      FOR(j, OWN_SLICES) AT(sums, r, j) *= decay;
+      FOR(j, KEY_BLOCKS * LANE_RESULTS) {
+        const float4 weight = AT(scores, r, j) = weight_at(PASS_ARGS, AT(scores, r, j) - maximum);
+        totals[r] += (weight.x + weight.y) + (weight.z + weight.w);
+      }
+    }
+
+    FOR(i, KEY_BLOCKS) FOR(j, VALUE_BLOCKS) {
+      uint values[FRAGMENT_WORDS];
+      READ_TENSOR_FRAGMENT(values, read_values, false, first_value_row, first_key_block + i,
+                           first_block + j);
+      FOR(r, ROW_BLOCKS) multiply_tile(PASS_ARGS, scores[r][i], values, sums[r][j], scratch);
+    }
+  }
+  FOR(r, OWN_ROWS) ACROSS_ROW(totals[r], ADD);
+
+#if SPLIT_KEYS
+  // First every share is scaled to the common maximum and total. Then the shares are added,
+  // MERGED results at a time, so that they fit local memory.
+  __local float4* shares = scratch + UNIT_SCRATCH;
+  __local float2* statistics = (__local float2*)shares;
+  const int first_lane = LANE - SUB_GROUP_SIZE * share;
+  FOR(r, OWN_ROWS) statistics[r * GROUP_SIZE + LANE] = (float2)(maxima[r], totals[r]);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  FOR(r, OWN_ROWS) {
+    const __local float2* others = statistics + r * GROUP_SIZE + first_lane;
+    float maximum = -FLT_MAX, total = 0.0f;
+    FOR(other, KEY_SPLIT) maximum = fmax(maximum, others[SUB_GROUP_SIZE * other].x);
+    FOR(other, KEY_SPLIT) {
+      const float2 own = others[SUB_GROUP_SIZE * other];
+      total += own.y * weight_at(PASS_ARGS, (float4)(own.x - maximum)).x;
+    }
+    const float factor = weight_at(PASS_ARGS, (float4)(maxima[r] - maximum)).x / total;
+    FOR(j, OWN_SLICES) AT(sums, r, j) *= factor;
+  }
+  FOR(pass, OWN_ROWS * OWN_SLICES / MERGED) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    FOR(n, MERGED) {
+      const int i = pass * MERGED + n;
+      shares[n * GROUP_SIZE + LANE] = AT(sums, i / OWN_SLICES, i % OWN_SLICES);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    FOR(m, (MERGED + KEY_SPLIT - 1) / KEY_SPLIT) {
+      const int n = m * KEY_SPLIT + share, result = pass * MERGED + n;
+      const int query = first_query + OWN_ROW(DIV(result, OWN_SLICES));
+      const int s = 4 * first_block + OWN_RESULT(MOD(result, OWN_SLICES));
+      if (n < MERGED && query < args.query_count && s < args.dst.Slices()) {
+        float4 sum = (float4)(0.0f);
+        FOR(other, KEY_SPLIT) sum += shares[n * GROUP_SIZE + first_lane + SUB_GROUP_SIZE * other];
+        args.dst.WriteRow(sum, RESULT_AT(batch) + query * args.result_row_step, s);
+      }
+    }
+  }
+#else
+  FOR(r, OWN_ROWS) {
+    const int query = first_query + OWN_ROW(r);
+    const int row =
+        query < args.query_count ? RESULT_AT(batch) + query * args.result_row_step : INT_MAX;
+    float4 results[OWN_SLICES];
+    FOR(j, OWN_SLICES) results[j] = AT(sums, r, j) * (1.0f / totals[r]);
+    WRITE_RESULTS(OWN_SLICES, results[i], row, 4 * first_block + OWN_RESULT(i));
+  }
+#endif
+}

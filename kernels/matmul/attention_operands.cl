@@ -1,0 +1,53 @@
+// The operands of attention, which may lie in their tensors with the axes in any order.
+// KEYS_TRANSPOSED: each key is a row. Reads past the end of a matrix repeat its last line or slice.
+
+#include "matmul/tensor_operand.cl"
+
+// The first row of a matrix in its tensor. There are three batch axes, of which 0 is the innermost.
+#define FIRST_ROW(batch, size0, size1, step0, step1, step2)                 \
+  (MOD(batch, size0) * (step0) + MOD(DIV(batch, size0), size1) * (step1) + \
+   DIV(DIV(batch, size0), size1) * (step2))
+#define QUERIES_AT(batch)                                                     \
+  FIRST_ROW(batch, args.queries_size0, args.queries_size1, args.queries_step0, \
+            args.queries_step1, args.queries_step2)
+#define KEYS_AT(batch)                                                                   \
+  FIRST_ROW(batch, args.keys_size0, args.keys_size1, args.keys_step0, args.keys_step1, \
+            args.keys_step2)
+#define VALUES_AT(batch)                                                                         \
+  FIRST_ROW(batch, args.values_size0, args.values_size1, args.values_step0, args.values_step1, \
+            args.values_step2)
+#define RESULT_AT(batch)                                                                         \
+  FIRST_ROW(batch, args.result_size0, args.result_size1, args.result_step0, args.result_step1, \
+            args.result_step2)
+
+INLINE float4 read_keys(ARGS, const int first_row, const int line, const int s) {
+  const int lines = KEYS_TRANSPOSED ? args.key_count : args.queries.Channels();
+  return args.keys.ReadRow(first_row + min(line, lines - 1) * args.keys_row_step,
+                           min(s, args.keys.Slices() - 1));
+}
+
+INLINE float4 read_values(ARGS, const int first_row, const int key, const int s) {
+  return args.values.ReadRow(first_row + min(key, args.key_count - 1) * args.values_row_step,
+                             min(s, args.values.Slices() - 1));
+}
+
+// Runs the linked code, such as a scale and a mask, on slice `any_s` of a query's scores. As in
+// softmax.cl, a negative beta turns them around. Keys past the end get minus infinity.
+INLINE float4 finish_scores(ARGS, float4 scores, const int batch, const int query, const int any_s) {
+  const int s = min(any_s, DIV(args.key_count - 1, 4));
+  args.scores.Link(scores, batch * args.query_count + min(query, args.query_count - 1), s);
+  const int4 exists = 4 * any_s + (int4)(0, 1, 2, 3) < args.key_count;
+  return select((float4)(-INFINITY), args.beta < 0.0f ? -scores : scores, exists);
+}
+
+// The softmax's weight of scores that lie `distance` below the running maximum.
+INLINE float4 weight_at(ARGS, const float4 distance) {
+  if (args.beta == 0.0f) return select((float4)(1.0f), (float4)(0.0f), distance == -INFINITY);
+#if HALF_PRODUCTS
+  return native_exp2(distance * (fabs(args.beta) * M_LOG2E_F));
+#elif MATRIX_UNIT
+  return exp2(distance * (fabs(args.beta) * M_LOG2E_F));
+#else
+  return exp(distance * fabs(args.beta));
+#endif
+}

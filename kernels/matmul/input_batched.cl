@@ -1,0 +1,38 @@
+// Input loader for a batch of matrices, which may be broadcast or transposed. Schedules count the
+// rows as if every matrix had `padded_rows` of them, so that no tile lies in two matrices.
+// LEFT_MATRIX and RIGHT_MATRIX give each operand's matrix for a number in the result's batch.
+
+#include "matmul/zero_points.cl"
+
+#define BATCH_OF(row) min(DIV(row, args.padded_rows), args.matrices - 1)
+#define PRODUCT_ROWS (args.matrices * args.padded_rows)
+#define DST_SLICE(slice) (slice)
+#define DST_ROW(row)                                                \
+  (((row) < PRODUCT_ROWS) & (MOD(row, args.padded_rows) < args.rows) \
+       ? BATCH_OF(row) * args.rows + MOD(row, args.padded_rows) : INT_MAX)
+#define WEIGHTS_MATRIX(row) RIGHT_MATRIX(BATCH_OF(row))
+
+// Returns the matrix in z, and the row of that matrix in w.
+INLINE int4 locate_row(ARGS, const int row, const int slice) {
+  return (int4)(0, 0, LEFT_MATRIX(BATCH_OF(row)),
+                min(MOD(row, args.padded_rows), args.rows - 1));
+}
+
+INLINE args.src::type read_input(ARGS, const int4 cursor, const int any_k) {
+  const int k = args.ragged ? min(any_k, args.depth - 1) : any_k;
+#if TRANSPOSED_INPUT
+  const int4 at =
+      (cursor.z * args.input_channels + slice_channels(k, args.input_channels)) * args.rows +
+      cursor.w;
+  const args.src::type stored = (args.src::type)(args.src.ReadFlat(at.x), args.src.ReadFlat(at.y),
+                                                 args.src.ReadFlat(at.z), args.src.ReadFlat(at.w));
+#else
+  const args.src::type stored = args.src.ReadRow(cursor.z * args.rows + cursor.w, k);
+#endif
+#if INTEGERS
+  return first_lanes_int(INPUT(stored), args.input_channels - 4 * any_k);
+#else
+  if (args.input_channels % 4) return first_lanes_float(stored, args.input_channels - 4 * any_k);
+  return k == any_k ? stored : (float4)(0.0f);
+#endif
+}

@@ -1,0 +1,28 @@
+// Input loader for a separable convolution: each slice of the matrix is the result of a depthwise
+// convolution and its linked code, computed when it is read.
+
+#include "matmul/window.cl"
+
+// Returns the window, with the row in w.
+INLINE int4 locate_row(ARGS, const int any_row, const int slice) {
+  const int row = min(any_row, args.dst.Rows() - 1);
+  int4 cursor = window_at(PASS_ARGS, row);
+  cursor.w = row;
+  return cursor;
+}
+
+INLINE args.src::type read_input(ARGS, const int4 cursor, const int any_k) {
+  const bool exists = !args.ragged || any_k < args.depth;
+  const int k = exists ? any_k : 0;
+  args.src::type value = args.depthwise_bias.Read(k);
+#pragma unroll
+  for (int tap = 0; tap < KERNEL_HEIGHT * KERNEL_WIDTH; ++tap) {
+    value += read_tap(PASS_ARGS, cursor, tap % KERNEL_WIDTH, tap / KERNEL_WIDTH, k) *
+             args.depthwise_weights.Read(tap * args.depth + k);
+  }
+  args.depthwise.Link(value, cursor.w, k);
+#if !INTEGERS
+  if (args.src.Channels() % 4) value = first_lanes_float(value, args.src.Channels() - 4 * k);
+#endif
+  return exists ? value : args.src::zero_value;
+}

@@ -1,0 +1,21 @@
+// What every kernel on a matrix unit shares. A sub-group multiplies tiles of 16 rows by 16 input
+// channels (a step) by 16 output channels (a block). The unit's record in matrix_units.py defines
+// the sizes and the LANE_ and ELEMENT_ macros, which say what part of a tile each lane holds.
+
+#define UNIT_LANE MOD(LANE, SUB_GROUP_SIZE)
+#define SUB_GROUP DIV(LANE, SUB_GROUP_SIZE)
+#define SUB_GROUPS (GROUP_SIZE / SUB_GROUP_SIZE)
+
+// This lane's row r, input slice j and result slice j, counted on through neighbouring tiles.
+#define OWN_ROW(r) (LANE_ROW(UNIT_LANE) + (r) * (16 / LANE_ROWS))
+#define OWN_INPUT(j) (LANE_INPUT(UNIT_LANE) + (j) * (4 / LANE_INPUTS))
+#define OWN_RESULT(j) (LANE_RESULT(UNIT_LANE) + (j) * (4 / LANE_RESULTS))
+
+// A fragment is a lane's weights of one tile, as 32-bit words of bytes, halves or floats.
+#if INTEGERS
+#define FRAGMENT_WORDS (LANE_WEIGHTS / 4)
+#define CHUNK_WORDS 2
+#else
+#define FRAGMENT_WORDS (LANE_WEIGHTS / (HALF_WEIGHTS ? 2 : 1))
+#define CHUNK_WORDS 4
+#endif

@@ -1,0 +1,68 @@
+// Weight source for a plain tensor, such as one that the model computes. Only the coordinates of a
+// weight matter here. TRANSPOSED_WEIGHTS have `taps` rows for each output channel, as OHWI filters
+// do; the others have a row for each input channel.
+
+#include "matmul/multiply.cl"
+#include "matmul/tensor_operand.cl"
+#include "matmul/zero_points.cl"
+
+#define OUTPUT_SLICE(s) min(DST_SLICE(s), args.dst.Slices() - 1)
+
+// Past the depth it gives zeros. The input is zero there, but the nearest weight may be infinite.
+INLINE args.dst::type read_weight_line(ARGS, const int matrix, const int line, const int s) {
+#if TRANSPOSED_WEIGHTS
+  const bool exists = !args.ragged || s < args.depth;
+  const int k = exists ? s : 0, tap = args.taps == 1 ? 0 : DIV(k, args.weights.Slices());
+  const int channel = min(GROUPED ? 4 * OUTPUT_SLICE(DIV(line, 4)) + MOD(line, 4) : line,
+                          args.dst.Channels() - 1);
+  const int row = (matrix * args.dst.Channels() + channel) * args.taps + tap;
+  const int slice = k - tap * args.weights.Slices();
+#else
+  const bool exists = (!args.ragged && args.input_channels % 4 == 0) || line < args.input_channels;
+  const int row = matrix * args.input_channels + (exists ? line : 0), slice = OUTPUT_SLICE(s);
+#endif
+  const args.dst::type weights = SUMMED(WEIGHT(args.weights.ReadRow(row, slice)));
+  return exists ? weights : args.dst::zero_value;
+}
+
+INLINE args.dst::type read_bias(ARGS, const int s) {
+#if HAS_BIAS
+  return args.bias.ReadRow(0, OUTPUT_SLICE(s));
+#else
+  return args.dst::zero_value;
+#endif
+}
+
+INLINE void read_weight_block(ARGS, const int first, const int run, const int index,
+                              const int matrix, const int k, const int s, args.dst::type* block) {
+  READ_TENSOR_BLOCK(block, args.dst::type, read_weight_line, TRANSPOSED_WEIGHTS, matrix, k, s);
+}
+
+INLINE args.dst::type read_weight_vector(ARGS, const int index, const int matrix,
+                                         const int input_channel, const int s) {
+#if TRANSPOSED_WEIGHTS
+  args.dst::type block[4];
+  read_weight_block(PASS_ARGS, 0, 0, 0, matrix, DIV(input_channel, 4), s, block);
+  const int i = MOD(input_channel, 4);
+  return i == 0 ? block[0] : i == 1 ? block[1] : i == 2 ? block[2] : block[3];
+#else
+  return read_weight_line(PASS_ARGS, matrix, input_channel, s);
+#endif
+}
+
+INLINE void read_weight_panel(ARGS, const int index, const int matrix, const int k, const int s,
+                              SIXTEEN* panel) {
+  args.dst::type blocks[4][4];
+#pragma unroll
+  for (int j = 0; j < 4; ++j) read_weight_block(PASS_ARGS, 0, 0, 0, matrix, k, s + j, blocks[j]);
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    panel[i] = (SIXTEEN)(blocks[0][i], blocks[1][i], blocks[2][i], blocks[3][i]);
+}
+
+#if MATRIX_UNIT
+INLINE void read_weight_fragment(ARGS, const int index, const int matrix, const int step,
+                                 const int block, uint* fragment) {
+  READ_TENSOR_FRAGMENT(fragment, read_weight_line, TRANSPOSED_WEIGHTS, matrix, step, block);
+}
+#endif

@@ -1,0 +1,147 @@
+"""The kernels for matrix units, on any device: an emulated unit runs their indexing."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import cl_delegate as cld
+from cl_delegate.codegen import matrix_units
+from cl_delegate.codegen.matrix_units import NVIDIA
+from cl_delegate.compiler.selection import cheapest
+from tests.compiler.test_attention import attend
+from tests.support import Scaled, case, check, noise, scale, variants_of, weights
+
+# Unlike NVIDIA's in every table, and in the number of lanes: one row and all its inputs to a lane,
+# which also has every weight of one input channel.
+ROW_PER_LANE = dataclasses.replace(
+    NVIDIA,
+    name="a row to each lane",
+    row=(1, 2, 4, 8),
+    input_slice=(0, 0, 0, 0),
+    result_slice=(0, 0, 0, 0),
+    lane_weight_input=(1, 2, 4, 8),
+    lane_weight_output=(0, 0, 0, 0),
+    element_weight_input=(0, 0, 0, 0),
+    element_weight_output=(1, 2, 4, 8),
+)
+# Two lanes hold copies of each row and of each channel's weights, and share the row's results.
+COPIED_OPERANDS = dataclasses.replace(
+    NVIDIA,
+    name="operands in two lanes",
+    row=(1, 2, 4, 8, 0),
+    input_slice=(0, 0, 0, 0, 0),
+    result_slice=(0, 0, 0, 0, 1),
+    lane_weight_input=(0, 0, 0, 0, 0),
+    lane_weight_output=(4, 1, 2, 8, 0),
+    element_weight_input=(1, 2, 4, 8),
+    element_weight_output=(0, 0, 0, 0),
+)
+UNITS = {"nvidia": NVIDIA, "row per lane": ROW_PER_LANE, "copied": COPIED_OPERANDS}
+
+
+def convolution(op, x):
+    return op("CONV_2D", x, weights(21, 3, 3, 7), weights(21), stride_w=2)
+
+
+def expansion(op, x):
+    wide = op("CONV_2D", x, weights(20, 1, 1, 7), weights(20))
+    return op("DEPTHWISE_CONV_2D", wide, weights(1, 3, 3, 20), weights(20), depth_multiplier=1)
+
+
+def quantized(op, x):
+    filters = Scaled(noise((21, 37), np.uint8), scale(0.01, 120))
+    return op("FULLY_CONNECTED", x, filters, None, result_quantization=scale(0.1, 128))
+
+
+def nibbles(op, x):
+    stored = Scaled(noise((21, 37), np.int8) >> 4, scale(0.1), int4=True)
+    return op("FULLY_CONNECTED", x, op("DEQUANTIZE", stored), None)
+
+
+def product(**options):
+    return lambda op, a, b: op("BATCH_MATMUL", a, b, **options)
+
+
+CASES = {
+    "convolution": ("mma", "f32", convolution, (2, 5, 7, 7)),
+    "half convolution": ("mma", "f16", convolution, (2, 5, 7, 7)),
+    "bytes": ("mma", "f32", quantized, Scaled(noise((19, 37), np.uint8), scale(0.02, 100))),
+    "int4 weights": ("mma", "f32", nibbles, (19, 37)),
+    "expansion": ("expanded_mma", "f32", expansion, (1, 5, 7, 7)),
+    "product": ("batch_mma", "f32", product(), (2, 1, 19, 37), (3, 37, 21)),
+    "transposed": ("batch_mma", "f16", product(adj_x=True, adj_y=True), (2, 37, 19), (2, 21, 37)),
+}
+
+
+def choosing(variant, **sizes):
+    """Takes the smallest tiling of the variant that has those sizes."""
+
+    def choose(node, choices):
+        own = [
+            choice
+            for choice in choices
+            if choice.variant.name == variant
+            and all(getattr(choice.candidate.tiling, name) == size for name, size in sizes.items())
+        ]
+        if not own:
+            return cheapest(node, choices)
+        return min(own, key=lambda choice: sum(choice.candidate.tiling))
+
+    return choose
+
+
+@pytest.fixture
+def emulate(monkeypatch):
+    def install(unit):
+        monkeypatch.setattr(matrix_units, "MATRIX_UNITS", [UNITS[unit].emulated()])
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("unit", "name"),
+    [("nvidia", name) for name in CASES]
+    + [(list(UNITS)[1 + number % 2], name) for number, name in enumerate(CASES)],
+)
+def test_products(emulate, unit, name):
+    emulate(unit)
+    variant, precision, describe, *inputs = CASES[name]
+    forced = {"conv_variant": variant} if variant == "expanded_mma" else {}
+    options = {"precision": precision, "chaining": False, **forced}
+    assert variant in variants_of(check(case(describe, *inputs), choosing(variant), **options))
+
+
+def test_a_depth_that_sub_groups_share(emulate):
+    emulate("row per lane")
+    chooser = choosing("mma", depth_split=2)
+    plan = check(case(convolution, (2, 5, 7, 7)), chooser, chaining=False)
+    assert variants_of(plan) == ["mma"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "precision", "sizes"),
+    [
+        ("nvidia", "f32", {}),
+        ("nvidia", "f16", {"key_blocks": 2}),
+        ("row per lane", "f16", {"key_split": 2}),
+    ],
+)
+def test_attention(emulate, unit, precision, sizes):
+    emulate(unit)
+    subject = case(attend, (2, 19, 22), (2, 37, 22), (2, 37, 18))
+    plan = check(subject, choosing("attention_mma", **sizes), precision=precision, chaining=False)
+    assert variants_of(plan) == ["attention_mma"]
+
+
+@pytest.mark.parametrize("unit", UNITS.values(), ids=UNITS)
+def test_packing_keeps_every_weight(unit):
+    matrix = np.arange(32 * 48).reshape(32, 48)
+    copies = unit.sub_group_size * unit.lane_weights // 256
+    assert np.bincount(unit.fragments(matrix, 8)).tolist() == [copies] * matrix.size
+
+
+def test_a_variant_whose_need_is_not_met_is_refused(monkeypatch):
+    monkeypatch.setattr(matrix_units, "MATRIX_UNITS", [])
+    with pytest.raises(cld.DeviceError, match=r"'mma'.* needs a matrix unit"):
+        cld.load(case(convolution, (2, 5, 7, 7)).model, conv_variant="mma")
