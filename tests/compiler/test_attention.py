@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.compiler.declines import declines_of
 from tests.support import (
+    algorithms_of,
     assert_close,
     case,
     channel_counts,
@@ -64,7 +65,7 @@ def test_attention_is_one_kernel(data, sizes, depths, layout, masking, shares_ke
             mixed = op("TRANSPOSE", mixed, HEADS_FIRST)
         return op("MUL", mixed, noise((width,)))
 
-    assert variants_of(check_drawn(data, case(describe, *shapes))) == ["attention"]
+    assert algorithms_of(check_drawn(data, case(describe, *shapes))) == ["attention"]
 
 
 @given(st.data())
@@ -77,7 +78,7 @@ def test_peaks_that_rise_and_keys_that_are_masked_out(data):
     shares = np.exp(scores - scores.max(1, keepdims=True))
     right = [np.float32(shares / shares.sum(1, keepdims=True) @ v)]
     subject = case(attend, q, k, v, mask, expected=lambda *inputs: right)
-    assert variants_of(check_drawn(data, subject, precision="f32")) == ["attention"]
+    assert algorithms_of(check_drawn(data, subject, precision="f32")) == ["attention"]
 
 
 def test_scores_beyond_half_stay_in_float():
@@ -131,7 +132,7 @@ def shares_are_scaled(op, x):
 )
 def test_what_only_looks_like_attention(describe, reason):
     subject = case(describe, (5, 5, 5))
-    assert "attention" not in variants_of(check(subject))
+    assert "attention" not in algorithms_of(check(subject))
     assert reason in declines_of(subject, "fuse_attention")
 
 
@@ -140,7 +141,7 @@ def test_any_transposes_around_it(order):
     def describe(op, *inputs):
         return op("TRANSPOSE", attend(op, *(op("TRANSPOSE", x, order) for x in inputs)), order)
 
-    assert "attention" in variants_of(check(case(describe, *[(5, 5, 5)] * 3)))
+    assert "attention" in algorithms_of(check(case(describe, *[(5, 5, 5)] * 3)))
 
 
 def test_a_transpose_that_others_read_stays_and_attention_may_follow_attention():
@@ -150,4 +151,24 @@ def test_a_transpose_that_others_read_stays_and_attention_may_follow_attention()
 
     plan = check(case(describe, (1, 3, 7, 8)))
     assert operators_of(plan)[0] == "TRANSPOSE"
-    assert variants_of(plan) == ["remap", "attention", "attention"]
+    assert algorithms_of(plan) == ["remap", "attention", "attention"]
+
+
+@pytest.mark.parametrize("storage", [None, "TEXTURE_2D"])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_heads_that_are_merged_with_the_batch(batch, storage):
+    """As LiteRT's converter writes PyTorch's attention, with a mask that has more axes."""
+
+    def describe(op, q, k, v, mask):
+        def heads(x, axes):
+            split = op("TRANSPOSE", x, axes)
+            return op("RESHAPE", split, [3 * batch, *split.shape[2:]])
+
+        scores = op("BATCH_MATMUL", heads(q, [0, 2, 1, 3]), heads(k, [0, 2, 3, 1]))
+        weights = op("RESHAPE", op("SOFTMAX", op("ADD", scores, mask)), scores.shape)
+        mixed = op("BATCH_MATMUL", weights, heads(v, [0, 2, 1, 3]))
+        return op("TRANSPOSE", op("RESHAPE", mixed, [batch, 3, 9, 6]), [0, 2, 1, 3])
+
+    shapes = (batch, 9, 3, 8), (batch, 11, 3, 8), (batch, 11, 3, 6), (1, 1, 9, 11)
+    (variant,) = variants_of(check(case(describe, *shapes), storage=storage))
+    assert variant.startswith("attention")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from cl_delegate.compiler.fusion.patterns import (
     Match,
     OneOf,
     Op,
+    Pattern,
     keeps_last_axis,
     optional,
     skipping_reshapes,
@@ -24,9 +26,21 @@ from cl_delegate.ops import reshaping
 from cl_delegate.ops.matmul.attention import ATTENTION
 from cl_delegate.ops.matmul.attention_problem import Attention, Matrices
 
+
+def _keeps_matrices(reshape: Node) -> bool:
+    return reshape.input(0).shape[-2:] == reshape.output.shape[-2:]
+
+
+def _maybe_transposed(name: str) -> Pattern:
+    """Converters merge the axes of the batch and the heads between a transpose and its product."""
+    transpose = Op("TRANSPOSE", name=name)
+    merged = Op(reshaping.NAMES, transpose, name=f"merged {name}", where=_keeps_matrices)
+    return OneOf(merged, optional(transpose))
+
+
 # The optional transposes before the products are captured under these names.
 _OPERANDS = ("queries", "keys", "values")
-_QUERIES, _KEYS, _VALUES = (optional(Op("TRANSPOSE", name=name)) for name in _OPERANDS)
+_QUERIES, _KEYS, _VALUES = map(_maybe_transposed, _OPERANDS)
 _PRODUCT = skipping_reshapes(Op("BATCH_MATMUL", _QUERIES, _KEYS, name="scoring", epilogue=True))
 # The scale and the mask are the product's epilogue, unless a reshape comes between them.
 _SCORES = OneOf(
@@ -40,7 +54,9 @@ _SCORES = OneOf(
 )
 _SOFTMAX = skipping_reshapes(Op("SOFTMAX", _SCORES, name="softmax"))
 _MIXING = Op("BATCH_MATMUL", _SOFTMAX, _VALUES, name="mixing", epilogue=True)
-_PATTERN = OneOf(FollowedBy(_MIXING, Op("TRANSPOSE", name="result", epilogue=True)), _MIXING)
+_SPLIT = FollowedBy(_MIXING, Op(reshaping.NAMES, where=_keeps_matrices))
+_RESULT = Op("TRANSPOSE", name="result", epilogue=True)
+_PATTERN = OneOf(FollowedBy(OneOf(_SPLIT, _MIXING), _RESULT), _MIXING)
 
 
 def _condition(match: Match) -> str | None:
@@ -54,7 +70,7 @@ def _condition(match: Match) -> str | None:
     if scoring.output.shape[-2:] != shape[-2:]:
         return f"the matrices of {scoring.label} are reshaped to another number of rows"
     for masking in match.groups("masking"):
-        if _unmasked(match).shape != masking.result.shape:
+        if _unmasked(match).size != masking.result.size:  # More axes of size 1 move no element.
             return f"{masking.lead.label} broadcasts the scores to another shape"
     last = match.parts[-1]
     if last.lead is not mixing and match.group("mixing").linked:
@@ -113,19 +129,26 @@ def _layouts(match: Match) -> dict[str, Matrices | None]:
     def operand(name: str, product: Node, position: int, swap: bool) -> Matrices | None:
         tensor = product.input(position)
         axes: Sequence[int] = range(len(tensor.shape))
+        batch = product.output.shape[:-2]
         for transpose in match.groups(name):
             tensor, axes = transpose.lead.input(0), _permutation(transpose.lead)
+        for reshape in match.groups(f"merged {name}"):
+            if math.prod(unmerged := reshape.lead.input(0).shape[:-2]) != math.prod(batch):
+                return None  # It is broadcast along the merged axes.
+            batch = unmerged
         axes = [*axes[:-2], axes[-1], axes[-2]] if swap else axes
-        return Matrices.of(tensor, axes, product.output.shape[:-2])
+        return Matrices.of(tensor, axes, batch)
 
     result, axes = mixing.output, list(range(len(mixing.output.shape)))
+    result_batch = result.shape[:-2]
     for transpose in match.groups("result"):
         result, axes = transpose.lead.output, np.argsort(_permutation(transpose.lead)).tolist()
+        result_batch = transpose.lead.input(0).shape[:-2]
     return {
         "queries": operand("queries", scoring, 0, scoring.options.adj_x),
         "keys": operand("keys", scoring, 1, not scoring.options.adj_y),
         "values": operand("values", mixing, 1, mixing.options.adj_y),
-        "result": Matrices.of(result, axes, mixing.output.shape[:-2]),
+        "result": Matrices.of(result, axes, result_batch),
     }
 
 

@@ -208,7 +208,7 @@ class Elementwise(Pattern):
 class FollowedBy(Pattern):
     """Matches `source` together with the operator that takes its result as the first input.
 
-    It can only be the outermost pattern, or an alternative of that.
+    It can only be the outermost pattern, an alternative of that, or the source of another such.
     """
 
     source: Pattern
@@ -221,14 +221,13 @@ class FollowedBy(Pattern):
         self, index: GroupIndex, value: Value, readers: Collection[Node] | None, match: Match
     ) -> Iterator[Match]:
         for found in self.source.matches(index, value, readers, match):
-            node = next(index.uses.readers(value), None)
-            if node is None or node.inputs[0] is not value:
-                return
+            result = found.results[-1]
+            node = next(index.uses.readers(result), None)
+            if node is None or node.inputs[0] is not result:
+                continue
             after = index.group_of(node)
-            if after.anchor is not node:
-                return
-            own = [node] if node.inputs.count(value) == 1 else []
-            if safe := _if_private(index, value, own, found):
+            own = [node] if node.inputs.count(result) == 1 else []
+            if after.anchor is node and (safe := _if_private(index, result, own, found)):
                 yield from self.reader.matches(index, after.result, None, safe)
 
 
