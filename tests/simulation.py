@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 
-from cl_delegate.compiler.selection import cheapest
+from cl_delegate.compiler.select.selection import cheapest
 from tests.ops.test_variants import VARIANTS, forcing, sample
 from tests.support import STORAGES, TOLERANCE, assert_close, compile_case
 from tools.simulator import run_apart

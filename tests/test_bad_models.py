@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.compiler import memory_plan, scheduling
-from cl_delegate.compiler.forecast import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import plain_parts
 from cl_delegate.compiler.pipeline import compile_graph
+from cl_delegate.compiler.schedule import memory_plan, scheduling
 from cl_delegate.tflite.reader import read_network
 from tests import hostile_models
 from tests.compiler import test_memory
@@ -57,7 +57,7 @@ def test_paths_that_are_no_models(tmp_path, monkeypatch):
 
 
 def test_what_is_too_large_to_fold_is_computed_on_the_device(monkeypatch):
-    monkeypatch.setattr("cl_delegate.compiler.allowance._BASE_BYTES", 0)
+    monkeypatch.setattr("cl_delegate.compiler.passes.constant_budget._BASE_BYTES", 0)
     builder = cld.ModelBuilder()
     doubled = builder.op("CONCATENATION", noise((1024,)), noise((1024,), seed=1))
     for _ in range(6):

@@ -3,8 +3,10 @@
 import json
 
 import click
+import numpy as np
 import pytest
 
+import cl_delegate as cld
 from tools.public_interface import PINNED, breaking_changes, current, describe, describe_command
 
 
@@ -69,3 +71,24 @@ def test_changes_of_a_flag(flags, settings, breaks):
 
     pinned = command("--mode", type=click.Choice("ab"), default="a")
     assert bool(breaking_changes(pinned, command(*flags, **settings))) == breaks
+
+
+def test_an_operator_written_as_the_first_manual_showed_still_runs(monkeypatch):
+    from cl_delegate.graph import Node, Value
+    from cl_delegate.ops import REGISTRY
+    from cl_delegate.ops.element_types import EVERY_TYPE
+    from cl_delegate.ops.gathering import flat_indices, indexed_axes
+    from cl_delegate.ops.parts import Parts, made_of_parts, typed_like
+
+    def gather_nd(node: Node, parts: Parts) -> Value:
+        source, indices = node.operands
+        leading = source.shape[: indexed_axes(indices, source.shape)]
+        table = parts.reshape(source, source.size)
+        return parts("NEG", parts("GATHER", table, flat_indices(parts, indices, leading)))
+
+    operator = made_of_parts("GATHER_ND", gather_nd, inputs=2, types=EVERY_TYPE, **typed_like(0))
+    monkeypatch.setitem(REGISTRY, "GATHER_ND", operator)
+    builder = cld.ModelBuilder()
+    picked = builder.op("GATHER_ND", builder.input((2, 3)), [[1, 2], [0, 1]])
+    (found,) = cld.load(builder.build(picked)).run(np.float32([[1, 2, 3], [4, 5, 6]]))
+    assert found.tolist() == [-6, -2]

@@ -6,8 +6,8 @@ import json
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.compiler.selection import cheapest
-from cl_delegate.compiler.tuning_results import TuningResults, kernel_key
+from cl_delegate.compiler.select.selection import cheapest
+from cl_delegate.compiler.select.tuning_results import TuningResults, kernel_key
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tuning import tuner
 from cl_delegate.tuning.kernel_trial import KernelTrial

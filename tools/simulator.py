@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 import cl_delegate as cld
-from cl_delegate.compiler.memory_plan import plan_memory
+from cl_delegate.compiler.schedule.memory_plan import plan_memory
 from cl_delegate.runtime.building import build_executable
 from cl_delegate.runtime.constant_pool import ConstantPool
 

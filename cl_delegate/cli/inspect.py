@@ -18,7 +18,7 @@ from cl_delegate.cli.common import (
 from cl_delegate.cli.pass_log import PassLog
 from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.compiler.compilation import Compilation
-from cl_delegate.compiler.forecast import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import plain_parts
 from cl_delegate.compiler.pipeline import run_pipeline
 from cl_delegate.compiler.plan import Plan
 from cl_delegate.errors import DeviceError, UnsupportedError, printable

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from cl_delegate.compiler.precision import require_named_nodes
+from cl_delegate.compiler.passes.precision import require_named_nodes
 from cl_delegate.errors import InputError, one_of
 from cl_delegate.graph import Graph, Network, Shape
 from cl_delegate.options import Options

@@ -9,8 +9,8 @@ import click
 from cl_delegate.cl import Environment
 from cl_delegate.cli import common
 from cl_delegate.cli.shapes import shape_option, sized_graph
-from cl_delegate.compiler.forecast import plain_parts
-from cl_delegate.compiler.tuning_results import TuningResults
+from cl_delegate.compiler.control_flow.shape_inference import plain_parts
+from cl_delegate.compiler.select.tuning_results import TuningResults
 from cl_delegate.graph import Shape
 from cl_delegate.options import Options
 from cl_delegate.tflite.reader import read_network

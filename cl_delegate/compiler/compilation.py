@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from cl_delegate.cl import Environment
 from cl_delegate.compiler.fusion.groups import Group, GroupIndex
 from cl_delegate.compiler.fusion.rules import Decline, Declines
-from cl_delegate.compiler.lowering import Step
-from cl_delegate.compiler.memory_plan import MemoryPlan
 from cl_delegate.compiler.passes import verifier
-from cl_delegate.compiler.restrictions import RestrictedSelector
-from cl_delegate.compiler.scheduling import LaunchPlan
-from cl_delegate.compiler.selection import Chooser, Tactics
-from cl_delegate.compiler.storage import StorageMap
-from cl_delegate.compiler.value_ranges import Range
+from cl_delegate.compiler.passes.value_ranges import Range
+from cl_delegate.compiler.schedule.lowering import Step
+from cl_delegate.compiler.schedule.memory_plan import MemoryPlan
+from cl_delegate.compiler.schedule.scheduling import LaunchPlan
+from cl_delegate.compiler.schedule.storage import StorageMap
+from cl_delegate.compiler.select.restrictions import RestrictedSelector
+from cl_delegate.compiler.select.selection import Chooser, Tactics
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.graph.editing import UseLists
 from cl_delegate.ops.definition import Target

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from cl_delegate.cl import Environment
 from cl_delegate.cl.chain_probe import chaining_works
 from cl_delegate.codegen.capabilities import capabilities_of
-from cl_delegate.compiler import precision, scheduling
 from cl_delegate.compiler.compilation import Compilation, Observer, Pass, Settings, run_passes
 from cl_delegate.compiler.fusion import attention, excitation
 from cl_delegate.compiler.fusion.convolution_pairs import fuse_convolution_pairs
@@ -16,18 +15,19 @@ from cl_delegate.compiler.fusion.elementwise import group_nodes
 from cl_delegate.compiler.fusion.groups import Group
 from cl_delegate.compiler.fusion.norms import find_norms
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule, apply_fusion, apply_rewrite
-from cl_delegate.compiler.lowering import Step, lower
-from cl_delegate.compiler.memory_plan import MemoryPlan, plan_memory
-from cl_delegate.compiler.passes import device_checks, layer_reshapes, padding, winograd
+from cl_delegate.compiler.passes import device_checks, layer_reshapes, padding, precision, winograd
 from cl_delegate.compiler.passes.boundary import isolate_boundary
 from cl_delegate.compiler.passes.decomposition import decompose
 from cl_delegate.compiler.passes.elimination import remove_dead_nodes, remove_no_ops
+from cl_delegate.compiler.passes.specialization import specialize
+from cl_delegate.compiler.passes.value_ranges import estimate_ranges
 from cl_delegate.compiler.plan import Plan, PlannedOperation
-from cl_delegate.compiler.selection import Chooser, Tactics, targets_for
-from cl_delegate.compiler.specialization import specialize
-from cl_delegate.compiler.storage import StorageMap
-from cl_delegate.compiler.tuning_results import TuningResults
-from cl_delegate.compiler.value_ranges import estimate_ranges
+from cl_delegate.compiler.schedule import scheduling
+from cl_delegate.compiler.schedule.lowering import Step, lower
+from cl_delegate.compiler.schedule.memory_plan import MemoryPlan, plan_memory
+from cl_delegate.compiler.schedule.storage import StorageMap
+from cl_delegate.compiler.select.selection import Chooser, Tactics, targets_for
+from cl_delegate.compiler.select.tuning_results import TuningResults
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Graph, Shape
 from cl_delegate.options import Options, TensorStorageType, parse_storage

@@ -6,18 +6,18 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 from cl_delegate.cl import CLDevice
-from cl_delegate.compiler.allowance import Allowance
+from cl_delegate.compiler.control_flow.staging import is_plain
+from cl_delegate.compiler.passes.constant_budget import Allowance
 from cl_delegate.compiler.passes.decomposition import decompose
 from cl_delegate.compiler.passes.device_checks import missing_capability
 from cl_delegate.compiler.passes.elimination import remove_dead_nodes, remove_no_ops
-from cl_delegate.compiler.specialization import (
+from cl_delegate.compiler.passes.specialization import (
     awaited_values,
     expanded,
     free_values,
     obstacle,
     resolve,
 )
-from cl_delegate.compiler.staging import is_plain
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops.stateful import control, variables

@@ -11,7 +11,7 @@ from typing import Any
 
 from cl_delegate.cl import CLDevice, Environment
 from cl_delegate.compiler.composites.inlining import decompositions_in
-from cl_delegate.compiler.precision import require_named_nodes
+from cl_delegate.compiler.passes.precision import require_named_nodes
 from cl_delegate.delegate import abi
 from cl_delegate.delegate.appended_options import read_appended_options
 from cl_delegate.delegate.attachment import Attachment, Decision

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.compiler.precision import require_named_nodes
+from cl_delegate.compiler.passes.precision import require_named_nodes
 from cl_delegate.errors import Error, InputError, one_of
 from cl_delegate.graph import BlockQuantization, Graph, Shape, Signature, Value
 from cl_delegate.options import make_options

@@ -12,9 +12,9 @@ from typing import Any
 
 from cl_delegate import cl
 from cl_delegate.cl.arguments import Parameter
-from cl_delegate.compiler.forecast import plain_parts
-from cl_delegate.compiler.lowering import Step
+from cl_delegate.compiler.control_flow.shape_inference import plain_parts
 from cl_delegate.compiler.pipeline import CompiledGraph
+from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Graph
 from cl_delegate.options import Options

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.compiler.value_ranges import HALF_MAX
+from cl_delegate.compiler.passes.value_ranges import HALF_MAX
 from cl_delegate.diagnostics.child_process import CallFailed
 from cl_delegate.diagnostics.deviation import Deviation, deviation, peak, worst
 from cl_delegate.diagnostics.oracle import Arrays, Oracle

@@ -10,9 +10,9 @@ import numpy as np
 
 from cl_delegate import cl
 from cl_delegate.cl.chain import Chain, stage_times
-from cl_delegate.compiler.forecast import plain_parts
-from cl_delegate.compiler.lowering import Step
+from cl_delegate.compiler.control_flow.shape_inference import plain_parts
 from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
+from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Graph, Node

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.compiler.precision import can_be_named
+from cl_delegate.compiler.passes.precision import can_be_named
 from cl_delegate.diagnostics import node_checks
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.diagnostics.deviation import Deviation, deviation, worst
 from cl_delegate.diagnostics.excerpts import Excerpts
 from cl_delegate.diagnostics.float32_search import find_float32_nodes
+from cl_delegate.diagnostics.intermediates import observable_values, run_tapped
 from cl_delegate.diagnostics.node_checks import Check, Checker
 from cl_delegate.diagnostics.oracle import Arrays, Oracle
-from cl_delegate.diagnostics.taps import observable_values, run_tapped
 from cl_delegate.errors import Error, UnsupportedError
 from cl_delegate.graph import Network, Value
 from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES

@@ -1,43 +1,25 @@
 """The operators, a file for each family, and the registry of them all."""
 
-from cl_delegate.ops import (
-    arithmetic,
-    audio,
-    bitcast,
+from cl_delegate.ops import detection, quantized, stateful
+from cl_delegate.ops.conv import conv3d, convolution, excitation, transposed
+from cl_delegate.ops.definition import Operator
+from cl_delegate.ops.elementwise import arithmetic, bitcast, expressions, logic
+from cl_delegate.ops.image import pooling, resizing
+from cl_delegate.ops.indexing import gathering, hashing, scattering, updating
+from cl_delegate.ops.matmul import attention, batched
+from cl_delegate.ops.movement import (
     concatenation,
     constants,
-    detection,
-    elementwise,
-    gathering,
     generating,
-    hadamard,
-    hashing,
-    logic,
-    normalization,
-    numeric_verify,
-    pooling,
-    quantized,
     rearrangement,
-    reduction,
     reshaping,
-    resizing,
-    scanning,
-    scattering,
-    searching,
     slicing,
-    sorting,
-    spectral,
-    spreading,
-    stablehlo_indexing,
-    stablehlo_windows,
-    stateful,
-    transposed_convolution,
-    updating,
-    volumes,
+    tiling,
 )
-from cl_delegate.ops.conv import convolution, excitation
-from cl_delegate.ops.definition import Operator
-from cl_delegate.ops.matmul import attention, batched
+from cl_delegate.ops.quantized import numeric_verify
+from cl_delegate.ops.reduce import normalization, reduction, scanning, searching, sorting
+from cl_delegate.ops.signal import audio, hadamard, spectral
+from cl_delegate.ops.stablehlo import indexing, windows
 
 _FAMILIES = (
     arithmetic,
@@ -48,7 +30,7 @@ _FAMILIES = (
     constants,
     convolution,
     detection,
-    elementwise,
+    expressions,
     excitation,
     gathering,
     generating,
@@ -70,13 +52,13 @@ _FAMILIES = (
     slicing,
     sorting,
     spectral,
-    spreading,
-    stablehlo_indexing,
-    stablehlo_windows,
+    tiling,
+    indexing,
+    windows,
     stateful,
-    transposed_convolution,
+    transposed,
     updating,
-    volumes,
+    conv3d,
 )
 
 REGISTRY: dict[str, Operator] = {

@@ -2,8 +2,9 @@
 
 from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS, MAX_RANK
 from cl_delegate.graph import Node, Shape
-from cl_delegate.ops import REGISTRY, carried_floats
+from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import refuse_if, require
+from cl_delegate.ops.elementwise import carried_floats
 from cl_delegate.ops.quantized import rules
 
 

@@ -59,7 +59,7 @@ def register_operator(
         numbers = scalars([v.shape for v in node.operands], node.options) if scalars else {}
         ints = {k: int(n) for k, n in numbers.items() if isinstance(n, int | np.integer)}
         return KernelCall(
-            file="custom.cl",
+            file="elementwise/custom.cl",
             statements=source,
             tiles=tiles_of_slices(node.output, target),
             reads={f"src{i}": value for i, value in enumerate(node.operands)},

@@ -12,10 +12,10 @@ from cl_delegate import cl
 from cl_delegate.cl._process import claim_driver
 from cl_delegate.cl.chain import Stage, launch_chained
 from cl_delegate.cl.operation import GroupTooLargeError, Launch, launch_alone
-from cl_delegate.compiler.lowering import Step
-from cl_delegate.compiler.memory_plan import Block
 from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
-from cl_delegate.compiler.scheduling import LaunchPlan
+from cl_delegate.compiler.schedule.lowering import Step
+from cl_delegate.compiler.schedule.memory_plan import Block
+from cl_delegate.compiler.schedule.scheduling import LaunchPlan
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Graph, Shape, Value
 from cl_delegate.options import Options, Progress

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from cl_delegate.cl import _types
 from cl_delegate.errors import InputError
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.slicing import StridedSliceOptions
+from cl_delegate.ops.movement.slicing import StridedSliceOptions
 from cl_delegate.runtime.eager_call import Constant, as_operands, call
 from cl_delegate.runtime.tensor import Tensor
 

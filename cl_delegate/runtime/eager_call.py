@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from cl_delegate.cl import Environment, _types
 from cl_delegate.cl._process import claim_driver
 from cl_delegate.cl._shutdown import would_deadlock
-from cl_delegate.compiler.specialization import specialize
+from cl_delegate.compiler.passes.specialization import specialize
 from cl_delegate.errors import InputError, ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY

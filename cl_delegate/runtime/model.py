@@ -204,8 +204,8 @@ class Model:
     def _open_planned(self, main: Graph, options: Options) -> tuple[Plan, Sequence[Shape | None]]:
         """Gives the first plan, and its output shapes."""
         # A restored model needs neither, and they import every operator.
-        from cl_delegate.compiler.forecast import works_at_other_sizes
-        from cl_delegate.compiler.precision import require_named_nodes
+        from cl_delegate.compiler.control_flow.shape_inference import works_at_other_sizes
+        from cl_delegate.compiler.passes.precision import require_named_nodes
 
         require_named_nodes(main, options)
         self._session = Session(options)

@@ -11,10 +11,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
-from cl_delegate.compiler.forecast import awaited_inputs
-from cl_delegate.compiler.selection import Choice
-from cl_delegate.compiler.specialization import NeedsData
-from cl_delegate.compiler.tuning_results import TuningResults
+from cl_delegate.compiler.control_flow.shape_inference import awaited_inputs
+from cl_delegate.compiler.passes.specialization import NeedsData
+from cl_delegate.compiler.select.selection import Choice
+from cl_delegate.compiler.select.tuning_results import TuningResults
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.options import Options
 from cl_delegate.runtime.building import prepare

@@ -24,7 +24,7 @@ from cl_delegate.runtime.inference_context import InferenceContext, Inputs
 from cl_delegate.runtime.stored_plans import StoredPlans
 
 if TYPE_CHECKING:
-    from cl_delegate.compiler.forecast import StagesOf
+    from cl_delegate.compiler.control_flow.shape_inference import StagesOf
     from cl_delegate.runtime.plan_cache import PlanCache
     from cl_delegate.runtime.staged_run import StagedGraph
 
@@ -62,7 +62,7 @@ class Session:
 
     @functools.cached_property
     def _stages(self) -> StagesOf:
-        from cl_delegate.compiler.staging import stages_of
+        from cl_delegate.compiler.control_flow.staging import stages_of
 
         return functools.cache(stages_of)
 
@@ -104,8 +104,11 @@ class Session:
         self._is_staged.clear()
 
     def _needs_stages(self, graph: Graph) -> bool:
-        from cl_delegate.compiler.forecast import awaited_inputs, require_supported
-        from cl_delegate.compiler.staging import is_plain
+        from cl_delegate.compiler.control_flow.shape_inference import (
+            awaited_inputs,
+            require_supported,
+        )
+        from cl_delegate.compiler.control_flow.staging import is_plain
 
         if is_plain(graph) and not awaited_inputs(graph):
             return False

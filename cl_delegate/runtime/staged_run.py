@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
-from cl_delegate.compiler.forecast import Forecast, StagesOf
+from cl_delegate.compiler.control_flow.shape_inference import Forecast, StagesOf
+from cl_delegate.compiler.control_flow.staging import Block, Variable
 from cl_delegate.compiler.plan import Plan
-from cl_delegate.compiler.staging import Block, Variable
 from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops.stateful.control import arguments_of

@@ -221,7 +221,7 @@ def _copy(environment: cl.Environment, source: cl.Tensor, destination: cl.Tensor
     shape = source.descriptor
     group_size = min(32, environment.device.limits.max_work_group_size)
     operation = GPUOperation(
-        source=read_kernel_file("elementwise.cl"),
+        source=read_kernel_file("elementwise/elementwise.cl"),
         tiles=-(-shape.batch * shape.height * shape.width * shape.slices // group_size),
         group_size=group_size,
         links={"dst": "out_value = args.src.ReadRow(out_row, out_slice);"},

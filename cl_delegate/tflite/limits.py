@@ -15,7 +15,7 @@ _FOLLOWED_DEPTH = 64
 
 
 class Budget:
-    """Parts of a flatbuffer may point at the same bytes, so a small file can be endless to read."""
+    """Decomposition of a flatbuffer may point at the same bytes, so a small file can be endless to read."""
 
     def __init__(self, amount: int, what: str) -> None:
         self._left, self._amount, self._what = amount, amount, what

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from cl_delegate import cl
 from cl_delegate.cl.chain import Stage, launch_chained
 from cl_delegate.cl.operation import Launch, launch_alone
-from cl_delegate.compiler.lowering import Step, lower
 from cl_delegate.compiler.pipeline import CompiledGraph
-from cl_delegate.compiler.selection import Choice
+from cl_delegate.compiler.schedule.lowering import Step, lower
+from cl_delegate.compiler.select.selection import Choice
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Value

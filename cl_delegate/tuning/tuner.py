@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
+from cl_delegate.compiler.passes.specialization import specialize
 from cl_delegate.compiler.pipeline import CompiledGraph
-from cl_delegate.compiler.selection import Choice, Tactics
-from cl_delegate.compiler.specialization import specialize
-from cl_delegate.compiler.tuning_results import TuningResults, kernel_key, model_key
+from cl_delegate.compiler.select.selection import Choice, Tactics
+from cl_delegate.compiler.select.tuning_results import TuningResults, kernel_key, model_key
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import DeviceError, UnsupportedError
 from cl_delegate.graph import Graph, Node

@@ -19,7 +19,7 @@ INLINE args.src::type read_input(ARGS, const int x, const int y, const int k, co
 }
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-#include "output_pixel.cl"
+#include "lib/output_pixel.cl"
   if (b < args.dst.Batch()) {
     const int reach_x = x + args.pad_x, reach_y = y + args.pad_y;
     args.dst::type sum = args.dst::zero_value;

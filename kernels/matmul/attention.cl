@@ -7,7 +7,7 @@
 
 #include "matmul/attention_operands.cl"
 #include "matmul/multiply.cl"
-#include "team_reduce.cl"
+#include "lib/group_reduce.cl"
 
 #define QUERIES (ROWS * TEAMS)
 #define KEY_LANES (TEAM_SIZE / VALUE_LANES)

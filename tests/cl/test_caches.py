@@ -13,8 +13,8 @@ import pytest
 import cl_delegate as cld
 from cl_delegate import cl, files
 from cl_delegate.cl import program_cache
-from cl_delegate.compiler import tuning_results
-from cl_delegate.compiler.tuning_results import TuningResults
+from cl_delegate.compiler.select import tuning_results
+from cl_delegate.compiler.select.tuning_results import TuningResults
 from tests.cl.test_programs import FILL, filled
 from tests.processes import python, run_python
 

@@ -123,7 +123,9 @@ def test_selectors_address_what_the_host_packs(environment, storage, data):
     stored.write_data(environment.queue, array)
     plain = cl.Tensor(context, cl.TensorDescriptor(array.dtype, "BUFFER", array.shape, layout))
     by_rows = {"dst": "out_value = args.src.ReadRow(out_row, out_slice);"}
-    found = copy_by_kernel(environment, stored, plain, read_kernel_file("elementwise.cl"), by_rows)
+    found = copy_by_kernel(
+        environment, stored, plain, read_kernel_file("elementwise/elementwise.cl"), by_rows
+    )
     np.testing.assert_array_equal(found, array)
 
     stored.write_data(environment.queue, np.zeros_like(array))

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 
 import cl_delegate as cld
 from cl_delegate.cl import chain
-from cl_delegate.compiler import pipeline, scheduling
-from cl_delegate.compiler.scheduling import LaunchPlan
+from cl_delegate.compiler import pipeline
+from cl_delegate.compiler.schedule import scheduling
+from cl_delegate.compiler.schedule.scheduling import LaunchPlan
 from cl_delegate.runtime import faults
 from cl_delegate.runtime.building import build_context
 from cl_delegate.runtime.constant_pool import ConstantPool

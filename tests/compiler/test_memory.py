@@ -11,7 +11,7 @@ from cl_delegate.cl.buffer import ALIGNMENT
 from cl_delegate.cl.tensor_descriptor import as_bhwc
 from cl_delegate.compiler import pipeline
 from cl_delegate.compiler.fusion import convolution_pairs
-from cl_delegate.compiler.memory_plan import Lifetime, pack_arenas
+from cl_delegate.compiler.schedule.memory_plan import Lifetime, pack_arenas
 from examples import networks
 from tests.compiler.random_graphs import random_graphs
 from tests.support import STORAGES, Case, case, check, compile_case, weights

@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
-from cl_delegate.compiler import precision
+from cl_delegate.compiler.passes import precision
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.tflite.reader import read_network
 from tests.support import assert_close, case, check, compile_case, noise, run_case, weights

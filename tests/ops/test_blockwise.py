@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
 import cl_delegate as cld
-from cl_delegate.compiler import specialization
+from cl_delegate.compiler.passes import specialization
 from cl_delegate.tflite.reader import read_network
 from tests.every_entrance import CONFIGURATIONS, check_every_entrance, results_of_every_entrance
 from tests.support import Case, assert_close, check, constant_bytes, noise, scale, weights

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import cl_delegate as cld
 from cl_delegate.compiler.pipeline import compile_graph
-from cl_delegate.compiler.selection import Tactics
+from cl_delegate.compiler.select.selection import Tactics
 from cl_delegate.tflite.reader import read_network
 from tests.support import (
     assert_close,

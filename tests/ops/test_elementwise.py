@@ -3,12 +3,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cl_delegate.ops import REGISTRY, elementwise
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.elementwise import expressions
 from tests.support import Case, case, check, check_drawn, noise, run_case, shapes
 
 PUBLIC = [
     operator
-    for operator in (*elementwise.OPERATORS, REGISTRY["DIV"], REGISTRY["POW"])
+    for operator in (*expressions.OPERATORS, REGISTRY["DIV"], REGISTRY["POW"])
     if not operator.internal and not operator.name.startswith("STABLEHLO")
 ]
 POSITIVE = ("SQRT", "RSQRT", "LOG", "POW", "DIV")

@@ -8,7 +8,7 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.codegen import matrix_units
 from cl_delegate.codegen.matrix_units import NVIDIA
-from cl_delegate.compiler.selection import cheapest
+from cl_delegate.compiler.select.selection import cheapest
 from tests.compiler.test_attention import attend
 from tests.support import Scaled, case, check, noise, scale, variants_of, weights
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.compiler.staging import stages_of
+from cl_delegate.compiler.control_flow.staging import stages_of
 from cl_delegate.graph import Graph, Network, Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.tflite.reader import read_network

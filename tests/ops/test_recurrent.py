@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import cl_delegate as cld
 from cl_delegate.compiler import pipeline
-from cl_delegate.compiler.staging import stages_of
+from cl_delegate.compiler.control_flow.staging import stages_of
 from cl_delegate.ops.stateful.int16_functions import logistic_table, tanh_table
 from cl_delegate.runtime.staged_run import initial_content
 from cl_delegate.tflite.reader import read_network

@@ -11,9 +11,10 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.cl.tensor_descriptor import as_bhwc
 from cl_delegate.codegen.matrix_units import NVIDIA
-from cl_delegate.compiler.selection import cheapest
-from cl_delegate.ops import REGISTRY, elementwise
+from cl_delegate.compiler.select.selection import cheapest
+from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.conv import convolution
+from cl_delegate.ops.elementwise import expressions
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, INTEGER_FORMATS
 from tests.compiler.test_attention import attend
 from tests.compiler.test_excitation import squeeze_and_excite
@@ -32,7 +33,7 @@ from tests.support import (
 VARIANTS = {
     variant.name: variant
     for operator in REGISTRY.values()
-    for variant in (*operator.variants, *elementwise.VARIANTS)
+    for variant in (*operator.variants, *expressions.VARIANTS)
     if variant.name != "custom"
 }
 

@@ -11,7 +11,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
-from cl_delegate.compiler.tuning_results import TuningResults
+from cl_delegate.compiler.select.tuning_results import TuningResults
 from cl_delegate.folders import cache_directory, tuning_file
 from cl_delegate.runtime import building, fingerprints
 from cl_delegate.tflite.reader import read_network

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.compiler.specialization import specialize
+from cl_delegate.compiler.passes.specialization import specialize
 from cl_delegate.graph import Graph, Network, Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.tflite import schema

@@ -97,8 +97,8 @@ def arena_bytes(
 ) -> tuple[int, int]:
     """The arena's size, and the largest sum of its tensors that are alive at one step."""
     from cl_delegate.cl import Environment
-    from cl_delegate.compiler.memory_plan import lifetimes_of
     from cl_delegate.compiler.pipeline import compile_graph
+    from cl_delegate.compiler.schedule.memory_plan import lifetimes_of
     from cl_delegate.options import make_options
     from cl_delegate.tflite.reader import read_network
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import cl_delegate as cld
 from cl_delegate.compiler.pipeline import compile_graph
-from cl_delegate.compiler.selection import Choice, cheapest
+from cl_delegate.compiler.select.selection import Choice, cheapest
 from cl_delegate.graph import Node
 from cl_delegate.ops.cost.model import mode_name
 from cl_delegate.tflite.reader import read_network

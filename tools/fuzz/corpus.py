@@ -6,7 +6,7 @@ import functools
 import numpy as np
 
 import cl_delegate as cld
-from cl_delegate.compiler.specialization import specialize
+from cl_delegate.compiler.passes.specialization import specialize
 from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.graph import Graph, Network
 from cl_delegate.ops import REGISTRY

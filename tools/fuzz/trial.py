@@ -14,7 +14,7 @@ import numpy as np
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.compiler.forecast import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import plain_parts
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.tflite.reader import read_network
 from tools.fuzz.mutations import MARK

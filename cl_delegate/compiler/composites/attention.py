@@ -27,9 +27,9 @@ from cl_delegate.compiler.fusion.patterns import (
 )
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule
 from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops import reshaping
-from cl_delegate.ops.elementwise import ArithmeticOptions
+from cl_delegate.ops.elementwise.expressions import ArithmeticOptions
 from cl_delegate.ops.matmul.batched import BatchMatMulOptions
+from cl_delegate.ops.movement import reshaping
 
 # A factor moves from before the product to after it, where a huge one could let it overflow.
 _LARGEST_FACTOR = 2.0**16

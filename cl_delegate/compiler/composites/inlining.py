@@ -11,9 +11,9 @@ import numpy as np
 
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
-from cl_delegate.ops.constants import ShapeOptions
 from cl_delegate.ops.definition import refuse_if, require
-from cl_delegate.ops.reshaping import ReshapeOptions
+from cl_delegate.ops.movement.constants import ShapeOptions
+from cl_delegate.ops.movement.reshaping import ReshapeOptions
 from cl_delegate.ops.stateful.control import COMPOSITE, check_call
 
 # Composites that use each other many times could otherwise make a small file endless.

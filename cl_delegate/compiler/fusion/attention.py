@@ -22,9 +22,9 @@ from cl_delegate.compiler.fusion.patterns import (
 )
 from cl_delegate.compiler.fusion.rules import Rule
 from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops import reshaping
 from cl_delegate.ops.matmul.attention import ATTENTION
 from cl_delegate.ops.matmul.attention_problem import Attention, Matrices
+from cl_delegate.ops.movement import reshaping
 
 
 def _keeps_matrices(reshape: Node) -> bool:

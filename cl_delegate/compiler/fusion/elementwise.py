@@ -8,7 +8,7 @@ from cl_delegate.cl._types import computed_type
 from cl_delegate.compiler.fusion.groups import MAX_LINKED_OPERANDS, Group, has_room, is_expression
 from cl_delegate.graph import Node
 from cl_delegate.graph.editing import UseLists
-from cl_delegate.ops.rearrangement import pad_amounts, pads_with_zeros
+from cl_delegate.ops.movement.rearrangement import pad_amounts, pads_with_zeros
 
 _MAX_LINKED_NODES = 32
 

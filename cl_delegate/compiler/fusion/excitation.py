@@ -22,9 +22,9 @@ from cl_delegate.compiler.fusion.patterns import (
 )
 from cl_delegate.compiler.fusion.rules import Rule
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops import reshaping
 from cl_delegate.ops.conv.excitation import EXCITATION, Layers
 from cl_delegate.ops.conv.problem import groups_of, is_pointwise
+from cl_delegate.ops.movement import reshaping
 
 
 def _is_dense(node: Node) -> bool:

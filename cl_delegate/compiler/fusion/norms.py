@@ -21,8 +21,8 @@ from cl_delegate.compiler.fusion.groups import (
 from cl_delegate.compiler.fusion.rules import Decline, Declines
 from cl_delegate.graph import Node, Value
 from cl_delegate.graph.editing import UseLists
-from cl_delegate.ops import reshaping
-from cl_delegate.ops.reduction import ROW_STATISTICS, STATISTIC_NAMES, reduces_channels
+from cl_delegate.ops.movement import reshaping
+from cl_delegate.ops.reduce.reduction import ROW_STATISTICS, STATISTIC_NAMES, reduces_channels
 
 # Each of the kernel's passes over a row repeats the code and the arguments of its nodes.
 _MAX_NODES, _MAX_OPERANDS = 20, 5

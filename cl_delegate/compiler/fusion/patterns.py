@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 from cl_delegate.compiler.fusion.groups import Group, GroupIndex, is_expression
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops import REGISTRY, reshaping
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.movement import reshaping
 
 # Keeps the time to match at one node bounded, however long a chain of operators is.
 _MAX_REPEATS = 32

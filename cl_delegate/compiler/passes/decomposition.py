@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cl_delegate.graph import Graph, Node
 from cl_delegate.graph.editing import replace_each
 from cl_delegate.ops import REGISTRY
-from cl_delegate.ops.elementwise import ACTIVATIONS
+from cl_delegate.ops.elementwise.expressions import ACTIVATIONS
 from cl_delegate.ops.quantized import compact_weights, rules
 
 

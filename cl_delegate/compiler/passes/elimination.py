@@ -2,7 +2,7 @@
 
 from cl_delegate.graph import Graph, Node
 from cl_delegate.graph.editing import GraphEditor
-from cl_delegate.ops import reshaping
+from cl_delegate.ops.movement import reshaping
 
 # These change nothing when their result has their first input's shape.
 _IDLE_AT_SAME_SHAPE = reshaping.NAMES | {

@@ -8,7 +8,8 @@ import dataclasses
 from cl_delegate.compiler.fusion.patterns import Match, Op, keeps_last_axis, repeated
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule
 from cl_delegate.graph import Node
-from cl_delegate.ops import REGISTRY, reshaping
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.movement import reshaping
 
 _ELEMENTWISE = [name for name, operator in REGISTRY.items() if operator.expression]
 

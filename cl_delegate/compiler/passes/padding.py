@@ -4,7 +4,7 @@ import dataclasses
 
 from cl_delegate.compiler.fusion.patterns import Match, Op
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule
-from cl_delegate.ops.rearrangement import pad_amounts
+from cl_delegate.ops.movement.rearrangement import pad_amounts
 
 _WINDOWED = ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D")
 

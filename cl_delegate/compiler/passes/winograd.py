@@ -7,7 +7,7 @@ from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS
 from cl_delegate.compiler.fusion.groups import is_expression
 from cl_delegate.compiler.fusion.patterns import Match, Op
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule
-from cl_delegate.compiler.restrictions import RestrictedSelector
+from cl_delegate.compiler.select.restrictions import RestrictedSelector
 from cl_delegate.graph import Graph, Node
 from cl_delegate.ops.conv import winograd
 from cl_delegate.options import Options

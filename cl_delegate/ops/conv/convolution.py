@@ -18,10 +18,10 @@ from cl_delegate.ops.definition import (
     require_rank,
 )
 from cl_delegate.ops.element_types import FLOATS
+from cl_delegate.ops.image.window import NO_EXTRA_PADDING, ExtraPadding
 from cl_delegate.ops.matmul import direct, mma, per_item, staged
 from cl_delegate.ops.matmul.product import Operands, ProductOptions
-from cl_delegate.ops.reshaping import reshape_node
-from cl_delegate.ops.window import NO_EXTRA_PADDING, ExtraPadding
+from cl_delegate.ops.movement.reshaping import reshape_node
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Target, ceil_div
+from cl_delegate.ops.image.window import WindowAxis
 from cl_delegate.ops.matmul import mma, work
 from cl_delegate.ops.matmul.product import Product
-from cl_delegate.ops.window import WindowAxis
 
 
 class ExpansionTiling(NamedTuple):

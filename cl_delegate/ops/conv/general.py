@@ -8,9 +8,9 @@ from typing import NamedTuple
 from cl_delegate.graph import Node
 from cl_delegate.ops.conv.problem import bias_of, depthwise_weights, is_plain_depthwise, window_of
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div, tiles_of_slices
+from cl_delegate.ops.image.window import window_ints
 from cl_delegate.ops.matmul.weights import in_half_if_given_so, with_zero_points
 from cl_delegate.ops.matmul.work import REQUANTIZATION, TileWork, whole_work
-from cl_delegate.ops.window import window_ints
 
 _MAX_SHARED_STRIDE = 2
 

@@ -10,10 +10,10 @@ import numpy as np
 from cl_delegate.graph import Node
 from cl_delegate.ops.conv import problem
 from cl_delegate.ops.definition import KernelCall, Target
+from cl_delegate.ops.image.window import window_ints
 from cl_delegate.ops.matmul.product import Operands, Padding, Product, WeightSource
 from cl_delegate.ops.matmul.weight_formats import format_for
 from cl_delegate.ops.matmul.weights import PackedWeights, TensorWeights, tensor_format
-from cl_delegate.ops.window import window_ints
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cl_delegate.graph import Node
 from cl_delegate.ops.element_types import FLOATS
+from cl_delegate.ops.image.window import WindowAxis, slide
 from cl_delegate.ops.matmul.weights import padded
-from cl_delegate.ops.window import WindowAxis, slide
 
 # A depthwise convolution and the pointwise one after it.
 SEPARABLE = "SEPARABLE_CONV_2D"

@@ -19,7 +19,7 @@ from cl_delegate.ops.definition import (
     Variant,
     ceil_div,
 )
-from cl_delegate.ops.window import NO_EXTRA_PADDING
+from cl_delegate.ops.image.window import NO_EXTRA_PADDING
 
 VARIANT = "winograd"
 # The options of both are the convolution.

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition, decomposed_operator
 from cl_delegate.ops.definition import Operator, refuse_if, require, row_major_steps
 from cl_delegate.ops.element_types import REAL
-from cl_delegate.ops.parts import Parts, made_of_parts
 
 _INT32 = np.dtype(np.int32)
 
@@ -18,21 +18,21 @@ class UniqueOptions:
     idx_out_type: str = "INT32"  # The output tensor's type says the same.
 
 
-def _first_marked(parts: Parts, marks: Value, count: int) -> Value:
+def _first_marked(parts: Decomposition, marks: Value, count: int) -> Value:
     """The positions of the ones, in order. The sort is stable."""
     return parts("ARG_SORT", parts.reshape(marks, marks.size), kept=count, descending=True)
 
 
-def _total(parts: Parts, marks: Value) -> Value:
+def _total(parts: Decomposition, marks: Value) -> Value:
     return parts("SUM", marks, list(range(len(marks.shape))))
 
 
-def _mark_nonzero(node: Node, parts: Parts) -> list[Value]:
+def _mark_nonzero(node: Node, parts: Decomposition) -> list[Value]:
     marks = parts.cast(parts.cast(node.input(0), bool), _INT32)
     return [marks, _total(parts, marks)]
 
 
-def _coordinates(node: Node, parts: Parts) -> Value:
+def _coordinates(node: Node, parts: Decomposition) -> Value:
     marks, (count,) = node.input(0), node.integers(1)
     if not count or not marks.shape:
         return Value.constant(np.zeros((count, len(marks.shape)), node.output.dtype))
@@ -41,7 +41,7 @@ def _coordinates(node: Node, parts: Parts) -> Value:
     return parts.cast(parts("FLOOR_MOD", quotients, marks.shape), node.output.dtype)
 
 
-def _mark_firsts(node: Node, parts: Parts) -> list[Value]:
+def _mark_firsts(node: Node, parts: Decomposition) -> list[Value]:
     """Marks on first occurrences, their count, and for each element the rank of its first."""
     source, size = node.input(0), node.input(0).size
     require(len(source.shape) == 1, f"its input has the shape {source.shape}")
@@ -57,7 +57,7 @@ def _mark_firsts(node: Node, parts: Parts) -> list[Value]:
     return [marks, _total(parts, marks), parts.cast(ranks, node.outputs[2].dtype)]
 
 
-def _marked_elements(node: Node, parts: Parts) -> Value:
+def _marked_elements(node: Node, parts: Decomposition) -> Value:
     return parts("GATHER", node.input(2), _first_marked(parts, node.input(0), node.integers(1)[0]))
 
 
@@ -109,8 +109,8 @@ OPERATORS = (
         expand=_expand,
         limits=f"each NaN is a value of its own; {_WAITS}",
     ),
-    made_of_parts("MARK_NONZERO", _mark_nonzero, **_PART),
-    made_of_parts("MARK_FIRSTS", _mark_firsts, **_PART),
-    made_of_parts("MARKED_COORDINATES", _coordinates, inputs=2, static_inputs=[1], **_PART),
-    made_of_parts("MARKED_ELEMENTS", _marked_elements, inputs=3, static_inputs=[1], **_PART),
+    decomposed_operator("MARK_NONZERO", _mark_nonzero, **_PART),
+    decomposed_operator("MARK_FIRSTS", _mark_firsts, **_PART),
+    decomposed_operator("MARKED_COORDINATES", _coordinates, inputs=2, static_inputs=[1], **_PART),
+    decomposed_operator("MARKED_ELEMENTS", _marked_elements, inputs=3, static_inputs=[1], **_PART),
 )

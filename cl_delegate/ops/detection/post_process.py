@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition, decomposed_operator
 from cl_delegate.ops.definition import Operator, refuse_if, require
 from cl_delegate.ops.detection.suppression import count_found, select_boxes
-from cl_delegate.ops.parts import Parts, made_of_parts
 
 _IN_FLOAT = "DETECTIONS"
 
@@ -46,7 +46,7 @@ def _check(node: Node) -> None:
     refuse_if(counts[0] * counts[1] > 1 << 24, f"its limits on detections are {counts}")
 
 
-def _decode(node: Node, parts: Parts) -> Value:
+def _decode(node: Node, parts: Decomposition) -> Value:
     """From offsets to the anchors' centres and sizes, to (top, left, bottom, right)."""
     encodings, anchors, options = node.input(0), node.input(2), node.options
     encodings = parts.reshape(encodings, *encodings.shape[1:])
@@ -63,13 +63,13 @@ def _decode(node: Node, parts: Parts) -> Value:
 
 
 def _select(
-    node: Node, parts: Parts, boxes: Value, scores: Value, turns: int
+    node: Node, parts: Decomposition, boxes: Value, scores: Value, turns: int
 ) -> tuple[Value, Value]:
     limits = node.options.nms_iou_threshold, node.options.nms_score_threshold, 0.0
     return select_boxes(parts, boxes, scores, *limits, turns=turns, tensorflow=False)
 
 
-def _by_best_class(node: Node, parts: Parts, boxes: Value, scores: Value) -> list[Value]:
+def _by_best_class(node: Node, parts: Decomposition, boxes: Value, scores: Value) -> list[Value]:
     """The chosen anchors, and for each a row of its best classes and one of their scores."""
     turns, kept = (
         node.options.max_detections,
@@ -82,7 +82,7 @@ def _by_best_class(node: Node, parts: Parts, boxes: Value, scores: Value) -> lis
     return [chosen, classes, parts("GATHER", rows, classes, axis=1, batch_dims=1)]
 
 
-def _by_each_class(node: Node, parts: Parts, boxes: Value, scores: Value) -> list[Value]:
+def _by_each_class(node: Node, parts: Decomposition, boxes: Value, scores: Value) -> list[Value]:
     """The same, with one class for each."""
     most = node.options.max_detections
     turns = min(node.options.detections_per_class, most)
@@ -100,7 +100,7 @@ def _by_each_class(node: Node, parts: Parts, boxes: Value, scores: Value) -> lis
     ]
 
 
-def _detect(node: Node, parts: Parts) -> list[Value]:
+def _detect(node: Node, parts: Decomposition) -> list[Value]:
     _check(node)
     options, boxes, scores = node.options, _decode(node, parts), node.input(1)
     scores = parts.reshape(scores, *scores.shape[1:])
@@ -160,7 +160,7 @@ OPERATORS = (
         custom=True,
         limits="from float or quantized inputs; zeros follow the last detection",
     ),
-    made_of_parts(
+    decomposed_operator(
         _IN_FLOAT, _detect, folds=False, inputs=3, result_types=_result_types, internal=True
     ),
 )

@@ -6,6 +6,12 @@ from typing import Any
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import (
+    Decomposition,
+    decomposed_operator,
+    require_alike,
+    single_integer,
+)
 from cl_delegate.ops.definition import (
     Candidate,
     KernelCall,
@@ -17,7 +23,6 @@ from cl_delegate.ops.definition import (
     require,
     streaming_cycles,
 )
-from cl_delegate.ops.parts import Parts, made_of_parts, require_alike, single_integer
 
 _INPUTS = ("boxes", "scores", "overlap_limit", "score_limit", "sigma")
 _MAX_BOXES = 1 << 24  # The kernel gives an index beside its score, as a float.
@@ -30,7 +35,7 @@ class SelectionOptions:
 
 
 def select_boxes(
-    parts: Parts, boxes: Value, scores: Value, *limits: Any, **options: Any
+    parts: Decomposition, boxes: Value, scores: Value, *limits: Any, **options: Any
 ) -> tuple[Value, Value]:
     """For each row of scores, the indices of the chosen boxes and then -1, and their scores."""
     refuse_if(boxes.rows > _MAX_BOXES, f"it has over {_MAX_BOXES} boxes")
@@ -39,7 +44,7 @@ def select_boxes(
     return parts.cast(indices, np.int32), kept
 
 
-def count_found(parts: Parts, found: Value, dtype: Any) -> Value:
+def count_found(parts: Decomposition, found: Value, dtype: Any) -> Value:
     return parts("SUM", parts.cast(found, dtype), list(range(len(found.shape))))
 
 
@@ -60,7 +65,7 @@ def _selection(node: Node, target: Target) -> list[Candidate]:
 
     def build() -> KernelCall:
         return KernelCall(
-            file="select_boxes.cl",
+            file="detection/select_boxes.cl",
             tiles=scores.rows,
             reads=dict(zip(_INPUTS, node.operands, strict=True)),
             writes=dict(zip(("dst", "workspace"), node.outputs, strict=True)),
@@ -73,7 +78,7 @@ def _selection(node: Node, target: Target) -> list[Candidate]:
     return [Candidate(build, streaming_cycles(scores.rows, target, turns * per_turn))]
 
 
-def _suppress(node: Node, parts: Parts) -> list[Value]:
+def _suppress(node: Node, parts: Decomposition) -> list[Value]:
     boxes, scores, _, *limits = node.operands
     require_alike(boxes, scores, *limits)
     refuse_if(boxes.dtype != np.float32, f"it has no kernel for {boxes.dtype}")
@@ -92,7 +97,7 @@ def _suppress(node: Node, parts: Parts) -> list[Value]:
 
 
 def _builtin(name: str, *result_types: str) -> Operator:
-    return made_of_parts(
+    return decomposed_operator(
         name,
         _suppress,
         folds=False,

@@ -20,7 +20,7 @@ from cl_delegate.ops.definition import (
     row_major_steps,
 )
 from cl_delegate.ops.element_types import FLOATS
-from cl_delegate.ops.elementwise import broadcast
+from cl_delegate.ops.elementwise.expressions import broadcast
 from cl_delegate.ops.matmul import direct, mma, per_item, staged
 from cl_delegate.ops.matmul.product import Operands, Padding, Product, ProductOptions
 from cl_delegate.ops.matmul.weights import TensorWeights, tensor_format

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.quantized.fixed_point import quantize_multiplier
 from cl_delegate.ops.quantized.formulas import centered, integers, requantize, result_range
 from cl_delegate.ops.quantized.scales import scale_of, zero_point_of
@@ -14,7 +14,7 @@ from cl_delegate.ops.quantized.scales import scale_of, zero_point_of
 _POWER_OF_TWO_TOLERANCE = 1e-3
 
 
-def add_or_subtract(node: Node, parts: Parts) -> Value:
+def add_or_subtract(node: Node, parts: Decomposition) -> Value:
     if shifts := _power_of_two_shifts(node):
         return _combine(node, parts, 2, [2.0 ** (shift - 1) for shift in shifts], 1)
     gain = 1 << (15 if node.output.dtype == np.int16 else 20)
@@ -22,7 +22,7 @@ def add_or_subtract(node: Node, parts: Parts) -> Value:
     return _combine(node, parts, gain, factors, common / (gain * scale_of(node.output)))
 
 
-def squared_difference(node: Node, parts: Parts) -> Value:
+def squared_difference(node: Node, parts: Decomposition) -> Value:
     gain = 128
     common, factors = _common_scale(node)
     factor = (common / gain) ** 2 / scale_of(node.output)
@@ -47,7 +47,9 @@ def _power_of_two_shifts(node: Node) -> list[int] | None:
     return shifts if max(shifts) == 0 else None
 
 
-def _combine(node: Node, parts: Parts, gain: int, factors: list[float], factor: float) -> Value:
+def _combine(
+    node: Node, parts: Decomposition, gain: int, factors: list[float], factor: float
+) -> Value:
     """Each input is multiplied by `gain` and its own factor, and what they give by `factor`."""
     numbers = []
     for value, own in zip(node.operands, factors, strict=True):
@@ -56,7 +58,7 @@ def _combine(node: Node, parts: Parts, gain: int, factors: list[float], factor: 
     return parts(f"QUANTIZED_{node.op}", *node.operands, *numbers)
 
 
-def multiply(node: Node, parts: Parts) -> Value:
+def multiply(node: Node, parts: Decomposition) -> Value:
     first, second = node.operands
     scaling = quantize_multiplier(scale_of(first) * scale_of(second) / scale_of(node.output))
     if first.dtype != node.output.dtype:  # From int16 to 8 bits, as fractions of one.
@@ -67,7 +69,7 @@ def multiply(node: Node, parts: Parts) -> Value:
     )
 
 
-def prelu(node: Node, parts: Parts) -> Value:
+def prelu(node: Node, parts: Decomposition) -> Value:
     source, slope = node.operands
     numbers = integers(
         zero_point_of(source),
@@ -78,14 +80,14 @@ def prelu(node: Node, parts: Parts) -> Value:
     return parts("QUANTIZED_PRELU", source, slope, *numbers, *result_range(node))
 
 
-def clamp(node: Node, parts: Parts) -> Value:
+def clamp(node: Node, parts: Decomposition) -> Value:
     source = node.input(0)
     steps = centered(parts, source, zero_point_of(source))
     factor = scale_of(source) / scale_of(node.output)
     return requantize(node, parts, steps, factor, activation=node.op)
 
 
-def compare(node: Node, parts: Parts) -> Value:
+def compare(node: Node, parts: Decomposition) -> Value:
     """LiteRT compares the real values in 256ths, so those nearer than that may be equal."""
     if node.input(0).dtype == np.int16 and node.op not in ("EQUAL", "NOT_EQUAL"):
         return parts(node.op, *node.operands, dtype=np.bool_)  # It orders those as they are stored.

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import BlockQuantization, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import require
-from cl_delegate.ops.parts import Parts
 
 
 def require_valid_blocks(value: Value) -> BlockQuantization:
@@ -50,7 +50,7 @@ def dequantize_on_host(value: Value) -> NDArray[np.float32]:
 
 
 def dequantize_on_device(
-    parts: Parts, stored: Value, grids: list[Value], block_shape: Shape
+    parts: Decomposition, stored: Value, grids: list[Value], block_shape: Shape
 ) -> Value:
     """Add the nodes that give the real values. `grids` are in the order of `grids_of`."""
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import normalize_axis, refuse_if
 from cl_delegate.ops.matmul.weight_formats import pack_bits
-from cl_delegate.ops.parts import Parts
 from cl_delegate.ops.quantized import blockwise, conversion, products, scales
 
 _BLOCKWISE_PRODUCTS = ("FULLY_CONNECTED", "BATCH_MATMUL")
@@ -97,14 +97,14 @@ def gather_before_expanding(node: Node) -> list[Node]:
     ):
         return [node]
     assert table.data is not None
-    parts = Parts(node, -math.inf)
+    parts = Decomposition(node, -math.inf)
     if table.dtype == np.float16:
         return parts.finish([parts.cast(_pick(node, parts, table.data), np.float32)])
     real = _gather_blocks if table.blocks else _gather_quantized
     return parts.finish([parts.cast(real(node, parts, table), node.output.dtype)])
 
 
-def _gather_blocks(node: Node, parts: Parts, table: Value) -> Value:
+def _gather_blocks(node: Node, parts: Decomposition, table: Value) -> Value:
     """Pick the scales as the entries are picked, so that an index out of range gives zero."""
     blocks, split = table.blocks, _axis(node) + 1
     assert blocks is not None
@@ -120,7 +120,7 @@ def _gather_blocks(node: Node, parts: Parts, table: Value) -> Value:
     return blockwise.dequantize_on_device(parts, entries, grids, block_shape)
 
 
-def _gather_quantized(node: Node, parts: Parts, table: Value) -> Value:
+def _gather_quantized(node: Node, parts: Decomposition, table: Value) -> Value:
     assert table.data is not None
     all_scales, zero_points = scales.broadcast_scales(table)
     scale, zero_point = (
@@ -135,7 +135,7 @@ def _gather_quantized(node: Node, parts: Parts, table: Value) -> Value:
     return parts("DEQUANTIZE", entries, scale, zero_point)
 
 
-def _pick_entries(node: Node, parts: Parts, table: Value) -> Value:
+def _pick_entries(node: Node, parts: Decomposition, table: Value) -> Value:
     """Gather the stored integers. Signed ones of up to four bits stay two to a byte till then."""
     assert table.data is not None
     fits_nibbles = table.dtype == np.int8 and table.stored_bits <= 4
@@ -150,11 +150,11 @@ def _axis(node: Node) -> int:
     return normalize_axis(node.options.axis, len(node.input(0).shape))
 
 
-def _pick(node: Node, parts: Parts, table: NDArray[Any]) -> Value:
+def _pick(node: Node, parts: Decomposition, table: NDArray[Any]) -> Value:
     return parts("GATHER", Value.constant(table), node.input(1), **vars(node.options))
 
 
-def _for_entries(node: Node, parts: Parts, numbers: NDArray[Any]) -> Value:
+def _for_entries(node: Node, parts: Decomposition, numbers: NDArray[Any]) -> Value:
     """Scales or zero points that broadcast to the table, as ones that broadcast to the result."""
     shape, axis = node.input(0).shape, _axis(node)
     own = (1,) * (len(shape) - numbers.ndim) + numbers.shape

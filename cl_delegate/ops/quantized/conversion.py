@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cl_delegate.cl._types import is_float
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import Expression, Operator, refuse_if
-from cl_delegate.ops.parts import Parts
 from cl_delegate.ops.quantized import blockwise, scales
 from cl_delegate.ops.quantized.formulas import INCLUDE, centered, integers, requantize
 
@@ -84,7 +84,7 @@ def lower_quantize(node: Node) -> list[Node]:
     source = node.input(0)
     if source.dtype == np.float32:
         return [_quantize_node(node, source, node.output)]
-    parts = Parts(node, -math.inf)
+    parts = Decomposition(node, -math.inf)
     steps = centered(parts, source, scales.zero_point_of(source))
     factor = scales.scale_of(source) / scales.scale_of(node.output)
     return parts.finish([requantize(node, parts, steps, factor)])
@@ -94,7 +94,7 @@ def lower_dequantize(node: Node) -> list[Node]:
     source = node.input(0)
     if source.blocks is None:
         return [dequantize_node(node, source, node.output)]
-    parts = Parts(node, -math.inf)
+    parts = Decomposition(node, -math.inf)
     grids = [Value.constant(grid) for grid in blockwise.grids_of(source.blocks)]
     return parts.finish([blockwise.dequantize_on_device(parts, source, grids, source.blocks.shape)])
 

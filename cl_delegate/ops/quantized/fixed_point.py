@@ -1,4 +1,4 @@
-"""Fixed-point numbers on the host. kernels/fixed_point.cl rounds in the same ways on the device.
+"""Fixed-point numbers on the host. fixed_point.cl rounds in the same ways on the device.
 
 The functions work on arrays, and hold 32-bit numbers in int64.
 """

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import Expression, Operator, same_shape
-from cl_delegate.ops.elementwise import broadcast_shape
-from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.elementwise.expressions import broadcast_shape
 from cl_delegate.ops.quantized.fixed_point import quantize_multiplier
 from cl_delegate.ops.quantized.scales import (
     QUANTIZED_TYPES,
@@ -22,7 +22,7 @@ from cl_delegate.ops.quantized.scales import (
     zero_point_of,
 )
 
-INCLUDE = "fixed_point.cl"
+INCLUDE = "lib/fixed_point.cl"
 
 
 def integers(*numbers: ArrayLike) -> list[NDArray[np.int32]]:
@@ -36,14 +36,14 @@ def result_range(node: Node, activation: str | None = None) -> list[NDArray[np.i
     return integers(*np.clip(bounds, limits.min, limits.max), zero_point)
 
 
-def centered(parts: Parts, value: Value, zero_point: int) -> Value:
+def centered(parts: Decomposition, value: Value, zero_point: int) -> Value:
     """The steps from a zero point."""
     return parts("SUB", value, np.int32(zero_point), dtype=np.int32) if zero_point else value
 
 
 def requantize(
     node: Node,
-    parts: Parts,
+    parts: Decomposition,
     steps: Value,
     factors: ArrayLike,
     op: str = "REQUANTIZE",
@@ -61,13 +61,13 @@ def requantize(
     return parts(op, steps, multiplier, shift, *limits, dtype=node.output.dtype)
 
 
-def clamped(node: Node, parts: Parts, value: Value) -> Value:
+def clamped(node: Node, parts: Decomposition, value: Value) -> Value:
     """The node's fused activation, for a value that is in the steps of its result."""
     bounds = stored_range(activation_of(node), node.output)
     return value if bounds == limits_of(value) else parts("CLAMP", value, *integers(*bounds))
 
 
-def look_up(parts: Parts, value: Value, table: NDArray[Any]) -> Value:
+def look_up(parts: Decomposition, value: Value, table: NDArray[Any]) -> Value:
     """The table has 256 or 65,536 entries, for the lowest bits of the value."""
     return parts("LOOK_UP", value, table, dtype=table.dtype)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.quantized.fixed_point import round_away
 from cl_delegate.ops.quantized.formulas import clamped, look_up
 from cl_delegate.ops.quantized.scales import saturated, scale_of, zero_point_of
@@ -14,15 +14,15 @@ def _zero_of(value: Value) -> np.generic:
     return zero
 
 
-def pad(node: Node, parts: Parts) -> Value:
+def pad(node: Node, parts: Decomposition) -> Value:
     return parts("PADV2", *node.inputs[:2], node.optional(2) or _zero_of(node.output))
 
 
-def zeros_like(node: Node, parts: Parts) -> Value:
+def zeros_like(node: Node, parts: Decomposition) -> Value:
     return parts("BROADCAST_TO", _zero_of(node.output), node.output.shape, dtype=node.output.dtype)
 
 
-def space_to_batch(node: Node, parts: Parts) -> Value:
+def space_to_batch(node: Node, parts: Decomposition) -> Value:
     """An exclusive or takes the zero point to zero, which the operator pads with, and back."""
     zero = _zero_of(node.output)
     if not zero or not any(node.integers(2)):
@@ -31,7 +31,7 @@ def space_to_batch(node: Node, parts: Parts) -> Value:
     return parts("BITWISE_XOR", moved, zero)
 
 
-def concatenate(node: Node, parts: Parts) -> Value:
+def concatenate(node: Node, parts: Decomposition) -> Value:
     result = node.output
 
     def in_steps_of_result(value: Value) -> Value:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.conv.problem import filter_rows
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import refuse_if, require
-from cl_delegate.ops.elementwise import ACTIVATIONS
-from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.elementwise.expressions import ACTIVATIONS
 from cl_delegate.ops.quantized import scales
 from cl_delegate.ops.quantized.conversion import real_valued
 from cl_delegate.ops.quantized.fixed_point import INT32_MAX
@@ -105,7 +105,7 @@ def _check_quantized(node: Node) -> None:
         require(error <= _BIAS_SCALE_TOLERANCE * scale_of(result), fault)
 
 
-def lower(node: Node, parts: Parts) -> Value:
+def lower(node: Node, parts: Decomposition) -> Value:
     source, weights, bias = _operands(node)
     if _gives_raw_sums(node):
         return parts(node.op, source, weights, dtype=np.int32, **vars(node.options))
@@ -121,13 +121,13 @@ def lower(node: Node, parts: Parts) -> Value:
     return result if activation == "NONE" else parts(ACTIVATIONS[activation], result)
 
 
-def _as_vector(parts: Parts, bias: Value) -> Value:
+def _as_vector(parts: Decomposition, bias: Value) -> Value:
     if bias.data is None:
         return parts.reshape(bias, bias.size)
     return Value.constant(bias.data.reshape(-1), bias.name)
 
 
-def _sums(node: Node, parts: Parts, bias: Value | None, dtype: type) -> Value:
+def _sums(node: Node, parts: Decomposition, bias: Value | None, dtype: type) -> Value:
     source, weights, _ = _operands(node)
     zero_point = zero_point_of(weights)
     if weights.data is not None and weights.dtype == np.uint8:  # Packed weights are signed.

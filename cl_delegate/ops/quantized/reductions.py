@@ -6,13 +6,13 @@ import math
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import KernelCall, Operator, Target, only_variant, tiles_of_slices
-from cl_delegate.ops.parts import Parts
-from cl_delegate.ops.pooling import PoolOptions
+from cl_delegate.ops.image.pooling import PoolOptions
+from cl_delegate.ops.image.window import WindowAxis, slide, window_ints
 from cl_delegate.ops.quantized.fixed_point import INT32_MAX, quantize_multiplier
 from cl_delegate.ops.quantized.formulas import centered, clamped, integers, requantize, result_range
 from cl_delegate.ops.quantized.scales import QUANTIZED_TYPES, limits_of, scale_of, zero_point_of
-from cl_delegate.ops.window import WindowAxis, slide, window_ints
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ def _window(node: Node) -> tuple[WindowAxis, WindowAxis]:
     )
 
 
-def pool(node: Node, parts: Parts) -> Value:
+def pool(node: Node, parts: Decomposition) -> Value:
     """On the stored integers, whatever the result's scale."""
     source = node.input(0)
     if not all(a.steps == 1 and a.kernel - a.pad >= a.size > 1 for a in _window(node)):
@@ -52,7 +52,7 @@ def _infer_pool(node: Node) -> list[Shape]:
 
 def _pool(node: Node, target: Target) -> KernelCall:
     return KernelCall(
-        file="pool_integer.cl",
+        file="image/pool_integer.cl",
         tiles=tiles_of_slices(node.output, target),
         reads={"src": node.input(0)},
         writes={"dst": node.output},
@@ -61,7 +61,7 @@ def _pool(node: Node, target: Target) -> KernelCall:
     )
 
 
-def mean_or_sum(node: Node, parts: Parts) -> Value:
+def mean_or_sum(node: Node, parts: Decomposition) -> Value:
     source, result = node.input(0), node.output
     options = vars(node.options)
     if not source.size:  # LiteRT stores zeros.
@@ -83,7 +83,7 @@ def mean_or_sum(node: Node, parts: Parts) -> Value:
     return parts("REQUANTIZE", total, *numbers, *result_range(node), dtype=result.dtype)
 
 
-def product(node: Node, parts: Parts) -> Value:
+def product(node: Node, parts: Decomposition) -> Value:
     """Each factor takes an equal part of the result's scale, so that no step overflows."""
     source, result = node.input(0), node.output
     if not source.size:
@@ -101,7 +101,7 @@ def product(node: Node, parts: Parts) -> Value:
 
 def _product(node: Node, target: Target) -> KernelCall:
     return KernelCall(
-        file="product_integer.cl",
+        file="reduce/product_integer.cl",
         tiles=tiles_of_slices(node.output, target),
         reads={"src": node.input(0)},
         writes={"dst": node.output},

@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import KernelCall, Operator, Target, only_variant, tiles_of_slices
-from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.image.resizing import ResizeOptions
 from cl_delegate.ops.quantized.scales import QUANTIZED_TYPES
-from cl_delegate.ops.resizing import ResizeOptions
 
 
-def bilinear(node: Node, parts: Parts) -> Value:
+def bilinear(node: Node, parts: Decomposition) -> Value:
     return parts("INTEGER_RESIZE_BILINEAR", *node.operands, **vars(node.options))
 
 
@@ -20,7 +20,7 @@ def _infer(node: Node) -> list[Shape]:
 
 
 def _neighbours(node: Node, axis: int) -> NDArray[np.int32]:
-    """A row for each position, as kernels/resize_bilinear_integer.cl reads it."""
+    """A row for each position, as kernels/image/resize_bilinear_integer.cl reads it."""
     size, count = node.input(0).shape[axis], node.output.shape[axis]
     corner, centred = int(node.options.align_corners and count > 1), node.options.half_pixel_centers
     old, new = size - corner, count - corner
@@ -42,7 +42,7 @@ def _neighbours(node: Node, axis: int) -> NDArray[np.int32]:
 
 def _resize(node: Node, target: Target) -> KernelCall:
     return KernelCall(
-        file="resize_bilinear_integer.cl",
+        file="image/resize_bilinear_integer.cl",
         tiles=tiles_of_slices(node.output, target),
         reads={"src": node.input(0)},
         writes={"dst": node.output},

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops import REGISTRY, carried_floats
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import Operator, refuse_if
-from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.elementwise import carried_floats
 from cl_delegate.ops.quantized import (
     arithmetic,
     compact_weights,
@@ -66,7 +67,7 @@ def _as_floats(node: Node, need_scales: bool = True, mixes: tuple[str, ...] = ()
 
 
 def _exact(
-    describe: Callable[[Node, Parts], Value],
+    describe: Callable[[Node, Decomposition], Value],
     stand_in: Callable[[Node], Node] = _as_floats,
     treatment: str = "exact",
     without_scales: bool = False,
@@ -76,7 +77,9 @@ def _exact(
         return stand_in(node)
 
     def lower(node: Node) -> list[Node]:
-        parts = Parts(node, -math.inf)  # Evaluation on the host knows nothing of mixed types.
+        parts = Decomposition(
+            node, -math.inf
+        )  # Evaluation on the host knows nothing of mixed types.
         with np.errstate(all="ignore"):  # Extreme scales give infinite factors, which saturate.
             return parts.finish([describe(node, parts)])
 

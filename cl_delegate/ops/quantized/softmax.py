@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.quantized import fixed_point
 from cl_delegate.ops.quantized.conversion import quantize_operands
 from cl_delegate.ops.quantized.formulas import integers, look_up
@@ -27,7 +27,7 @@ def has_fixed_point_form(node: Node) -> bool:
     return bool(node.options.beta * scale_of(source) > 2.0 ** (_DISTANCE_BITS - 31))
 
 
-def softmax(node: Node, parts: Parts) -> Value:
+def softmax(node: Node, parts: Decomposition) -> Value:
     source = node.input(0)
     peak = parts("REDUCE_MAX", source, [-1], keep_dims=True)
     if source.dtype == np.int16:
@@ -42,7 +42,7 @@ def softmax(node: Node, parts: Parts) -> Value:
     return parts("SOFTMAX_SHARE", exponentials, total, *numbers, dtype=node.output.dtype)
 
 
-def log_softmax(node: Node, parts: Parts) -> Value:
+def log_softmax(node: Node, parts: Decomposition) -> Value:
     """In float, but for the logits that LiteRT's fixed point cannot hold, which give the least."""
     source = node.input(0)
     factor = scale_of(source) * 2 ** (31 - _DISTANCE_BITS)
@@ -59,7 +59,7 @@ def _is_too_far(factor: float) -> NDArray[np.bool_]:
     return np.asarray(np.greater(_DISTANCES, radius))
 
 
-def _of_16_bits(node: Node, parts: Parts, peak: Value) -> Value:
+def _of_16_bits(node: Node, parts: Decomposition, peak: Value) -> Value:
     source, step = node.input(0), np.float64(1 / 65535)
     outputs = (2 * step * -32768, 2 * step * 32767)
     curve = interpolated(np.exp, (10 * step * -65535, 0 * step), outputs)
@@ -73,11 +73,15 @@ def _of_16_bits(node: Node, parts: Parts, peak: Value) -> Value:
     return parts("SOFTMAX16_SHARE", exponentials, reciprocal, total, dtype=np.int16)
 
 
-def _exponentials(parts: Parts, source: Value, peak: Value, table: fixed_point.Integers) -> Value:
+def _exponentials(
+    parts: Decomposition, source: Value, peak: Value, table: fixed_point.Integers
+) -> Value:
     return look_up(parts, parts("SUB", peak, source, dtype=np.int32), table.astype(np.int32))
 
 
-def _row_sums(parts: Parts, source: Value, peak: Value, table: fixed_point.Integers) -> Value:
+def _row_sums(
+    parts: Decomposition, source: Value, peak: Value, table: fixed_point.Integers
+) -> Value:
     terms = _exponentials(parts, source, peak, table)
     if source.channels * int(table.max()) > fixed_point.INT32_MAX:
         terms = parts.cast(terms, np.int64)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops.parts import Parts
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.quantized import fixed_point
 from cl_delegate.ops.quantized.fixed_point import Integers, rescale, round_away
 from cl_delegate.ops.quantized.formulas import look_up
@@ -20,7 +20,7 @@ Function = Callable[[Reals], Reals]
 _Steps = Callable[[Node, Integers], NDArray[Any]]
 
 
-def tabulate(node: Node, parts: Parts) -> Value:
+def tabulate(node: Node, parts: Decomposition) -> Value:
     source = node.input(0)
     stored = np.arange(256**source.dtype.itemsize).astype(source.dtype)
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Operators that call subgraphs. The host runs them: see compiler/staging.py."""
+"""Operators that call subgraphs. The host runs them: see compiler/control_flow/staging.py."""
 
 import dataclasses
 from collections.abc import Sequence

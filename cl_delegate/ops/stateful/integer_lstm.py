@@ -1,4 +1,4 @@
-"""The numbers that kernels/recurrence_integer.cl needs, derived in float32 as LiteRT does."""
+"""The numbers that recurrence_integer.cl needs, derived in float32 as LiteRT does."""
 
 import math
 

@@ -1,6 +1,6 @@
 """Defines the random operators, which give the same numbers as LiteRT's for the same seeds.
 
-A node with seeds draws from a stream of its own. compiler/staging.py keeps that stream as a
+A node with seeds draws from a stream of its own. compiler/control_flow/staging.py keeps that stream as a
 variable, and replaces the node by a pure one that takes the stream and gives its next state.
 """
 
@@ -15,6 +15,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import (
+    Decomposition,
+    decomposed_operator,
+    single_integer,
+    sizes_in,
+)
 from cl_delegate.ops.definition import (
     KernelCall,
     Operator,
@@ -27,10 +33,9 @@ from cl_delegate.ops.definition import (
     same_shape,
 )
 from cl_delegate.ops.element_types import INDICES
-from cl_delegate.ops.parts import Parts, made_of_parts, single_integer, sizes_in
-from cl_delegate.ops.remap import slice_call
+from cl_delegate.ops.movement.remap import slice_call
 
-_STREAM_WORDS = 6  # kernels/random_stream.cl describes them.
+_STREAM_WORDS = 6  # kernels/stateful/random_stream.cl describes them.
 _WORD = np.dtype(np.int32)
 _PURE_PREFIX = "PURE_"
 _BIT_TYPES = ("uint32", "uint64", *INDICES)
@@ -107,19 +112,21 @@ def _shape_of_classes(node: Node) -> Shape:
     return logits.rows, count
 
 
-def _numbers(parts: Parts, stream: Value, shape: Shape, dtype: DTypeLike, **kind: bool) -> Value:
+def _numbers(
+    parts: Decomposition, stream: Value, shape: Shape, dtype: DTypeLike, **kind: bool
+) -> Value:
     vector = parts("RANDOM_NUMBERS", stream, dtype=dtype, count=math.prod(shape), **kind)
     return parts.reshape(vector, *shape)
 
 
-def _draw_floats(node: Node, parts: Parts) -> list[Value]:
+def _draw_floats(node: Node, parts: Decomposition) -> list[Value]:
     shape, stream = _shape_of_floats(node), node.input(1)
     node.output.keep_float = True  # In half, a uniform number could round to 1.
     numbers = _numbers(parts, stream, shape, np.float32, normal=node.op.endswith("NORMAL"))
     return [numbers, parts("ADVANCE_STREAM", stream, count=ceil_div(numbers.size, 4))]
 
 
-def _draw_classes(node: Node, parts: Parts) -> list[Value]:
+def _draw_classes(node: Node, parts: Decomposition) -> list[Value]:
     (rows, count), logits, stream = _shape_of_classes(node), node.input(0), node.input(2)
     is_finite = parts("LESS", parts("ABS", logits), math.inf)
     logits = parts("SELECT_V2", is_finite, logits, -math.inf)
@@ -130,7 +137,7 @@ def _draw_classes(node: Node, parts: Parts) -> list[Value]:
     return [parts.cast(classes, node.output.dtype), parts("ADVANCE_STREAM", stream, count=blocks)]
 
 
-def _generate_bits(node: Node, parts: Parts) -> list[Value]:
+def _generate_bits(node: Node, parts: Decomposition) -> list[Value]:
     require(len(node.outputs) == 2, f"it has {len(node.outputs)} outputs")
     state, bits, threefry = node.input(0), node.outputs[1], node.options.algorithm == "THREEFRY"
     require(state.dtype == np.uint64, f"its state is {state.dtype}, not uint64")
@@ -155,23 +162,23 @@ def _numbers_call(node: Node, target: Target) -> KernelCall:
         "NORMAL": node.options.normal,
         "THREEFRY": node.options.threefry,
     }
-    return slice_call("random_numbers.cl", node, target, ["stream"], defines=defines)
+    return slice_call("stateful/random_numbers.cl", node, target, ["stream"], defines=defines)
 
 
 def _advance_call(node: Node, target: Target) -> KernelCall:
     low, high = struct.unpack("<2i", struct.pack("<Q", node.options.count))
     ints = {"low": low, "high": high}
-    return slice_call("advance_stream.cl", node, target, ["stream"], ints=ints)
+    return slice_call("stateful/advance_stream.cl", node, target, ["stream"], ints=ints)
 
 
 def _classes_call(node: Node, target: Target) -> KernelCall:
-    return slice_call("draw_classes.cl", node, target, ["stream", "weights", "sums"])
+    return slice_call("stateful/draw_classes.cl", node, target, ["stream", "weights", "sums"])
 
 
 def _with_pure_form(
     name: str,
     shape_of: Callable[[Node], Shape],
-    draw: Callable[[Node, Parts], list[Value]],
+    draw: Callable[[Node, Decomposition], list[Value]],
     inputs: int,
     limits: str,
     types: tuple[str, ...] = ("float32",),
@@ -186,7 +193,7 @@ def _with_pure_form(
         Operator(
             name=name, infer=lambda node: [shape_of(node)], inputs=inputs, limits=limits, **common
         ),
-        made_of_parts(
+        decomposed_operator(
             _PURE_PREFIX + name,
             draw,
             folds=False,
@@ -210,7 +217,7 @@ OPERATORS = (
         "never draws a class whose logit is not finite; a row of only such gives the class count",
         ("int64", "int32"),
     ),
-    made_of_parts(
+    decomposed_operator(
         "STABLEHLO_RNG_BIT_GENERATOR",
         _generate_bits,
         folds=False,

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import (
     Candidate,
     KernelCall,
@@ -19,8 +20,7 @@ from cl_delegate.ops.definition import (
     refuse_if,
     streaming_cycles,
 )
-from cl_delegate.ops.parts import Parts
-from cl_delegate.ops.reshaping import reshape_node
+from cl_delegate.ops.movement.reshaping import reshape_node
 from cl_delegate.ops.stateful import integer_lstm
 from cl_delegate.ops.stateful.layer import LAYER, Gates, Layer, LayerOptions, present
 
@@ -42,8 +42,8 @@ class LoopOptions:
     defines: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
-class _Preparation(Parts):
-    """Parts whose results feed the loop, and are no outputs of the layer."""
+class _Preparation(Decomposition):
+    """Decomposition whose results feed the loop, and are no outputs of the layer."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -69,14 +69,14 @@ def _plain(value: Value) -> Value:
     return dataclasses.replace(value, quantization=None) if value.quantization else value
 
 
-def _stacked(parts: Parts, values: Gates) -> Value:
+def _stacked(parts: Decomposition, values: Gates) -> Value:
     """[gate][cell] of vectors, and [gate][input][cell] of matrices."""
     found = list(map(_plain, present(values)))
     stack = parts("PACK", *found, values_count=len(found))
     return parts("TRANSPOSE", stack, [0, 2, 1]) if len(stack.shape) == 3 else stack
 
 
-def _float_operands(parts: Parts, layer: Layer, options: LayerOptions) -> dict[str, Value]:
+def _float_operands(parts: Decomposition, layer: Layer, options: LayerOptions) -> dict[str, Value]:
     def product(source: Value, weights: Gates, bias: Value | None = None) -> Value:
         matrix = parts("CONCATENATION", *present(weights))
         return parts("FULLY_CONNECTED", source, matrix, bias, keep_num_dims=True)
@@ -92,7 +92,9 @@ def _float_operands(parts: Parts, layer: Layer, options: LayerOptions) -> dict[s
     return {"src": parts("ADD", sums, product(state, layer.recurrent))} if steps else {"src": sums}
 
 
-def _operands(parts: Parts, layer: Layer, options: LayerOptions, integer: bool) -> dict[str, Value]:
+def _operands(
+    parts: Decomposition, layer: Layer, options: LayerOptions, integer: bool
+) -> dict[str, Value]:
     stacks = {"peepholes": layer.peepholes, "gains": layer.gains}
     if integer or any(layer.gains):
         stacks["bias"] = layer.biases
@@ -159,7 +161,7 @@ def _loop(integer: bool, node: Node, target: Target) -> list[Candidate]:
 
     def build() -> KernelCall:
         return KernelCall(
-            file="recurrence.cl",
+            file="stateful/recurrence.cl",
             tiles=batch,
             reads=dict(zip(options.names, node.operands, strict=True)),
             writes=dict(

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops.concatenation import ConcatenationOptions
-from cl_delegate.ops.constants import expand_weights
+from cl_delegate.ops.decomposition import Decomposition, decomposed_operator
 from cl_delegate.ops.definition import Operator, refuse_if, require
-from cl_delegate.ops.parts import Parts, made_of_parts
+from cl_delegate.ops.movement.concatenation import ConcatenationOptions
+from cl_delegate.ops.movement.constants import expand_weights
 from cl_delegate.ops.stateful.layer import LAYER, Gates, Layer, LayerOptions, present
 
 _BASIC_CELL = "BASIC_LSTM_CELL"
@@ -172,7 +172,7 @@ def _expand_basic(node: Node) -> list[Node]:
     return nodes
 
 
-def _basic_cell(node: Node, parts: Parts) -> list[Value]:
+def _basic_cell(node: Node, parts: Decomposition) -> list[Value]:
     source, state, weights, bias, cell = node.operands
     require(len(source.shape) == 2 and state.shape == cell.shape, "its state does not fit")
     joined = parts("CONCATENATION", source, state, axis=1)
@@ -231,7 +231,7 @@ OPERATORS = (
     _operator("RNN", 5),
     _operator("UNIDIRECTIONAL_SEQUENCE_RNN", 5),
     _operator("BIDIRECTIONAL_SEQUENCE_RNN", 12),
-    made_of_parts(
+    decomposed_operator(
         _BASIC_CELL,
         _basic_cell,
         folds=False,

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from cl_delegate.graph import Node, Value
+from cl_delegate.ops.decomposition import Decomposition, decomposed_operator
 from cl_delegate.ops.definition import refuse_if, require
-from cl_delegate.ops.elementwise import ACTIVATIONS
-from cl_delegate.ops.parts import Parts, made_of_parts
+from cl_delegate.ops.elementwise.expressions import ACTIVATIONS
 from cl_delegate.ops.quantized import formulas, scales
 from cl_delegate.ops.stateful.recurrent import in_float, state_variable, with_state
 
@@ -50,7 +50,7 @@ def _check(node: Node) -> None:
 
 
 def _rescaled(
-    node: Node, parts: Parts, sums: Value, factors: tuple[Value, Value], result: Value
+    node: Node, parts: Decomposition, sums: Value, factors: tuple[Value, Value], result: Value
 ) -> Value:
     for value in (*factors, result):
         scales.require_one_scale(value)
@@ -59,7 +59,7 @@ def _rescaled(
     return formulas.requantize(stand_in, parts, sums, factor, activation="NONE")
 
 
-def _features(node: Node, parts: Parts) -> Value:
+def _features(node: Node, parts: Decomposition) -> Value:
     source, weights, state = node.input(0), node.input(1), node.input(4)
     if source.dtype == np.float32:
         return parts("FULLY_CONNECTED", source, weights)
@@ -71,7 +71,7 @@ def _features(node: Node, parts: Parts) -> Value:
     return _rescaled(node, parts, parts("SUM", terms, [2]), (source, weights), state)
 
 
-def _step(node: Node, parts: Parts) -> list[Value]:
+def _step(node: Node, parts: Decomposition) -> list[Value]:
     _check(node)
     times, bias, state = node.input(2), node.inputs[3], node.input(4)
     batch, (filters, memory), rank = node.input(0).rows, times.shape, node.options.rank
@@ -102,7 +102,7 @@ OPERATORS = (
         types=("float32", "int8"),
         limits="int8 needs an int16 state, and is exact",
     ),
-    made_of_parts(
+    decomposed_operator(
         _STEP,
         _step,
         folds=False,

@@ -1,4 +1,4 @@
-"""Resource variables. They become inputs and outputs of plans: see compiler/staging.py."""
+"""Resource variables. They become inputs and outputs of plans: see staging.py."""
 
 import dataclasses
 

@@ -1,0 +1,98 @@
+"""Decides what stays in float32 in half precision."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from cl_delegate.compiler.passes import value_ranges
+from cl_delegate.errors import InputError, one_of
+from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops.stateful import control
+from cl_delegate.options import Options
+
+# The input that must not be rounded: it gives bits or places, or its underflow does unbounded harm.
+_DELICATE_INPUT = {"LOG": 0, "SQRT": 0, "RSQRT": 0, "POW": 0, "BITCAST": 0}
+_DELICATE_INPUT |= {"DIV": 1, "FLOOR_DIV": 1, "FLOOR_MOD": 1, "Resampler": 1}
+
+
+def require_named_nodes(main: Graph, options: Options) -> None:
+    """For a model's whole main graph: the compiler may be handed only a part of it."""
+    if absent := set(options.float32_nodes) - {node.index for node in main.nodes}:
+        raise InputError(
+            f"float32_nodes names {one_of(sorted(absent))}, which the model lacks; "
+            f"it has {len(main.nodes)} nodes"
+        )
+    for node in main.nodes:
+        if node.index in options.float32_nodes and not can_be_named(node):
+            raise InputError(
+                f"float32_nodes names {node.label}, which only calls other subgraphs; "
+                "precision='f32' keeps those in float32"
+            )
+
+
+def can_be_named(node: Node) -> bool:
+    return node.op == control.COMPOSITE or node.op not in control.NAMES
+
+
+def keep_in_float(
+    graph: Graph, named: Collection[int], known: dict[Value, value_ranges.Range]
+) -> set[Node]:
+    """Marks the tensors of a simplified graph that half cannot be trusted to hold.
+
+    `known` are the ranges from before it was simplified: a whole operator tells more than its
+    parts. Returns the nodes that must not round their weights or operands either.
+    """
+    ranges = value_ranges.estimate_ranges(graph, known)
+    # A node that gives integers has one right answer, also if it is taken apart into float steps.
+    results = {(node.subgraph, node.index): node.output for node in graph.nodes if node.index >= 0}
+    whole = {origin for origin, value in results.items() if value.dtype.kind != "f"}
+    whole.update((0, index) for index in named)
+    delicate = _delicate_values(graph) | _possible_masks(graph)
+    unrounded = set()
+    for node in graph.nodes:
+        is_kept = (node.subgraph, node.index) in whole
+        for value in node.outputs:
+            at_risk = not ranges[value].fits_half or ranges[value].normalized or value in delicate
+            value.keep_float |= at_risk or is_kept
+        if not value_ranges.is_layer(node) or node.output.dtype.kind != "f":
+            continue
+        inputs_fit = all(ranges[value].fits_half for value in node.operands if value.data is None)
+        if is_kept or not inputs_fit or not value_ranges.weights_fit_half(node, ranges):
+            unrounded.add(node)
+    return unrounded
+
+
+def _delicate_values(graph: Graph) -> set[Value]:
+    """Finds the delicate inputs, and the values that they are computed from since the last layer.
+
+    That includes the input of a normalization, however it is spelled: a network that normalizes a
+    tensor works at any scale of it, so nothing has kept that scale within half's range.
+    """
+    found = set()
+    for node in reversed(graph.nodes):
+        if (position := _DELICATE_INPUT.get(value_ranges.plain_name(node))) is not None:
+            found.add(node.input(position))
+        if not _sets_the_scale(node) and not found.isdisjoint(node.outputs):
+            found.update(node.operands)
+    return found
+
+
+def _possible_masks(graph: Graph) -> set[Value]:
+    """Finds the values on a way from an input of the graph to a softmax that crosses no layer.
+
+    Callers mask with numbers such as -1e9. In half, a row of those would be all minus infinity.
+    """
+    from_inputs = set(graph.inputs)
+    for node in graph.nodes:
+        if not _sets_the_scale(node) and not from_inputs.isdisjoint(node.operands):
+            from_inputs.update(node.outputs)
+    to_softmax: set[Value] = set()
+    for node in reversed(graph.nodes):
+        passes_on = not _sets_the_scale(node) and not to_softmax.isdisjoint(node.outputs)
+        if passes_on or node.op in ("SOFTMAX", "LOG_SOFTMAX"):
+            to_softmax.update(node.operands)
+    return from_inputs & to_softmax
+
+
+def _sets_the_scale(node: Node) -> bool:
+    return value_ranges.is_layer(node) or value_ranges.is_bounded(node)

@@ -1,0 +1,1 @@
+"""Lowers groups to steps, and gives the steps their storage, order, memory and launches."""

@@ -1,0 +1,214 @@
+"""Gives each tensor a place, so that tensors that are never alive together share memory."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cl_delegate.cl import DeviceLimits, TensorDescriptor
+from cl_delegate.cl.buffer import ALIGNMENT, align
+from cl_delegate.compiler.schedule.lowering import Step
+from cl_delegate.compiler.schedule.storage import StorageMap
+from cl_delegate.graph import Graph, Value
+from cl_delegate.options import TensorStorageType
+
+_ACCEPTED_WASTE = 1.1
+# An attempt takes time by the square of the tensors. This allows some tens of milliseconds.
+_SHAKING_EFFORT = 400_000
+# With more pairs of tensors alive together, the search for gaps would take over a second or so.
+_MAX_RIVALRIES = 1_000_000
+
+
+@dataclasses.dataclass(eq=False)
+class Block:
+    """One allocation: a buffer, or an image that tensors of one descriptor take turns in."""
+
+    size: int = 0
+    image: TensorDescriptor | None = None
+
+
+class Place(NamedTuple):
+    block: Block
+    offset: int
+    size: int
+
+    def overlaps(self, other: Place) -> bool:
+        apart = self.offset + self.size <= other.offset or other.offset + other.size <= self.offset
+        return self.block is other.block and not apart
+
+
+class Lifetime(NamedTuple):
+    """From the time of the first write to that of the last use, both included."""
+
+    first: int
+    last: int
+
+
+@dataclasses.dataclass(kw_only=True)
+class MemoryPlan:
+    """Constants have no place here: the model keeps them for all its plans."""
+
+    places: dict[Value, Place]
+    inputs: list[Block]
+    # All outputs and the fault word of chains, so that one copy brings them back.
+    outputs: Block
+    fault_offset: int
+    arena: list[Block]
+
+
+def pack_arenas(sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int) -> list[Place]:
+    """Greedy, largest first. While that leaves much unused, it is tried with the order shaken."""
+    rivals: list[list[int]] = [[] for _ in sizes]
+    alive: dict[int, None] = {}
+    pairs = total = peak = 0
+    for index, is_born in _births_and_deaths(lifetimes):
+        if not is_born:
+            del alive[index]
+            total -= align(sizes[index])
+            continue
+        if (pairs := pairs + len(alive)) > _MAX_RIVALRIES:
+            return _pack_by_size(sizes, lifetimes, max_block)
+        rivals[index] += alive
+        for other in alive:
+            rivals[other].append(index)
+        alive[index] = None
+        peak = max(peak, total := total + align(sizes[index]))
+    good_enough = _ACCEPTED_WASTE * peak
+    generator, attempts = random.Random(0), []
+    for attempt in range(1 + _SHAKING_EFFORT // (len(sizes) + 50) ** 2):
+        weights = [size * (generator.uniform(0.5, 1) if attempt else 1) for size in sizes]
+        order = sorted(range(len(sizes)), key=weights.__getitem__, reverse=True)
+        places = _pack_in_order(order, sizes, rivals, max_block)
+        attempts.append((sum(block.size for block in {place.block for place in places}), places))
+        if attempts[-1][0] <= good_enough:
+            break
+    return min(attempts, key=lambda attempt: attempt[0])[1]
+
+
+def _births_and_deaths(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool]]:
+    """Each tensor's index twice, in order of time, with whether that is its birth."""
+    events = [(life.first, False, index) for index, life in enumerate(lifetimes)]
+    events += [(life.last, True, index) for index, life in enumerate(lifetimes)]
+    return [(index, not dies) for _, dies, index in sorted(events)]
+
+
+def _pack_in_order(
+    order: Sequence[int], sizes: Sequence[int], rivals: Sequence[Sequence[int]], max_block: int
+) -> list[Place]:
+    """Each goes into the tightest gap that is free for its whole life."""
+    blocks: list[Block] = []
+    placed: dict[int, Place] = {}
+    for index in order:
+        size, taken = sizes[index], collections.defaultdict(list)
+        for place in (placed[other] for other in rivals[index] if other in placed):
+            taken[place.block].append(place)
+        for block in blocks:
+            if (offset := _tightest_gap(taken[block], size)) + size <= max_block:
+                break
+        else:
+            block, offset = Block(), 0
+            blocks.append(block)
+        block.size = max(block.size, offset + size)
+        placed[index] = Place(block, offset, size)
+    return [placed[index] for index in range(len(sizes))]
+
+
+def _pack_by_size(
+    sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int
+) -> list[Place]:
+    """Looser but never slow: a tensor takes the place of a dead one of its size, or a new one."""
+    vacant: dict[int, list[Place]] = collections.defaultdict(list)
+    placed: dict[int, Place] = {}
+    block = Block()
+    for index, is_born in _births_and_deaths(lifetimes):
+        size = sizes[index]
+        if not is_born:
+            vacant[size].append(placed[index])
+        elif vacant[size]:
+            placed[index] = vacant[size].pop()
+        else:
+            block = block if align(block.size) + size <= max_block else Block()
+            placed[index] = Place(block, align(block.size), size)
+            block.size = align(block.size) + size
+    return [placed[index] for index in range(len(sizes))]
+
+
+def _tightest_gap(taken: list[Place], size: int) -> int:
+    gaps, end = [], 0
+    for place in sorted(taken, key=lambda place: place.offset):
+        if place.offset - end >= size:
+            gaps.append((place.offset - end, end))
+        end = max(end, align(place.offset + place.size))
+    return min(gaps)[1] if gaps else end
+
+
+def lifetimes_of(
+    steps: Sequence[Step], times: Sequence[int], storage: StorageMap
+) -> dict[Value, Lifetime]:
+    """Of the tensors that own memory."""
+    lifetimes: dict[Value, Lifetime] = {}
+    for step, time in zip(steps, times, strict=True):
+        for root in (storage.root(value)[0] for value in step.values if value.data is None):
+            first, last = lifetimes.get(root, (time, time))
+            lifetimes[root] = Lifetime(min(first, time), max(last, time))
+    return lifetimes
+
+
+def plan_memory(
+    graph: Graph,
+    steps: Sequence[Step],
+    times: Sequence[int],
+    storage: StorageMap,
+    limits: DeviceLimits,
+) -> MemoryPlan:
+    """Steps with equal `times` may run together, so none reuses what another of them touches."""
+
+    def size_of(value: Value) -> int:
+        return storage.descriptor(value).size_in_bytes
+
+    places = {value: Place(Block(size_of(value)), 0, size_of(value)) for value in graph.inputs}
+    outputs = Block()
+    for value in graph.outputs:
+        places[value] = Place(outputs, outputs.size, size_of(value))
+        outputs.size += align(size_of(value), max(ALIGNMENT, limits.sub_buffer_alignment))
+    fault_offset, outputs.size = outputs.size, outputs.size + 16
+
+    lifetimes = {
+        v: life for v, life in lifetimes_of(steps, times, storage).items() if v not in places
+    }
+    buffers = [v for v in lifetimes if storage.descriptor(v).storage is TensorStorageType.BUFFER]
+    packed = pack_arenas(
+        [size_of(v) for v in buffers], [lifetimes[v] for v in buffers], limits.max_allocation_size
+    )
+    places.update(zip(buffers, packed, strict=True))
+    images = {value: life for value, life in lifetimes.items() if value not in places}
+    places |= _share_images(images, storage)
+
+    for value in (value for step in steps for value in step.values if value.data is None):
+        root, offset = storage.root(value)
+        start = places[root].offset + offset * storage.descriptor(value).dtype.itemsize
+        places[value] = Place(places[root].block, start, size_of(value))
+    return MemoryPlan(
+        places=places,
+        inputs=[places[value].block for value in graph.inputs],
+        outputs=outputs,
+        fault_offset=fault_offset,
+        arena=list(dict.fromkeys(places[value].block for value in lifetimes)),
+    )
+
+
+def _share_images(lifetimes: dict[Value, Lifetime], storage: StorageMap) -> dict[Value, Place]:
+    vacant: dict[tuple[object, ...], list[Place]] = collections.defaultdict(list)
+    values, places = list(lifetimes), dict[Value, Place]()
+    for index, is_born in _births_and_deaths(list(lifetimes.values())):
+        value, descriptor = values[index], storage.descriptor(values[index])
+        alike = vacant[descriptor.dtype, descriptor.storage, descriptor.shape]
+        if is_born:
+            size = descriptor.size_in_bytes
+            places[value] = alike.pop() if alike else Place(Block(size, descriptor), 0, size)
+        else:
+            alike.append(places[value])
+    return places

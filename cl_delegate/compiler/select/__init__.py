@@ -1,0 +1,1 @@
+"""Chooses a kernel variant and a tiling for each group, by estimate or from tuning results."""

@@ -1,0 +1,152 @@
+"""Chooses a variant and a tiling for each node, and whether it runs in a chain."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from cl_delegate.cl import CLDevice
+from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.errors import InputError, UnsupportedError, one_of
+from cl_delegate.graph import Node
+from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.conv import convolution
+from cl_delegate.ops.cost.model import cost_model_for
+from cl_delegate.ops.definition import Candidate, Target, Variant
+from cl_delegate.ops.elementwise import expressions
+from cl_delegate.options import Options
+
+# Local memory that the wrapper of a chain keeps for itself.
+_CHAIN_SCRATCH = 64
+# What breaking a chain adds to a launch's own time, and the shortest step that could repay it.
+_CHAIN_BREAK_CYCLES, _LONG_STEP_CYCLES = 3_000, 20_000
+# A chain's waits give up after seconds, which a long loop in one work group could take.
+_PATIENCE_CYCLES = 50_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tactics:
+    """What the tuner may choose for a whole model. An option that the user gave goes first."""
+
+    group_size: int | None = None
+    chain_group_size: int | None = None
+    chaining: bool = True
+    separable: bool = True  # Whether a depthwise convolution may join a pointwise one.
+    winograd: bool = True
+    storage: str | None = None
+
+
+class Choice(NamedTuple):
+    variant: Variant
+    candidate: Candidate
+    target: Target
+
+
+Chooser = Callable[[Node, Sequence[Choice]], Choice]
+
+
+def targets_for(
+    device: CLDevice, options: Options, tactics: Tactics, chained: bool, group_limit: int
+) -> list[Target]:
+    """The ways in which an operation may run: in a chain, alone, or either."""
+
+    def group_size(wanted: int) -> int:
+        return 1 << (min(wanted, device.limits.max_work_group_size, group_limit).bit_length() - 1)
+
+    capabilities = capabilities_of(device, options.vendor_kernels)
+    usual = 128 if device.is_gpu else 32
+    size = group_size(tactics.group_size or usual)
+    alone = Target(
+        is_gpu=device.is_gpu,
+        compute_units=device.limits.compute_units,
+        group_size=size,
+        groups_per_unit=max(2, 512 // size) if device.is_gpu else 2,
+        local_memory=min(device.limits.local_memory_size, 48 << 10) - _CHAIN_SCRATCH,
+        half=options.precision != "f32",
+        capabilities=capabilities,
+        costs=cost_model_for(device.handle.vendor, device.name),
+        chained=False,
+    )
+    # Run one work group per compute unit. With two, one unit could claim two tasks while
+    # another idles.
+    size = group_size(tactics.chain_group_size or (512 if capabilities.memory_ordering else usual))
+    stage = dataclasses.replace(alone, group_size=size, groups_per_unit=1, chained=True)
+    if not chained:
+        return [alone]
+    return [stage] if options.chaining else [stage, alone]
+
+
+def cheapest(node: Node, choices: Sequence[Choice]) -> Choice:
+    return min(choices, key=_cycles)
+
+
+def _cycles(choice: Choice) -> float:
+    return choice.candidate.cycles
+
+
+class Selector:
+    """A forced convolution variant is used wherever it applies, and must apply somewhere."""
+
+    def __init__(self, targets: Sequence[Target], forced: str | None, chooser: Chooser) -> None:
+        if forced is not None and forced not in convolution.VARIANT_NAMES:
+            raise InputError(
+                f"unknown conv_variant {forced!r}; use one of {one_of(convolution.VARIANT_NAMES)}"
+            )
+        self._targets, self._forced, self._chooser = targets, forced, chooser
+        self._forced_was_used = False
+        self._known: dict[Node, list[Choice]] = {}
+
+    def choose(self, node: Node) -> Choice:
+        choice = self._chooser(node, self._choices(node))
+        self._forced_was_used |= choice.variant.name == self._forced
+        return choice
+
+    def can_run(self, node: Node) -> bool:
+        return bool(self._choices(node))
+
+    def least_cycles(self, node: Node) -> float:
+        return min(map(_cycles, self._choices(node)))
+
+    def gain_of_joining(self, joined: Node, *parts: Node) -> float:
+        """In cycles; minus infinity forbids it. Only a GPU's estimates compare across operators."""
+        is_gpu = self._targets[0].is_gpu
+        if not (is_gpu or self._forced) or not self.can_run(joined):
+            return -math.inf
+        forced = [self._choices(node)[0].variant.name == self._forced for node in (joined, *parts)]
+        if any(forced) or self._forced in convolution.JOINED_VARIANT_NAMES:
+            return math.inf if forced[0] else -math.inf
+        gain = sum(map(self.least_cycles, parts)) - self.least_cycles(joined)
+        return gain if is_gpu else -math.inf
+
+    def require_forced_variant_used(self) -> None:
+        if self._forced is not None and not self._forced_was_used:
+            raise UnsupportedError(
+                f"conv_variant={self._forced!r} can run no convolution of this model on this "
+                "device with these options"
+            )
+
+    def _choices(self, node: Node) -> list[Choice]:
+        """Those for a chain, unless the node is long enough to repay a launch of its own."""
+        if node not in self._known:
+            choices = self._choices_for(node, self._targets[0])
+            best = min(map(_cycles, choices), default=0.0)
+            if len(self._targets) > 1 and best > _LONG_STEP_CYCLES:
+                alone = self._choices_for(node, self._targets[1])
+                if (
+                    min(map(_cycles, alone)) + _CHAIN_BREAK_CYCLES <= best
+                    or best > _PATIENCE_CYCLES
+                ):
+                    choices = alone
+            self._known[node] = choices
+        return self._known[node]
+
+    def _choices_for(self, node: Node, target: Target) -> list[Choice]:
+        choices = [
+            Choice(variant, candidate, target)
+            for variant in REGISTRY[node.op].variants or expressions.VARIANTS
+            if variant.unmet_need(target.capabilities) is None
+            for candidate in variant.candidates(node, target)
+        ]
+        return [choice for choice in choices if choice.variant.name == self._forced] or choices

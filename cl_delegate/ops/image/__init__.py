@@ -1,0 +1,1 @@
+"""Pooling and resizing, and the geometry of sliding windows."""

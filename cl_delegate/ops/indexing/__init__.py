@@ -1,0 +1,1 @@
+"""Operators that read or write elements at indices that a tensor holds."""

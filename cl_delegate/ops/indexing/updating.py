@@ -1,0 +1,60 @@
+"""DYNAMIC_UPDATE_SLICE."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cl_delegate.graph import Node, Shape
+from cl_delegate.ops.decomposition import require_alike, require_indices, typed_like
+from cl_delegate.ops.definition import (
+    KernelCall,
+    Operator,
+    Target,
+    only_variant,
+    require,
+)
+from cl_delegate.ops.element_types import EVERY_TYPE
+from cl_delegate.ops.movement.remap import AXES, move_defines, slice_call
+
+
+def _infer(node: Node) -> list[Shape]:
+    base, update, starts = node.operands
+    require_alike(node.output, base, update)
+    fits = require_indices(starts).shape == (len(base.shape),) == (len(update.shape),)
+    fits = fits and all(part <= whole for part, whole in zip(update.shape, base.shape, strict=True))
+    require(fits, f"{update.shape}, at starts of {starts.shape}, does not fit into {base.shape}")
+    return [base.shape]
+
+
+def _update(node: Node, target: Target) -> KernelCall:
+    base, update, _ = node.operands
+    whole_rows = bool(base.shape) and base.channels == update.channels
+    axes = list(zip(base.shape, update.shape, strict=True))[: len(base.shape) - whole_rows]
+    ints = {"last": len(axes) - 1}
+    for number, (size, count) in enumerate(axes[::-1] + [(1, 1)] * (AXES - len(axes))):
+        ints[f"size{number}"], ints[f"count{number}"] = size, count
+    names, defines = ("base", "src", "starts"), move_defines(whole_rows, base=True)
+    return slice_call("indexing/update_slice.cl", node, target, names, ints=ints, defines=defines)
+
+
+def _updated_constant(node: Node) -> NDArray[Any]:
+    result, update, place = node.constant(0).copy(), node.constant(1), []
+    for start, size, count in zip(node.integers(2), result.shape, update.shape, strict=True):
+        start = min(max(start, 0), size - count)
+        place.append(slice(start, start + count))
+    result[tuple(place)] = update
+    return result
+
+
+OPERATORS = (
+    Operator(
+        name="DYNAMIC_UPDATE_SLICE",
+        infer=_infer,
+        inputs=3,
+        types=EVERY_TYPE,
+        evaluate=_updated_constant,
+        variants=only_variant("update_slice", _update),
+        limits="a start is moved so that the update fits",
+        **typed_like(0),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Operators that rearrange or generate elements in a pattern that shapes alone decide."""

@@ -1,0 +1,163 @@
+"""Operators that repeat, reverse or space out a tensor, or move its blocks into the batch."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition, around, decomposed_operator, sizes_in
+from cl_delegate.ops.definition import (
+    KernelCall,
+    Operator,
+    Target,
+    normalize_axis,
+    only_variant,
+    require,
+    row_major_steps,
+)
+from cl_delegate.ops.element_types import EVERY_TYPE
+from cl_delegate.ops.movement.remap import AXES, Axis, remap_call
+
+
+def _infer_tile(node: Node) -> list[Shape]:
+    shape, repeats = node.input(0).shape, sizes_in(node, 1)
+    require(len(repeats) == len(shape), f"{repeats} are no multiples for the shape {shape}")
+    return [tuple(size * times for size, times in zip(shape, repeats, strict=True))]
+
+
+def _tile_axes(node: Node) -> list[Axis]:
+    shape, axes = node.input(0).shape, []
+    for size, step, times in zip(shape, row_major_steps(shape), node.integers(1), strict=True):
+        axes += [Axis(times, 0), Axis(size, step)]
+    return [axis for axis in axes[:-1] if axis.size != 1] + axes[-1:]
+
+
+def _tile_in_rounds(node: Node) -> list[Node] | None:
+    """For more axes than the kernel has. Seen as three axes, each is repeated on its own."""
+    if len(_tile_axes(node)) <= AXES:
+        return None
+    parts, value = Decomposition(node), node.input(0)
+    shape = list(value.shape)
+    for axis, times in enumerate(node.integers(1)):
+        if times != 1:
+            value = parts("TILE", parts.reshape(value, *around(tuple(shape), axis)), [1, times, 1])
+            shape[axis] *= times
+    return parts.finish([parts.reshape(value, *shape)])
+
+
+def _tile(node: Node, target: Target) -> KernelCall:
+    return remap_call(node.input(0), node.output, _tile_axes(node), target)
+
+
+def _reverse(node: Node, parts: Decomposition) -> Value:
+    rank = len(node.input(0).shape)
+    axes = {normalize_axis(axis, rank) for axis in node.integers(1)}
+    strides, unused = [-1 if axis in axes else 1 for axis in range(rank)], [0] * rank
+    return parts(
+        "STRIDED_SLICE", node.input(0), unused, unused, strides, begin_mask=-1, end_mask=-1
+    )
+
+
+def dilate(
+    parts: Decomposition, value: Value, factors: Sequence[int], fill: Value | None = None
+) -> Value:
+    """Puts `factor - 1` of `fill`, or zeros, between the elements of each axis."""
+    fits = len(factors) == len(value.shape) and min(factors, default=1) >= 1
+    require(fits, f"{list(factors)} are no dilations for the shape {value.shape}")
+    shape = list(value.shape)
+    for axis, factor in enumerate(factors):
+        outer, size, inner = around(tuple(shape), axis)
+        if factor > 1 and size > 1:
+            amounts = [[0, 0], [0, 0], [0, factor - 1], [0, 0]]
+            spaced = parts("PADV2", parts.reshape(value, outer, size, 1, inner), amounts, fill)
+            shape[axis] = (size - 1) * factor + 1
+            value = parts.cut(parts.reshape(spaced, outer, size * factor, inner), 1, 0, shape[axis])
+    return parts.reshape(value, *shape)
+
+
+def _dilate(node: Node, parts: Decomposition) -> Value:
+    require(node.input(2).size == 1, "its fill value is not a scalar")
+    return dilate(parts, node.input(0), node.integers(1), node.input(2))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Blocks:
+    """Height and width. A tensor of rank 3 has a width of 1."""
+
+    sizes: list[int]
+    margins: list[list[int]]
+    shape: Shape
+
+    @classmethod
+    def of(cls, node: Node) -> "_Blocks":
+        shape, sizes, margins = node.input(0).shape, node.integers(1), sizes_in(node, 2)
+        fits = len(sizes) in (1, 2) and (len(shape), len(margins)) == (
+            len(sizes) + 2,
+            2 * len(sizes),
+        )
+        require(fits and min(sizes) > 0, f"blocks of {sizes} and their margins do not fit {shape}")
+        shape = shape if len(shape) == 4 else (*shape[:2], 1, shape[2])
+        return cls([*sizes, 1][:2], [margins[:2], margins[2:] or [0, 0]], shape)
+
+
+def _in_own_rank(node: Node, parts: Decomposition, value: Value, shape: Shape) -> Value:
+    return parts.reshape(value, *shape[: len(node.input(0).shape) - 1], shape[3])
+
+
+def _space_to_batch(node: Node, parts: Decomposition) -> Value:
+    blocks = _Blocks.of(node)
+    amounts, fill = [[0, 0], *blocks.margins, [0, 0]], node.optional(3)
+    padded = parts("PADV2", parts.reshape(node.input(0), *blocks.shape), amounts, fill)
+    (batch, height, width, channels), (down, across) = padded.shape, blocks.sizes
+    require(
+        height % down == width % across == 0, f"{blocks.sizes} do not divide {height} and {width}"
+    )
+    height, width = height // down, width // across
+    split = parts.reshape(padded, batch, height, down, width, across, channels)
+    moved = parts("TRANSPOSE", split, [2, 4, 0, 1, 3, 5])
+    return _in_own_rank(node, parts, moved, (down * across * batch, height, width, channels))
+
+
+def _batch_to_space(node: Node, parts: Decomposition) -> Value:
+    blocks = _Blocks.of(node)
+    (batch, height, width, channels), (down, across) = blocks.shape, blocks.sizes
+    require(
+        batch % math.prod(blocks.sizes) == 0, f"{blocks.sizes} do not divide a batch of {batch}"
+    )
+    batch //= down * across
+    split = parts.reshape(node.input(0), down, across, batch, height, width, channels)
+    moved = parts("TRANSPOSE", split, [2, 3, 0, 4, 1, 5])
+    whole = parts.reshape(moved, batch, height * down, width * across, channels)
+    kept = [size - sum(pair) for size, pair in zip(whole.shape[1:3], blocks.margins, strict=True)]
+    require(min(kept) >= 0, f"it crops {blocks.margins} from {whole.shape}")
+    begin = [0, *(before for before, _ in blocks.margins), 0]
+    cropped = parts("SLICE", whole, begin, [batch, *kept, channels])
+    return _in_own_rank(node, parts, cropped, cropped.shape)
+
+
+OPERATORS = (
+    Operator(
+        name="TILE",
+        infer=_infer_tile,
+        inputs=2,
+        types=EVERY_TYPE,
+        static_inputs=[1],
+        evaluate=lambda node: np.tile(node.constant(0), node.integers(1)),
+        decompose=_tile_in_rounds,
+        variants=only_variant("remap", _tile),
+    ),
+    decomposed_operator("REVERSE_V2", _reverse, inputs=2, types=EVERY_TYPE, static_inputs=[1]),
+    decomposed_operator("DILATE", _dilate, inputs=3, types=EVERY_TYPE, static_inputs=[1]),
+    decomposed_operator(
+        "SPACE_TO_BATCH_ND",
+        _space_to_batch,
+        inputs=range(3, 5),  # A quantized one gets its zero point as a fourth.
+        types=EVERY_TYPE,
+        static_inputs=[1, 2],
+    ),
+    decomposed_operator(
+        "BATCH_TO_SPACE_ND", _batch_to_space, inputs=3, types=EVERY_TYPE, static_inputs=[1, 2]
+    ),
+)

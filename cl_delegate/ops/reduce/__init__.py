@@ -1,0 +1,1 @@
+"""Operators that combine, scan, search or sort the elements along some axes."""

@@ -1,0 +1,256 @@
+"""Reductions and softmax."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition
+from cl_delegate.ops.definition import (
+    Candidate,
+    KernelCall,
+    Operator,
+    Target,
+    Variant,
+    ceil_div,
+    normalize_axis,
+    require,
+    row_major_steps,
+    streaming_cycles,
+)
+from cl_delegate.ops.element_types import FLOATS, SUMMABLE
+from cl_delegate.ops.reduce.combining import Combination
+
+_COMBINATIONS = {
+    "SUM": Combination.SUM,
+    "MEAN": Combination.SUM,
+    "REDUCE_PROD": Combination.PRODUCT,
+    "REDUCE_MAX": Combination.MAXIMUM,
+    "REDUCE_MIN": Combination.MINIMUM,
+    "REDUCE_ANY": Combination.MAXIMUM,
+    "REDUCE_ALL": Combination.MINIMUM,
+}
+_TYPES = {"MEAN": SUMMABLE, "REDUCE_ANY": ("bool",), "REDUCE_ALL": ("bool",)}
+# Reductions over the channels, within linked code. Its options are those nodes, in order.
+ROW_STATISTICS = "ROW_STATISTICS"
+# What kernels/reduce/row_statistics.cl calls each, and the link that makes its terms.
+STATISTIC_NAMES = ("first", "second")
+# Beyond this many terms for each of few results, two steps keep more of a GPU busy than one.
+_LONG_REDUCTION = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class ReducerOptions:
+    keep_dims: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class SoftmaxOptions:
+    beta: float = 0.0
+
+
+def reduction_node(origin: Node, op: str, source: Value, axes: list[int], result: Value) -> Node:
+    options = ReducerOptions(keep_dims=len(result.shape) == len(source.shape))
+    return origin.derive(op, [source, Value.constant(np.array(axes, np.int32))], result, options)
+
+
+def _axes(node: Node) -> list[int]:
+    rank = len(node.input(0).shape)
+    return sorted({normalize_axis(axis, rank) for axis in node.integers(1)}) if rank else []
+
+
+def _infer(node: Node) -> list[Shape]:
+    axes, shape = _axes(node), node.input(0).shape
+    if node.options.keep_dims:
+        return [tuple(1 if axis in axes else size for axis, size in enumerate(shape))]
+    return [tuple(size for axis, size in enumerate(shape) if axis not in axes)]
+
+
+def _evaluate(node: Node) -> Any:
+    data, combination = node.constant(0), _COMBINATIONS[node.op]
+    wide = np.dtype(np.float32 if data.dtype.kind == "f" else np.int64)
+    neutral = wide.type(combination.neutral(data.dtype))
+    with np.errstate(all="ignore"):
+        result = combination.on_host.reduce(data, tuple(_axes(node)), wide, initial=neutral)
+        if node.op == "MEAN" and wide.kind == "f":
+            result = result / np.float32(_terms(node))
+        elif node.op == "MEAN":
+            result = np.sign(result) * (np.abs(result) // max(1, _terms(node)))
+        return np.asarray(result).astype(node.output.dtype).reshape(node.output.shape)
+
+
+def _terms(node: Node) -> int:
+    return math.prod(node.input(0).shape[axis] for axis in _axes(node))
+
+
+def _decompose(node: Node) -> list[Node] | None:
+    if node.op != "MEAN" or node.output.dtype.kind == "f":
+        return _in_two_steps(node)
+    parts = Decomposition(node)
+    wide = parts.cast(node.input(0), np.int64)
+    total = parts("SUM", wide, _axes(node), keep_dims=node.options.keep_dims)
+    return parts.finish([parts.cast(parts("DIV", total, _terms(node)), node.output.dtype)])
+
+
+def _in_two_steps(node: Node) -> list[Node] | None:
+    source = node.input(0)
+    long_axes = [axis for axis in _axes(node) if source.shape[axis] > 1]
+    terms = math.prod(source.shape[axis] for axis in long_axes)
+    if len(long_axes) < 2 or terms <= _LONG_REDUCTION or node.output.size >= 1024:
+        return None
+    shape = tuple(1 if axis == long_axes[-1] else size for axis, size in enumerate(source.shape))
+    dtype = np.dtype(np.float32) if source.dtype.kind == "f" else node.output.dtype
+    partial = Value(f"{node.output.name}/partial", shape, dtype, keep_float=True)
+    return [
+        reduction_node(node, node.op, source, long_axes[-1:], partial),
+        reduction_node(node, node.op, partial, _axes(node), node.output),
+    ]
+
+
+class _Tiling(NamedTuple):
+    lanes: int  # The work items that share one result.
+
+
+def _teams(
+    results: int,
+    terms: int,
+    target: Target,
+    build: Callable[[dict[str, Any]], KernelCall],
+    lane_bytes: int = 4,
+) -> Iterator[Candidate]:
+    """A candidate for each team size. `build` gets the fields that depend on it."""
+    for size in (1, 4, 16, 64, 128, 256, 512):
+        scratch_bytes = 8 * lane_bytes * target.group_size if size > 1 else 0
+        if size > target.group_size or scratch_bytes > target.local_memory:
+            return
+        tiles = ceil_div(results, target.group_size // size)
+        fields = {
+            "tiles": tiles,
+            "scratch_bytes": scratch_bytes,
+            "defines": {"TEAM_SIZE": size, "TEAMWORK": size > 1},
+        }
+        per_tile = 400 * ceil_div(terms, 4 * size) + (200 + size if size > 1 else 0)
+        cycles = streaming_cycles(tiles, target, per_tile) if target.is_gpu else size
+        yield Candidate(functools.partial(build, fields), cycles, _Tiling(size))
+
+
+def _may_need_four_axes(shape: Shape) -> bool:
+    """Return whether kept and reduced axes could alternate more often than three times each."""
+    return len(shape) > 6
+
+
+def _index_ints(shape: Shape, axes: list[int]) -> dict[str, int]:
+    merged: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
+    inner_first = reversed(list(enumerate(zip(shape, row_major_steps(shape), strict=True))))
+    for is_reduced, run in itertools.groupby(inner_first, key=lambda entry: entry[0] in axes):
+        sizes, steps = zip(*(entry[1] for entry in run), strict=True)
+        merged[is_reduced].append((max(1, math.prod(sizes)), steps[0]))
+    ints, slots = {}, 4 if _may_need_four_axes(shape) else 3
+    for name, runs in (("kept", merged[False]), ("reduced", merged[True])):
+        for number, (size, step) in enumerate(runs + [(1, 0)] * (slots - len(runs))):
+            ints[f"{name}{number}"], ints[f"{name}_step{number}"] = size, step
+    return ints
+
+
+def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
+    source, result, axes = node.input(0), node.output, _axes(node)
+    count = _terms(node)
+    whole_rows = len(source.shape) - 1 not in axes
+    indexed = source.shape[:-1] if whole_rows else source.shape
+
+    def build(fields: dict[str, Any]) -> KernelCall:
+        call = KernelCall(
+            file="reduce/reduce.cl",
+            reads={"src": source},
+            writes={"dst": result},
+            ints=_index_ints(indexed, axes),
+            floats={"divisor": count if node.op == "MEAN" else 1},
+            **fields,
+        )
+        call.ints["count"] = count
+        call.defines = call.defines | {"WHOLE_ROWS": whole_rows}
+        call.defines["FOUR_AXES"] = _may_need_four_axes(indexed)
+        call.defines |= _COMBINATIONS[node.op].defines(result.dtype)
+        return call
+
+    return _teams(result.rows * result.slices, count, target, build, max(4, result.dtype.itemsize))
+
+
+def reduces_channels(node: Node) -> bool:
+    """Whether it makes one float32 of each row."""
+    if node.op not in _COMBINATIONS or node.output.dtype != np.float32:
+        return False
+    source = node.input(0)
+    return len(source.shape) - 1 in _axes(node) and _terms(node) == source.channels
+
+
+def _row_statistics(node: Node, target: Target) -> Iterator[Candidate]:
+    def build(fields: dict[str, Any]) -> KernelCall:
+        call = KernelCall(file="reduce/row_statistics.cl", reads={}, writes={}, **fields)
+        call.defines = call.defines | {"TWO": len(node.options) == 2, "INTEGERS": False}
+        for name, part in zip(STATISTIC_NAMES, node.options, strict=False):
+            call.defines[f"{name.upper()}_KIND"] = _COMBINATIONS[part.op].value
+            call.floats[f"{name}_divisor"] = _terms(part) if part.op == "MEAN" else 1
+        return call
+
+    return _teams(node.output.rows, 4 * node.output.slices, target, build)
+
+
+def _infer_softmax(node: Node) -> list[Shape]:
+    require(node.input(0).shape, "its input is a scalar")
+    return [node.input(0).shape]
+
+
+def _softmax(node: Node, target: Target) -> Iterator[Candidate]:
+    def build(fields: dict[str, Any]) -> KernelCall:
+        call = KernelCall(
+            file="reduce/softmax.cl",
+            reads={"src": node.input(0)},
+            writes={"dst": node.output},
+            floats={"beta": node.options.beta if node.op == "SOFTMAX" else 1.0},
+            **fields,
+        )
+        call.defines = call.defines | {"LOGARITHM": node.op == "LOG_SOFTMAX", "INTEGERS": False}
+        return call
+
+    return _teams(node.output.rows, 4 * node.output.slices, target, build)
+
+
+OPERATORS = (
+    *(
+        Operator(
+            name=name,
+            infer=_infer,
+            inputs=2,
+            options=ReducerOptions,
+            types=_TYPES.get(name, (*SUMMABLE, "bool")),
+            static_inputs=[1],
+            evaluate=_evaluate,
+            decompose=_decompose,
+            variants=[Variant("reduce", _reduce)],
+            limits="integers are summed in 64 bits, and the mean is truncated" * (name == "MEAN"),
+        )
+        for name in _COMBINATIONS
+    ),
+    *(
+        Operator(
+            name=name,
+            infer=_infer_softmax,
+            options=options,
+            types=FLOATS,
+            variants=[Variant("softmax", _softmax)],
+        )
+        for name, options in (("SOFTMAX", SoftmaxOptions), ("LOG_SOFTMAX", None))
+    ),
+    Operator(
+        name=ROW_STATISTICS,
+        infer=lambda node: [node.output.shape],
+        variants=[Variant("row_statistics", _row_statistics)],
+        internal=True,
+    ),
+)

@@ -1,0 +1,117 @@
+"""Operators that give the place of a value: among its neighbours, or among boundaries."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.graph import Node, Shape
+from cl_delegate.ops.decomposition import Decomposition, around, single_integer
+from cl_delegate.ops.definition import (
+    KernelCall,
+    Operator,
+    Target,
+    normalize_axis,
+    only_variant,
+    refuse_if,
+    require,
+)
+from cl_delegate.ops.element_types import INDICES, REAL, SUMMABLE
+from cl_delegate.ops.movement.remap import slice_call
+
+_LONG_AXIS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class ArgOptions:
+    output_type: str = "INT32"  # The output tensor's type says the same.
+
+
+@dataclasses.dataclass(frozen=True)
+class BucketizeOptions:
+    boundaries: tuple[float, ...] = ()
+
+
+def _axis(node: Node) -> int:
+    return normalize_axis(single_integer(node, 1, "axis"), len(node.input(0).shape))
+
+
+def _infer(node: Node) -> list[Shape]:
+    shape, axis = node.input(0).shape, _axis(node)
+    require(shape[axis], f"axis {axis} of {shape} is empty")
+    refuse_if(node.input(0).dtype.kind == "c", "it compares complex numbers")
+    return [shape[:axis] + shape[axis + 1 :]]
+
+
+def _search(node: Node, target: Target) -> KernelCall:
+    _, count, step = around(node.input(0).shape, _axis(node))
+    ints = {"count": count, "step": step}
+    defines = {"LARGEST": node.op == "ARG_MAX", "FLOATS": node.input(0).dtype.kind == "f"}
+    return slice_call("reduce/arg_extreme.cl", node, target, ["src"], ints=ints, defines=defines)
+
+
+def _by_reductions(node: Node) -> list[Node] | None:
+    """Teams share a reduction, where one work item would search a whole vocabulary."""
+    source, axis, parts = node.input(0), _axis(node), Decomposition(node)
+    count = source.shape[axis]
+    if count < _LONG_AXIS or node.output.size >= count or source.dtype.name not in SUMMABLE:
+        return None
+    best = parts(node.op.replace("ARG", "REDUCE"), source, [axis], keep_dims=True)
+    places = parts.count(count, len(source.shape) - axis - 1)
+    first = parts(
+        "REDUCE_MIN", parts("SELECT_V2", parts("EQUAL", source, best), places, count), [axis]
+    )
+    first = parts("FLOOR_MOD", first, count)  # Among only NaNs, nothing is equal to the best.
+    return parts.finish([parts.cast(first, node.output.dtype)])
+
+
+def _searched_constant(node: Node) -> NDArray[Any]:
+    data, largest = np.moveaxis(node.constant(0), _axis(node), 0), node.op == "ARG_MAX"
+    best = (np.fmax if largest else np.fmin).reduce(data)
+    return np.asarray((data == best).argmax(0))
+
+
+def _infer_buckets(node: Node) -> list[Shape]:
+    source, boundaries = node.input(0), node.options.boundaries
+    refuse_if(source.dtype.name not in REAL, f"it has no kernel for {source.dtype}")
+    require(all(a <= b for a, b in itertools.pairwise(boundaries)), "its boundaries are not sorted")
+    return [source.shape]
+
+
+def _bucketize(node: Node, target: Target) -> KernelCall:
+    count = len(node.options.boundaries)
+    packed = {"boundaries": np.pad(np.array(node.options.boundaries, "f4"), (0, 4 - count % 4))}
+    return slice_call(
+        "reduce/bucketize.cl", node, target, ["src"], packed=packed, ints={"count": count}
+    )
+
+
+OPERATORS = (
+    *(
+        Operator(
+            name=name,
+            infer=_infer,
+            inputs=2,
+            options=ArgOptions,
+            types=INDICES,
+            converts=True,
+            static_inputs=[1],
+            evaluate=_searched_constant,
+            decompose=_by_reductions,
+            variants=only_variant("arg_extreme", _search),
+            limits="of any real type; the first among equals, and any number before a NaN",
+        )
+        for name in ("ARG_MAX", "ARG_MIN")
+    ),
+    Operator(
+        name="BUCKETIZE",
+        infer=_infer_buckets,
+        options=BucketizeOptions,
+        types=["int32"],
+        converts=True,
+        variants=only_variant("bucketize", _bucketize),
+        limits="of any real type, which is compared as a float, as in LiteRT",
+    ),
+)

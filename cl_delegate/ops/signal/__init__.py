@@ -1,0 +1,1 @@
+"""Fourier and Hadamard transforms, and the front end of speech models."""

@@ -1,0 +1,1 @@
+"""The StableHLO operators that have no equal among LiteRT's other builtins."""

@@ -1,0 +1,15 @@
+// How many of `count` sorted boundaries are not above each element.
+
+INLINE int element(ARGS, const int index) {
+  const float value = (float)args.src.ReadFlat(index);
+  int rank = 0;
+  for (int end = args.count; rank < end;) {
+    const int middle = rank + (end - rank) / 2;
+    const bool above = value < lane_float(args.boundaries.Read(middle / 4), middle % 4);
+    rank = above ? rank : middle + 1;
+    end = above ? middle : end;
+  }
+  return rank;
+}
+
+#include "lib/by_element.cl"

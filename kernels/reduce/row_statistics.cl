@@ -1,0 +1,39 @@
+// A normalization over the channels: one or TWO reductions of each row, and linked code that uses
+// them. The terms of a reduction are linked code too, and the second's may use the first.
+// A team makes one row, in float.
+
+#include "lib/group_reduce.cl"
+
+#define STATISTIC(result, kind, divisor, make_term)                                 \
+  float4 result = (float4)(NEUTRAL(kind));                                          \
+  for (int s = MEMBER; s < args.dst.Slices(); s += TEAM_SIZE) {                     \
+    const int4 exists = (int4)(4 * s) + (int4)(0, 1, 2, 3) < args.dst.Channels();   \
+    result = select(result, COMBINE(kind, result, make_term), exists);              \
+  }                                                                                 \
+  result = reduce_team(PASS_ARGS, kind, result, scratch);                           \
+  result = COMBINE(kind, result, result.zwxy);                                      \
+  result = COMBINE(kind, result, result.yxwz) / (divisor)
+
+INLINE float4 first_term(ARGS, const int row, const int s) {
+  float4 term;
+  args.first.Link(term, row, s);
+  return term;
+}
+
+#if TWO
+INLINE float4 second_term(ARGS, const float4 first, const int row, const int s) {
+  float4 term;
+  args.second.Link(term, row, s);
+  return term;
+}
+#endif
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+  const int any_row = tile * TEAMS + TEAM, row = min(any_row, args.dst.Rows() - 1);
+  STATISTIC(first, FIRST_KIND, args.first_divisor, first_term(PASS_ARGS, row, s));
+#if TWO
+  STATISTIC(second, SECOND_KIND, args.second_divisor, second_term(PASS_ARGS, first, row, s));
+#endif
+  for (int s = MEMBER; s < args.dst.Slices() && any_row == row; s += TEAM_SIZE)
+    args.dst.WriteRow((float4)(0.0f), row, s);
+}

@@ -1,0 +1,38 @@
+// Softmax over the channels, or its LOGARITHM, in float. A team makes one row.
+
+#include "lib/group_reduce.cl"
+
+// Beta scales each value's distance from the row's maximum. Applied before the maximum is taken
+// off, it would overflow or round. A negative beta turns the row around, which keeps that order.
+#define SIGN (args.beta < 0.0f ? -1.0f : 1.0f)
+
+INLINE float4 without_padding(ARGS, const float4 value, const int s) {
+  const int4 exists = (int4)(4 * s) + (int4)(0, 1, 2, 3) < args.src.Channels();
+  return select((float4)(-INFINITY), value, exists);
+}
+
+INLINE float4 logits(ARGS, const int row, const int s, const float peak) {
+  return without_padding(PASS_ARGS, (SIGN * args.src.ReadRow(row, s) - peak) * fabs(args.beta), s);
+}
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+  const int any_row = tile * TEAMS + TEAM, row = min(any_row, args.src.Rows() - 1);
+  float4 peaks = (float4)(-INFINITY);
+  for (int s = MEMBER; s < args.src.Slices(); s += TEAM_SIZE)
+    peaks = fmax(peaks, without_padding(PASS_ARGS, SIGN * args.src.ReadRow(row, s), s));
+  peaks = reduce_team(PASS_ARGS, MAXIMUM, peaks, scratch);
+  const float peak = fmax(fmax(peaks.x, peaks.y), fmax(peaks.z, peaks.w));
+
+  float4 sums = (float4)(0.0f);
+  for (int s = MEMBER; s < args.src.Slices(); s += TEAM_SIZE)
+    sums += exp(logits(PASS_ARGS, row, s, peak));
+  sums = reduce_team(PASS_ARGS, SUM, sums, scratch);
+  const float sum = sums.x + sums.y + sums.z + sums.w;
+
+  for (int s = MEMBER; s < args.src.Slices() && any_row == row; s += TEAM_SIZE)
+#if LOGARITHM
+    args.dst.WriteRow(logits(PASS_ARGS, row, s, peak) - log(sum), row, s);
+#else
+    args.dst.WriteRow(exp(logits(PASS_ARGS, row, s, peak)) / sum, row, s);
+#endif
+}

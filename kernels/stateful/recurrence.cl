@@ -1,0 +1,128 @@
+// The time loop of an LSTM, or with SIMPLE of a plain RNN. A group runs one sequence of the batch.
+//
+// The gates are, in order: candidate, forget, output, and input unless that is COUPLED to forget.
+// The group keeps its vectors in `workspace`, a row each, so no size is too large for it.
+// The included file has the arithmetic, on four-vectors of the type VECTOR.
+
+#define CANDIDATE 0
+#define FORGET 1
+#define OUTPUT 2
+#define INPUT 3
+#define CELL 4
+#define HIDDEN 5
+#define STATE 6
+#define PLACE(place) (7 * batch + (place))
+#define FOR_SLICES(s, count) for (int s = LANE; 4 * s < (count); s += GROUP_SIZE)
+#define GATHERED(read, at) ((VECTOR)(read((at).x), read((at).y), read((at).z), read((at).w)))
+
+#if INTEGER
+#include "stateful/recurrence_integer.cl"
+#else
+#include "stateful/recurrence_float.cl"
+#endif
+
+INLINE void keep(ARGS, const VECTOR value, const int row, const int s) {
+  args.workspace.StoreRow(as_uint4(value), row, s);
+}
+
+INLINE void start_sequence(ARGS, const int batch) {
+#define OLD_STATE(at) args.state.ReadFlat(batch * args.outputs + (at))
+  FOR_SLICES(s, args.outputs)
+    keep(PASS_ARGS, GATHERED(OLD_STATE, slice_channels(s, args.outputs)), PLACE(STATE), s);
+#if !SIMPLE
+#define OLD_CELL(at) args.cell.ReadFlat(batch * args.cells + (at))
+  FOR_SLICES(s, args.cells)
+    keep(PASS_ARGS, GATHERED(OLD_CELL, slice_channels(s, args.cells)), PLACE(CELL), s);
+#endif
+}
+
+// The output gate looks at the new cell, and so waits for it.
+INLINE void sum_gates(ARGS, const int batch, const int row) {
+  const int slices = DIV(args.cells + 3, 4);
+  for (int item = LANE; item < args.gates * slices; item += GROUP_SIZE) {
+    const int gate = DIV(item, slices), s = MOD(item, slices);
+    VECTOR sum = gate_sum(PASS_ARGS, PLACE(STATE), row, gate, s);
+#if PEEPHOLES
+    if (gate == FORGET || gate == INPUT)
+      sum = peep(PASS_ARGS, sum, kept(PASS_ARGS, PLACE(CELL), s), gate, s);
+#endif
+    keep(PASS_ARGS, sum, PLACE(gate), s);
+  }
+}
+
+#if !SIMPLE
+INLINE VECTOR gate_input(ARGS, const int batch, const int gate, const int s) {
+#if NORMALIZED
+  return normalized(PASS_ARGS, PLACE(gate), gate, s);
+#else
+  return kept(PASS_ARGS, PLACE(gate), s);
+#endif
+}
+
+INLINE void update_cells(ARGS, const int batch) {
+  FOR_SLICES(s, args.cells) {
+    const VECTOR forget = logistic(PASS_ARGS, gate_input(PASS_ARGS, batch, FORGET, s));
+#if COUPLED
+    const VECTOR input = ONE - forget;
+#else
+    const VECTOR input = logistic(PASS_ARGS, gate_input(PASS_ARGS, batch, INPUT, s));
+#endif
+    const VECTOR cell = next_cell(PASS_ARGS, kept(PASS_ARGS, PLACE(CELL), s), forget, input,
+                                  gate_input(PASS_ARGS, batch, CANDIDATE, s));
+    keep(PASS_ARGS, cell, PLACE(CELL), s);
+#if PEEPHOLES
+    const VECTOR output = kept(PASS_ARGS, PLACE(OUTPUT), s);
+    keep(PASS_ARGS, peep(PASS_ARGS, output, cell, OUTPUT, s), PLACE(OUTPUT), s);
+#endif
+  }
+}
+#endif
+
+INLINE void emit(ARGS, const VECTOR state, const int batch, const int row, const int s) {
+  keep(PASS_ARGS, state, PLACE(STATE), s);
+  args.dst.WriteRow(state, row, s);
+}
+
+INLINE void finish_cells(ARGS, const int batch, const int row) {
+  FOR_SLICES(s, args.cells) {
+#if SIMPLE
+    const VECTOR hidden = activate(PASS_ARGS, kept(PASS_ARGS, PLACE(CANDIDATE), s));
+#else
+    const VECTOR output = logistic(PASS_ARGS, gate_input(PASS_ARGS, batch, OUTPUT, s));
+    const VECTOR hidden = hidden_of(PASS_ARGS, output, kept(PASS_ARGS, PLACE(CELL), s));
+#endif
+#if PROJECTED
+    keep(PASS_ARGS, hidden, PLACE(HIDDEN), s);
+#else
+    emit(PASS_ARGS, hidden, batch, row, s);
+#endif
+  }
+}
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+  const int batch = tile;
+  start_sequence(PASS_ARGS, batch);
+  barrier(CLK_GLOBAL_MEM_FENCE);
+  for (int step = 0; step < args.steps; ++step) {
+    const int row = args.first_row + batch * args.batch_step + step * args.time_step;
+    sum_gates(PASS_ARGS, batch, row);
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#if !SIMPLE
+    update_cells(PASS_ARGS, batch);
+#endif
+#if NORMALIZED
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#endif
+    finish_cells(PASS_ARGS, batch, row);
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#if PROJECTED
+    FOR_SLICES(s, args.outputs)
+      emit(PASS_ARGS, projection(PASS_ARGS, PLACE(HIDDEN), s), batch, row, s);
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#endif
+  }
+  FOR_SLICES(s, args.outputs) args.new_state.WriteRow(kept(PASS_ARGS, PLACE(STATE), s), batch, s);
+#if !SIMPLE
+  FOR_SLICES(s, args.cells) args.new_cell.WriteRow(kept(PASS_ARGS, PLACE(CELL), s), batch, s);
+#endif
+}
