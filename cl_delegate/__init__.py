@@ -10,7 +10,6 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from cl_delegate import cl
-    from cl_delegate.compiler.plan import Plan, PlannedOperation
     from cl_delegate.delegate.gpu_delegate import GpuDelegate
     from cl_delegate.delegate.interpreter import Interpreter
     from cl_delegate.delegate.report import DelegatedNode, DelegateReport
@@ -18,8 +17,9 @@ if TYPE_CHECKING:
     from cl_delegate.graph import Quantization
     from cl_delegate.ops.custom import register_operator
     from cl_delegate.options import Options, TensorStorageType
+    from cl_delegate.plan.summary import Plan, PlannedOperation
     from cl_delegate.runtime.batch_predictor import BatchPredictor
-    from cl_delegate.runtime.eager import (
+    from cl_delegate.runtime.eager.functions import (
         abs,
         add,
         argmax,
@@ -171,11 +171,11 @@ _HOMES = (
     "options",
     "runtime.loading",
     "graph",
-    "compiler.plan",
+    "plan.summary",
     "runtime.model",
     "runtime.tensor",
     "runtime.gpu_data",
-    "runtime.eager",
+    "runtime.eager.functions",
     "runtime.batch_predictor",
     "ops.custom",
     "tflite.builder",

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import cl_delegate as cld
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.select.selection import cheapest
-from cl_delegate.runtime.building import build_context
-from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
+from cl_delegate.runtime.plans.building import build_context
 from cl_delegate.tflite.reader import read_network
 from tools.accuracy import run_litert
 

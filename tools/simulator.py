@@ -6,8 +6,8 @@ import numpy as np
 
 import cl_delegate as cld
 from cl_delegate.compiler.schedule.memory_plan import plan_memory
-from cl_delegate.runtime.building import build_executable
-from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
+from cl_delegate.runtime.plans.building import build_executable
 
 # Oclgrind misreads the two-bit integers that its own optimizer makes, as of `lane_float`.
 OCLGRIND = ["oclgrind", "--data-races", "--max-errors", "1000000"]

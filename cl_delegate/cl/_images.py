@@ -6,8 +6,8 @@ import numpy as np
 import pyopencl
 from numpy.typing import NDArray
 
-from cl_delegate.cl import _lifetime, _pocl
-from cl_delegate.cl._driver import driver_errors
+from cl_delegate.driver import lifetime, pocl
+from cl_delegate.driver.calls import driver_errors
 
 _ORDERS = {
     1: pyopencl.channel_order.R,
@@ -44,17 +44,17 @@ def create_image(
     if pixels is not None:
         flags |= pyopencl.mem_flags.COPY_HOST_PTR
     elif buffer is None:
-        flags = _pocl.allocation_flags(context.devices[0])
+        flags = pocl.allocation_flags(context.devices[0])
     action = f"allocate an image of {shape} pixels"
-    if buffer is not None and _lifetime.parent_of(buffer) is not None:
+    if buffer is not None and lifetime.parent_of(buffer) is not None:
         action = "lay an image over a sub-buffer (not every driver can; use a whole buffer)"
     image_format = pyopencl.ImageFormat(_ORDERS[channels], _TYPES[dtype.name])
     is_array = image_type == kinds.IMAGE2D_ARRAY
     with driver_errors(action):
-        _lifetime.release_finished()
+        lifetime.release_finished()
         image = pyopencl.create_image(
             context, flags, image_format, shape, hostbuf=pixels, is_array=is_array, buffer=buffer
         )
     if buffer is not None:
-        _lifetime.depend_on(image, buffer)
+        lifetime.depend_on(image, buffer)
     return image

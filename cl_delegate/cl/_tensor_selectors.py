@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cl_delegate.cl import _types
+from cl_delegate import dtypes
 from cl_delegate.cl.tensor_descriptor import IMAGE_KINDS, Storage, TensorDescriptor
 from cl_delegate.errors import InputError
 
@@ -37,8 +37,8 @@ def _nest(*steps: str) -> str:
 class TensorSelectors:
     def __init__(self, tensor: TensorDescriptor) -> None:
         self._tensor = tensor
-        self._stored = _types.stored_type(tensor.dtype)
-        self._scalar = _types.computed_type(tensor.dtype)
+        self._stored = dtypes.stored_type(tensor.dtype)
+        self._scalar = dtypes.computed_type(tensor.dtype)
         self._has_batch, self._has_depth = "B" in tensor._axes, "D" in tensor._axes
         self._batch = "$batch" if self._has_batch else "1"
         self._depth = "$depth" if self._has_depth else "1"
@@ -47,7 +47,7 @@ class TensorSelectors:
 
     def perform(self, selector: str, arguments: Sequence[str]) -> str:
         if (constant := self._constant(selector)) is not None:
-            _types.require_arguments(selector, arguments, [])
+            dtypes.require_arguments(selector, arguments, [])
             return constant
         signatures = {
             "Read": self._coordinates,
@@ -59,7 +59,7 @@ class TensorSelectors:
         }
         if selector not in signatures:
             raise InputError(f"a tensor has no selector {selector}")
-        _types.require_arguments(selector, arguments, signatures[selector])
+        dtypes.require_arguments(selector, arguments, signatures[selector])
         named = dict(zip(signatures[selector], map(_term, arguments), strict=True))
         if selector == "ReadFlat":
             return self._read_flat(named["index"])

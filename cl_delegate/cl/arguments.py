@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from cl_delegate.cl._kernel_files import specialized_file
 from cl_delegate.cl.gpu_object import AccessType, BufferResource, GPUObject, GPUObjectDescriptor
 from cl_delegate.cl.kernel import CLKernel
+from cl_delegate.driver.kernel_files import specialized_file
 from cl_delegate.errors import InputError
 
 # A pattern that begins with letters is found far sooner than one that begins with \b.

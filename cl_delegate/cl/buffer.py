@@ -9,8 +9,7 @@ import numpy as np
 import pyopencl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from cl_delegate.cl import _lifetime, _types
-from cl_delegate.cl._driver import driver_errors
+from cl_delegate import dtypes
 from cl_delegate.cl.command_queue import CLCommandQueue
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.gpu_object import (
@@ -21,6 +20,8 @@ from cl_delegate.cl.gpu_object import (
     GPUResources,
     GPUResourcesWithValue,
 )
+from cl_delegate.driver import lifetime
+from cl_delegate.driver.calls import driver_errors
 from cl_delegate.errors import DeviceError, InputError
 
 # Of the parts of an allocation: a cache line, and enough for every vector type.
@@ -39,23 +40,23 @@ class BufferDescriptor(GPUObjectDescriptor):
     ) -> None:
         if element_size not in (1, 4):
             raise InputError(f"element_size is 1 or 4, not {element_size}")
-        self.dtype = _types.element_type(dtype, _types.ALL_TYPES, "a buffer")
+        self.dtype = dtypes.element_type(dtype, dtypes.ALL_TYPES, "a buffer")
         self.element_size = element_size
-        self.data = None if data is None else _types.host_array(data, self.dtype, "this buffer")
+        self.data = None if data is None else dtypes.host_array(data, self.dtype, "this buffer")
 
     def get_gpu_resources(self, access: AccessType = AccessType.READ) -> GPUResources:
-        return GPUResources(buffers={"buffer": _types.stored_type(self.dtype)})
+        return GPUResources(buffers={"buffer": dtypes.stored_type(self.dtype)})
 
     def perform_selector(self, selector: str, arguments: Sequence[str]) -> str:
-        accessor = f"{self.element_size}_{_types.stored_type(self.dtype)}"
+        accessor = f"{self.element_size}_{dtypes.stored_type(self.dtype)}"
         if selector == "Read":
-            _types.require_arguments(selector, arguments, ["index"])
+            dtypes.require_arguments(selector, arguments, ["index"])
             return f"load{accessor}($buffer, {arguments[0]})"
         if selector == "Write":
-            _types.require_arguments(selector, arguments, ["value", "index"])
+            dtypes.require_arguments(selector, arguments, ["value", "index"])
             return f"store{accessor}({arguments[0]}, $buffer, {arguments[1]})"
         if selector == "GetPtr":
-            _types.require_arguments(selector, arguments, [])
+            dtypes.require_arguments(selector, arguments, [])
             return "$buffer"
         raise InputError(f"a buffer has no selector {selector}")
 
@@ -73,7 +74,7 @@ class Buffer(GPUObject):
 
     @classmethod
     def from_data(cls, context: CLContext, data: ArrayLike) -> Buffer:
-        array = _types.host_array(data, None, "a buffer")
+        array = dtypes.host_array(data, None, "a buffer")
         handle = allocate(context, array.nbytes, array)
         buffer = cls.borrow(context, handle, array.dtype, size_in_bytes=array.nbytes)
         buffer._owns_memory = True
@@ -130,8 +131,8 @@ class Buffer(GPUObject):
 
     def write_data(self, queue: CLCommandQueue, data: ArrayLike) -> None:
         base, offset = self._resource()
-        array = _types.host_array(data, self.dtype, "this buffer")
-        _types.require_size(array, self.size_in_bytes, "this buffer")
+        array = dtypes.host_array(data, self.dtype, "this buffer")
+        dtypes.require_size(array, self.size_in_bytes, "this buffer")
         queue.write_buffer(base, array, offset)
 
     def read_data(self, queue: CLCommandQueue, out: NDArray[Any] | None = None) -> NDArray[Any]:
@@ -140,9 +141,9 @@ class Buffer(GPUObject):
         dtype = self.dtype
         if dtype is None:
             wanted = np.uint8 if out is None else out.dtype
-            dtype = _types.element_type(wanted, _types.ALL_TYPES, "a buffer")
-        out = _types.destination(out, [self.size_in_bytes // dtype.itemsize], dtype, "this buffer")
-        _types.require_size(out, self.size_in_bytes, "this buffer")
+            dtype = dtypes.element_type(wanted, dtypes.ALL_TYPES, "a buffer")
+        out = dtypes.destination(out, [self.size_in_bytes // dtype.itemsize], dtype, "this buffer")
+        dtypes.require_size(out, self.size_in_bytes, "this buffer")
         queue.read_buffer(base, out, offset)
         return out
 
@@ -166,7 +167,7 @@ class Buffer(GPUObject):
         self.context = context
         self.size_in_bytes = size_in_bytes
         self.dtype = (
-            None if dtype is None else _types.element_type(dtype, _types.ALL_TYPES, "a buffer")
+            None if dtype is None else dtypes.element_type(dtype, dtypes.ALL_TYPES, "a buffer")
         )
         if self.dtype is not None and size_in_bytes % self.dtype.itemsize:
             raise InputError(f"{size_in_bytes} bytes are no whole number of {self.dtype} elements")
@@ -179,7 +180,7 @@ class Buffer(GPUObject):
         with driver_errors("create a sub-buffer"):
             root, start = root_of(base, offset)
             handle = root.get_sub_region(start, self.size_in_bytes, base.flags & _KERNEL_ACCESS)
-        _lifetime.depend_on(handle, base)
+        lifetime.depend_on(handle, base)
         return handle
 
     def _resource(self) -> BufferResource:
@@ -197,7 +198,7 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
 
 def root_of(handle: pyopencl.Buffer, offset: int) -> BufferResource:
     """Finds an offset in the whole allocation, since OpenCL cannot divide a sub-buffer again."""
-    parent = _lifetime.parent_of(handle)
+    parent = lifetime.parent_of(handle)
     if parent is None:
         return BufferResource(handle, offset)
     return BufferResource(parent, handle.offset + offset)
@@ -213,7 +214,7 @@ def allocate(
         raise DeviceError(f"{size_in_bytes} bytes exceed the device's max_allocation_size, {limit}")
     flags = pyopencl.mem_flags
     with driver_errors(f"allocate {size_in_bytes} bytes"):
-        _lifetime.release_finished()
+        lifetime.release_finished()
         if data is None or not size_in_bytes:
             # OpenCL has no empty buffer.
             return pyopencl.Buffer(

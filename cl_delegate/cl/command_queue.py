@@ -6,11 +6,11 @@ from typing import Any
 import pyopencl
 from numpy.typing import NDArray
 
-from cl_delegate.cl._driver import driver_errors
-from cl_delegate.cl._lifetime import enqueue_holding, release_finished
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.event import CLEvent
 from cl_delegate.cl.kernel import CLKernel
+from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.lifetime import enqueue_holding, release_finished
 from cl_delegate.errors import DeviceError, InputError
 
 _Properties = pyopencl.command_queue_properties

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import pyopencl
 
-from cl_delegate import process
-from cl_delegate.cl import _discovery, _health, _images, _pocl
-from cl_delegate.cl._driver import driver_errors
-from cl_delegate.cl._kernel_files import read_kernel_file
-from cl_delegate.cl._quirks import Quirks, quirks_of
-from cl_delegate.cl._shutdown import driver_call
+from cl_delegate.cl import _images
 from cl_delegate.cl.program import build_from_source
+from cl_delegate.driver import discovery, health, pocl, process
+from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.kernel_files import read_kernel_file
+from cl_delegate.driver.quirks import Quirks, quirks_of
+from cl_delegate.driver.shutdown import driver_call
 from cl_delegate.errors import DeviceError
 
 _contexts: dict[pyopencl.Device, pyopencl.Context] = {}
@@ -54,25 +54,25 @@ class CLDevice:
         self.name = handle.name.strip()
         self.platform_name = handle.platform.name.strip()
         self.driver_version = handle.driver_version.strip()
-        self.is_gpu = _discovery.is_gpu(handle)
-        self.is_cpu = _discovery.is_cpu(handle)
-        self.shares_host_memory = _discovery.shares_host_memory(handle)
+        self.is_gpu = discovery.is_gpu(handle)
+        self.is_cpu = discovery.is_cpu(handle)
+        self.shares_host_memory = discovery.shares_host_memory(handle)
         self.extensions = frozenset(handle.extensions.split())
         self._quirks = quirks_of(handle)
         self.limits = _read_limits(handle, self._quirks)
-        self._failed_features = _health.failed_features(handle)
-        self._allocation_flags = _pocl.allocation_flags(handle)
+        self._failed_features = health.failed_features(handle)
+        self._allocation_flags = pocl.allocation_flags(handle)
         self._context = context
 
     @classmethod
     def all(cls) -> list[CLDevice]:
         """The devices of all platforms, in the order that `device=<index>` counts."""
-        return [cls(handle) for handle in _discovery.all_devices()]
+        return [cls(handle) for handle in discovery.all_devices()]
 
     @classmethod
     def select(cls, choice: int | str | None = None) -> CLDevice:
         """The best device that matches an index, part of a name, "gpu" or "cpu"."""
-        return cls(_discovery.select_device(choice))
+        return cls(discovery.select_device(choice))
 
     def __repr__(self) -> str:
         return f"CLDevice({self.name!r})"
@@ -91,14 +91,14 @@ class CLDevice:
 
     @functools.cached_property
     def supports_int64(self) -> bool:
-        return not self._fault_in(_health.INT64) and self._passes_probe("INT64")
+        return not self._fault_in(health.INT64) and self._passes_probe("INT64")
 
     @functools.cached_property
     def supports_ptx(self) -> bool:
         """Whether kernels can use NVIDIA's matrix units and memory ordering through inline PTX."""
         if "cl_nv_device_attribute_query" not in self.extensions:
             return False  # Another vendor's assembler may abort on PTX instead of refusing it.
-        if self._fault_in(_health.VENDOR_KERNELS):
+        if self._fault_in(health.VENDOR_KERNELS):
             return False
         return self._accepts_register_limit or self._passes_probe("PTX")
 
@@ -175,9 +175,9 @@ class CLDevice:
     def _require_usable(self) -> None:
         if self._quirks.refusal:
             raise DeviceError(f"{self.name} {self._quirks.refusal}")
-        if self._fault_in(_health.BASICS):
-            raise DeviceError(_health.refusal(self.name, _health.BASICS))
-        _pocl.prepare(self.handle)
+        if self._fault_in(health.BASICS):
+            raise DeviceError(health.refusal(self.name, health.BASICS))
+        pocl.prepare(self.handle)
 
     @property
     def _driver_identity(self) -> tuple[str, ...]:

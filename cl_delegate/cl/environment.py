@@ -13,14 +13,14 @@ from typing import Any
 
 import pyopencl
 
-from cl_delegate.cl._discovery import select_device
-from cl_delegate.cl._pocl import is_pocl_cpu
-from cl_delegate.cl._process import claim_driver
 from cl_delegate.cl.command_queue import CLCommandQueue, ProfilingCommandQueue
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.device import CLDevice
 from cl_delegate.cl.program_cache import ProgramCache
 from cl_delegate.cl.tensor_descriptor import TensorDescriptor
+from cl_delegate.driver.discovery import select_device
+from cl_delegate.driver.pocl import is_pocl_cpu
+from cl_delegate.driver.startup import claim_driver
 from cl_delegate.errors import InputError
 from cl_delegate.folders import cache_directory
 from cl_delegate.options import TensorStorageType

@@ -4,8 +4,8 @@ from typing import cast
 
 import pyopencl
 
-from cl_delegate.cl._driver import driver_errors
-from cl_delegate.cl._lifetime import release_finished
+from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.lifetime import release_finished
 
 
 class CLEvent:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import pyopencl
 
-from cl_delegate.cl._lifetime import release_finished
+from cl_delegate.driver.lifetime import release_finished
 from cl_delegate.errors import InputError
 
 _Object = TypeVar("_Object", bound="GPUObject")

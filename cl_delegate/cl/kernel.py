@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyopencl
 
-from cl_delegate.cl._driver import driver_errors
 from cl_delegate.cl.program import CLProgram
+from cl_delegate.driver.calls import driver_errors
 from cl_delegate.errors import InputError
 
 

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 import pyopencl
 
-from cl_delegate import process
-from cl_delegate.cl._driver import driver_errors
-from cl_delegate.cl._pocl import is_pocl_cpu
-from cl_delegate.cl._shutdown import driver_call
+from cl_delegate.driver import process
+from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.pocl import is_pocl_cpu
+from cl_delegate.driver.shutdown import driver_call
 from cl_delegate.errors import DeviceError
 
 if TYPE_CHECKING:

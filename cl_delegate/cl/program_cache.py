@@ -8,12 +8,12 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 
-from cl_delegate.cl._cache_files import SealedFiles, key_of
-from cl_delegate.cl._process import claim_driver
-from cl_delegate.cl._shutdown import is_abandoned
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.kernel import CLKernel
 from cl_delegate.cl.program import CLProgram
+from cl_delegate.driver.cache_files import SealedFiles, key_of
+from cl_delegate.driver.shutdown import is_abandoned
+from cl_delegate.driver.startup import claim_driver
 from cl_delegate.errors import DeviceError
 
 _HEADER = b"cl-delegate program 2\n"

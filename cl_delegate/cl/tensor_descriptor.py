@@ -12,9 +12,10 @@ import numpy as np
 import pyopencl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from cl_delegate.cl import _health, _types
+from cl_delegate import dtypes
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.gpu_object import AccessType, GPUObjectDescriptor, GPUResources
+from cl_delegate.driver import health
 from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType, parse_storage
 
@@ -79,8 +80,8 @@ class TensorDescriptor(GPUObjectDescriptor):
         self.storage = parse_storage(storage)
         self.shape = _parse_shape(shape)
         self.layout = _parse_layout(layout, self.shape)
-        allowed = _types.ALL_TYPES if self.is_dense else _SLICED_TYPES
-        self.dtype = _types.element_type(dtype, allowed, f"a {self.layout.name} tensor")
+        allowed = dtypes.ALL_TYPES if self.is_dense else _SLICED_TYPES
+        self.dtype = dtypes.element_type(dtype, allowed, f"a {self.layout.name} tensor")
         if self.is_dense and self.storage is not Storage.BUFFER:
             raise InputError(f"the DENSE layout needs BUFFER storage, not {self.storage.name}")
         if not self.is_dense and 0 in self.shape:
@@ -127,7 +128,7 @@ class TensorDescriptor(GPUObjectDescriptor):
     def obstacle(self, context: CLContext) -> str | None:
         """Why the device cannot hold this tensor, or None if it can."""
         limits = context.device.limits
-        forms = [_health.IN_HALF] if self.dtype == np.float16 else []
+        forms = [health.IN_HALF] if self.dtype == np.float16 else []
         if not self.is_dense and context.device._fault_in(self.storage.name, *forms):
             return f"`cl-delegate doctor` found a fault in {self.storage.name} storage"
         if self.storage in IMAGE_KINDS and (reason := self._image_obstacle(context)):
@@ -187,7 +188,7 @@ class TensorDescriptor(GPUObjectDescriptor):
     def get_gpu_resources(self, access: AccessType = AccessType.READ) -> GPUResources:
         buffers, images = {}, {}
         if self._uses_buffer(access):
-            buffers["buffer"] = _types.stored_type(self.dtype)
+            buffers["buffer"] = dtypes.stored_type(self.dtype)
         if self._uses_image(access):
             _, name, c_type = IMAGE_KINDS[self.storage]
             images[name] = c_type
@@ -253,7 +254,7 @@ class TensorDescriptor(GPUObjectDescriptor):
         array = np.asarray(data)
         if self.dtype == np.float16 and array.dtype.name == "float32":
             array = array.astype(np.float16)
-        array = _types.host_array(array, self.dtype, "this tensor")
+        array = dtypes.host_array(array, self.dtype, "this tensor")
         if mismatch := self.shape_mismatch(array.shape):
             raise InputError(mismatch)
         return array.reshape(self.shape)

@@ -8,7 +8,8 @@ from typing import Any
 import pyopencl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from cl_delegate.cl import _images, _types
+from cl_delegate import dtypes
+from cl_delegate.cl import _images
 from cl_delegate.cl.command_queue import CLCommandQueue
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.gpu_object import (
@@ -31,7 +32,7 @@ class Texture2DDescriptor(GPUObjectDescriptor):
     ) -> None:
         if width < 1 or height < 1:
             raise InputError(f"a texture cannot be {width} by {height} pixels")
-        self.dtype = _types.element_type(dtype, _TYPES, "a texture")
+        self.dtype = dtypes.element_type(dtype, _TYPES, "a texture")
         self.width = width
         self.height = height
         self.data = None if data is None else self._pixels(data)
@@ -41,17 +42,17 @@ class Texture2DDescriptor(GPUObjectDescriptor):
 
     def perform_selector(self, selector: str, arguments: Sequence[str]) -> str:
         if selector == "Read":
-            _types.require_arguments(selector, arguments, ["x", "y"])
+            dtypes.require_arguments(selector, arguments, ["x", "y"])
             return "read_imagef($tex2d, zero_border, (int2)({}, {}))".format(*arguments)
         if selector == "Write":
-            _types.require_arguments(selector, arguments, ["value", "x", "y"])
+            dtypes.require_arguments(selector, arguments, ["value", "x", "y"])
             return "write_imagef($tex2d, (int2)({1}, {2}), {0})".format(*arguments)
         raise InputError(f"a texture has no selector {selector}")
 
     def _pixels(self, data: ArrayLike) -> NDArray[Any]:
-        array = _types.host_array(data, self.dtype, "this texture")
+        array = dtypes.host_array(data, self.dtype, "this texture")
         shape = (self.height, self.width, 4)
-        _types.require_size(array, self.height * self.width * 4 * array.itemsize, "this texture")
+        dtypes.require_size(array, self.height * self.width * 4 * array.itemsize, "this texture")
         if array.ndim == 3 and array.shape != shape:
             raise InputError(f"this texture has the shape {shape}, not {array.shape}")
         return array
@@ -85,7 +86,7 @@ class Texture2D(GPUObject):
     @classmethod
     def from_data(cls, context: CLContext, data: ArrayLike) -> Texture2D:
         """Takes an array of the shape (height, width, 4)."""
-        array = _types.host_array(data, None, "a texture")
+        array = dtypes.host_array(data, None, "a texture")
         if array.ndim != 3 or array.shape[2] != 4:
             raise InputError(f"a texture has the shape (height, width, 4), not {array.shape}")
         return cls(context, array.shape[1], array.shape[0], array.dtype, data=array)
@@ -107,7 +108,7 @@ class Texture2D(GPUObject):
 
     def read_data(self, queue: CLCommandQueue, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Fills `out`, or a new array of the shape (height, width, 4)."""
-        out = _types.destination(out, (self.height, self.width, 4), self.dtype, "this texture")
+        out = dtypes.destination(out, (self.height, self.width, 4), self.dtype, "this texture")
         queue.read_image(self.handle, (self.width, self.height, 1), out)
         return out
 

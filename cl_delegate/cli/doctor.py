@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from cl_delegate.cl import _discovery, _health
 from cl_delegate.cli import common
 from cl_delegate.diagnostics import examination
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.diagnostics.known_answers import known_answers
+from cl_delegate.driver import discovery, health
 from cl_delegate.errors import DeviceError, InputError, one_of, printable
 
 
@@ -29,7 +29,7 @@ def doctor(device: str | None, as_json: bool) -> None:
             raise DeviceError(f"could not list the devices: {error}") from None
         for entry in found["devices"]:
             _examine(child, entry)
-    found["advice"] = None if found["devices"] else _discovery.no_driver_message()
+    found["advice"] = None if found["devices"] else discovery.no_driver_message()
     found["passed"] = bool(found["devices"]) and all(map(_is_well, found["devices"]))
     if as_json:
         common.print_json(found)
@@ -49,7 +49,7 @@ def _examine(child: ChildProcess, entry: dict[str, Any]) -> None:
                 checks.append(outcome)
                 report(len(checks), total)
         failures = {c.feature: c.detail for c in checks if c.status == examination.FAILED}
-        _health.remember(path, failures)
+        health.remember(path, failures)
         entry["record"] = str(path) if failures else None
     except (DeviceError, InputError) as error:
         entry["problem"] = str(error)

@@ -20,10 +20,10 @@ from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.compiler.compilation import Compilation
 from cl_delegate.compiler.control_flow.shape_inference import plain_parts
 from cl_delegate.compiler.pipeline import run_pipeline
-from cl_delegate.compiler.plan import Plan
 from cl_delegate.errors import DeviceError, UnsupportedError, printable
 from cl_delegate.graph import Shape, Value
 from cl_delegate.options import Options
+from cl_delegate.plan.summary import Plan
 from cl_delegate.tflite.reader import read_network
 
 

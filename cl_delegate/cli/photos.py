@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from cl_delegate.cl._types import is_float
+from cl_delegate.dtypes import is_float
 from cl_delegate.errors import InputError
 from cl_delegate.runtime.inputs import TensorInfo
 

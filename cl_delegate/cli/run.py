@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate import files
-from cl_delegate.cl._types import without_bfloat16
 from cl_delegate.cli import common, folders
 from cl_delegate.cli.input_files import holds_arrays, read_inputs
 from cl_delegate.cli.labels import Labels, read_labels
 from cl_delegate.cli.photos import Scaling, parse_scaling, require_photo_input
 from cl_delegate.cli.summaries import summarizer
+from cl_delegate.dtypes import without_bfloat16
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Network
 from cl_delegate.options import Options

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import without_bfloat16
 from cl_delegate.cli.labels import Labels
+from cl_delegate.dtypes import without_bfloat16
 from cl_delegate.errors import InputError, one_of
 from cl_delegate.graph import Graph, Quantization
 from cl_delegate.runtime.inputs import TensorInfo

@@ -17,7 +17,7 @@ from cl_delegate.compiler.passes.precision import require_named_nodes
 from cl_delegate.errors import Error, InputError, one_of
 from cl_delegate.graph import BlockQuantization, Graph, Shape, Signature, Value
 from cl_delegate.options import make_options
-from cl_delegate.runtime.inference_context import InferenceContext
+from cl_delegate.runtime.executor.inference_context import InferenceContext
 from cl_delegate.runtime.model import find_signature
 from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.staged_run import initial_content

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import without_bfloat16
+from cl_delegate.dtypes import without_bfloat16
 from cl_delegate.graph import Value
 
 

@@ -18,8 +18,8 @@ from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Graph
 from cl_delegate.options import Options
-from cl_delegate.runtime.building import prepare
-from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
+from cl_delegate.runtime.plans.building import prepare
 
 INDEX = "index.json"
 _OWN_FILE = re.compile(r"\d{3,}_[a-z0-9_]+\.(cl|ptx|bin)|index\.json")

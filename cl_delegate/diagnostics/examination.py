@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import pyopencl
 
-from cl_delegate.cl import CLDevice, Environment, _discovery, _health
+from cl_delegate.cl import CLDevice, Environment
 from cl_delegate.diagnostics import known_answers
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
+from cl_delegate.driver import discovery, health
 from cl_delegate.errors import DeviceError
 
 PASSED, FAILED, ABSENT, SKIPPED = "passed", "failed", "not offered", "not tried"
@@ -35,7 +36,7 @@ def examine(child: ChildProcess, device: int) -> Iterator[Outcome]:
         if problem := child.call(_problem_with, device, seconds=_SECONDS):
             raise DeviceError(problem)
     except CallFailed as error:
-        yield Outcome(_health.BASICS, FAILED, str(error))
+        yield Outcome(health.BASICS, FAILED, str(error))
         return
     for test in known_answers.known_answers():
         if unmet := [feature for feature in test.needs if feature not in passed]:
@@ -53,9 +54,9 @@ def examine(child: ChildProcess, device: int) -> Iterator[Outcome]:
 
 
 def _survey(choice: str | None) -> dict[str, Any]:
-    _health.ignore_records()
-    handles = _discovery.all_devices()
-    chosen = _discovery.select_device(choice) if choice is not None and handles else None
+    health.ignore_records()
+    handles = discovery.all_devices()
+    chosen = discovery.select_device(choice) if choice is not None and handles else None
     try:
         platforms = pyopencl.get_platforms()
     except pyopencl.Error:
@@ -74,7 +75,7 @@ def _survey(choice: str | None) -> dict[str, Any]:
                 "index": index,
                 "name": handle.name.strip(),
                 "driver": handle.driver_version.strip(),
-                "record": str(_health.record_path(handle)),
+                "record": str(health.record_path(handle)),
             }
             for index, handle in enumerate(handles)
             if chosen is None or handle == chosen
@@ -83,7 +84,7 @@ def _survey(choice: str | None) -> dict[str, Any]:
 
 
 def _problem_with(device: int) -> str | None:
-    _health.ignore_records()
+    health.ignore_records()
     try:
         Environment.shared(CLDevice.all()[device])
     except DeviceError as error:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from cl_delegate.cl import CLDevice, Environment, TensorDescriptor, _health
-from cl_delegate.cl.chain_probe import chaining_works
+from cl_delegate.cl import CLDevice, Environment, TensorDescriptor
+from cl_delegate.codegen.chain_probe import chaining_works
 from cl_delegate.diagnostics import problems
 from cl_delegate.diagnostics.deviation import deviation
+from cl_delegate.driver import health
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Value
 from cl_delegate.ops.conv.convolution import OPERATORS
@@ -39,39 +40,39 @@ class KnownAnswer:
     feature: str
     problem: Callable[[], problems.Problem]
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
-    needs: tuple[str, ...] = (_health.BASICS,)
+    needs: tuple[str, ...] = (health.BASICS,)
 
 
 def known_answers() -> Iterator[KnownAnswer]:
     """In an order in which each comes after what it needs."""
     naive, half = {"conv_variant": "naive"}, {"precision": "f32_f16"}
     vendor = {"vendor_kernels": True}
-    yield KnownAnswer(_health.BASICS, problems.network, naive, needs=())
-    yield KnownAnswer(_health.HALF, problems.network, naive | half)
-    yield KnownAnswer(_health.INT64, problems.wide_integers)
-    yield KnownAnswer(_health.VENDOR_KERNELS, problems.network, naive | half | vendor)
+    yield KnownAnswer(health.BASICS, problems.network, naive, needs=())
+    yield KnownAnswer(health.HALF, problems.network, naive | half)
+    yield KnownAnswer(health.INT64, problems.wide_integers)
+    yield KnownAnswer(health.VENDOR_KERNELS, problems.network, naive | half | vendor)
     yield KnownAnswer(
-        _health.QUANTIZED, partial(problems.quantized_layers, _VARIANTS["direct"]), naive
+        health.QUANTIZED, partial(problems.quantized_layers, _VARIANTS["direct"]), naive
     )
     for name in TensorStorageType.__members__:
         moves = partial(problems.moves, 4 if name == "SINGLE_TEXTURE_2D" else problems.IMAGE[3])
         yield KnownAnswer(name, moves, {"storage": name})
         in_half = half | {"storage": name}
-        yield KnownAnswer(f"{name} {_health.IN_HALF}", moves, in_half, (name, _health.HALF))
+        yield KnownAnswer(f"{name} {health.IN_HALF}", moves, in_half, (name, health.HALF))
     for name in _VARIANTS:
         yield from _of_variant(name)
     transformed = {"conv_variant": "winograd"}
     yield KnownAnswer("winograd", problems.in_whole_slices, transformed)
     yield KnownAnswer(
-        f"winograd {_health.IN_HALF}",
+        f"winograd {health.IN_HALF}",
         problems.in_whole_slices,
         transformed | half,
-        ("winograd", _health.HALF),
+        ("winograd", health.HALF),
     )
     chained = naive | {"chaining": True}
-    yield KnownAnswer(_health.CHAINING, problems.network, chained)
+    yield KnownAnswer(health.CHAINING, problems.network, chained)
     yield KnownAnswer(
-        _health.VENDOR_CHAINING, problems.network, chained | vendor, (_health.VENDOR_KERNELS,)
+        health.VENDOR_CHAINING, problems.network, chained | vendor, (health.VENDOR_KERNELS,)
     )
 
 
@@ -79,19 +80,19 @@ def _of_variant(name: str) -> Iterator[KnownAnswer]:
     layers, is_vendors = _VARIANTS[name], name in _WITH_NEEDS
     options = {"conv_variant": name, "vendor_kernels": is_vendors}
     floats, half = partial(problems.float_layers, layers), options | {"precision": "f32_f16"}
-    needs = _health.VENDOR_KERNELS if is_vendors else _health.BASICS
+    needs = health.VENDOR_KERNELS if is_vendors else health.BASICS
     yield KnownAnswer(name, floats, options, (needs,))
-    yield KnownAnswer(f"{name} {_health.IN_HALF}", floats, half, (name, _health.HALF))
+    yield KnownAnswer(f"{name} {health.IN_HALF}", floats, half, (name, health.HALF))
     if name != "depthwise":  # Its weights are always expanded.
         compact = partial(problems.float_layers, layers, compact=True)
-        yield KnownAnswer(f"{name} {_health.WITH_INT8_WEIGHTS}", compact, options, (name,))
-    integers, both = partial(problems.quantized_layers, layers), (name, _health.QUANTIZED)
-    yield KnownAnswer(f"{name} {_health.IN_INTEGERS}", integers, options, both)
+        yield KnownAnswer(f"{name} {health.WITH_INT8_WEIGHTS}", compact, options, (name,))
+    integers, both = partial(problems.quantized_layers, layers), (name, health.QUANTIZED)
+    yield KnownAnswer(f"{name} {health.IN_INTEGERS}", integers, options, both)
 
 
 def attempt(device: int, test: KnownAnswer) -> str | None:
     """Raises if the answer is wrong. Returns why, if the device does not offer the feature."""
-    _health.ignore_records()
+    health.ignore_records()
     environment = Environment.shared(CLDevice.all()[device])
     options: dict[str, Any] = _PLAIN | {"precision": "f32"} | test.options
     model, given, answer = test.problem()

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cl_delegate import cl
-from cl_delegate.cl._kernel_files import read_kernel_file
 from cl_delegate.diagnostics.sample_data import sample_array
+from cl_delegate.driver.kernel_files import read_kernel_file
 
 _COPY_BYTES = 256 << 20  # Well beyond any cache.
 _ROUNDS = 1024

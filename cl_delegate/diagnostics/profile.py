@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cl_delegate import cl
-from cl_delegate.cl.chain import Chain, stage_times
+from cl_delegate.codegen.chain import Chain, stage_times
 from cl_delegate.compiler.control_flow.shape_inference import plain_parts
 from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
 from cl_delegate.compiler.schedule.lowering import Step
@@ -18,9 +18,9 @@ from cl_delegate.errors import InputError
 from cl_delegate.graph import Graph, Node
 from cl_delegate.options import Options
 from cl_delegate.runtime import faults
-from cl_delegate.runtime.building import build_executable
-from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.executable import Executable
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
+from cl_delegate.runtime.executor.executable import Executable
+from cl_delegate.runtime.plans.building import build_executable
 
 _RUNS = 9
 

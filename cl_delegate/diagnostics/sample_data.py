@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import is_float
+from cl_delegate.dtypes import is_float
 
 
 def sample_array(shape: Sequence[int], dtype: np.dtype[Any], seed: int = 0) -> NDArray[Any]:

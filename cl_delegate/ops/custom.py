@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cl_delegate.cl._types import element_type
+from cl_delegate.dtypes import element_type
 from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops import REGISTRY

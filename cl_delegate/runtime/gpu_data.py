@@ -5,8 +5,8 @@ from __future__ import annotations
 import pyopencl
 
 from cl_delegate import cl
-from cl_delegate.cl._driver import driver_errors
-from cl_delegate.cl._lifetime import enqueue_holding, lies_in_host_array
+from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.lifetime import enqueue_holding, lies_in_host_array
 from cl_delegate.errors import InputError
 
 

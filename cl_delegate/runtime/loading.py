@@ -7,7 +7,7 @@ import functools
 import os
 from typing import TYPE_CHECKING, Any
 
-from cl_delegate import process
+from cl_delegate.driver import process
 from cl_delegate.errors import Error
 from cl_delegate.options import DEVICE_VARIABLE, Options, TensorStorageType, make_options
 from cl_delegate.runtime.cleanup import freeing_on_failure
@@ -34,9 +34,9 @@ def load(
     process.begin_start(functools.partial(_takes_the_best_gpu, chosen))
 
     from cl_delegate.cl.environment import begin_opening
-    from cl_delegate.runtime import fingerprints
     from cl_delegate.runtime.model import Model, Restoration
-    from cl_delegate.runtime.stored_plans import StoredPlans
+    from cl_delegate.runtime.plans import fingerprints
+    from cl_delegate.runtime.plans.stored_plans import StoredPlans
 
     # Before the first question to the driver, which may answer only once it has started.
     digest = fingerprints.of_file(content) if chosen.store_plans else None

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLDevice
-from cl_delegate.cl._lifetime import release_finished
-from cl_delegate.compiler.plan import Plan
+from cl_delegate.driver.lifetime import release_finished
 from cl_delegate.errors import InputError, ModelError, one_of
 from cl_delegate.graph import Graph, Network, Shape, Signature, Value
 from cl_delegate.options import Options
+from cl_delegate.plan.summary import Plan
 from cl_delegate.runtime.cleanup import freeing_on_failure
-from cl_delegate.runtime.inference_context import Channel, InferenceContext, Inputs
+from cl_delegate.runtime.executor.inference_context import Channel, InferenceContext, Inputs
 from cl_delegate.runtime.inputs import TensorInfo, check_destinations, checked_input, info_of
-from cl_delegate.runtime.plan_record import PlanRecord, restore
+from cl_delegate.runtime.plans.plan_record import PlanRecord, restore
 from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.tensor import Tensor
 

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
-from cl_delegate.cl._process import claim_driver
-from cl_delegate.cl._shutdown import would_deadlock
+from cl_delegate.driver.shutdown import would_deadlock
+from cl_delegate.driver.startup import claim_driver
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Graph, Shape
 from cl_delegate.options import Options
 from cl_delegate.runtime.cleanup import freeing_on_failure
-from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext, Inputs
-from cl_delegate.runtime.stored_plans import StoredPlans
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
+from cl_delegate.runtime.executor.inference_context import InferenceContext, Inputs
+from cl_delegate.runtime.plans.stored_plans import StoredPlans
 
 if TYPE_CHECKING:
     from cl_delegate.compiler.control_flow.shape_inference import StagesOf
-    from cl_delegate.runtime.plan_cache import PlanCache
+    from cl_delegate.runtime.plans.plan_cache import PlanCache
     from cl_delegate.runtime.staged_run import StagedGraph
 
 
@@ -56,7 +56,7 @@ class Session:
 
     @functools.cached_property
     def plans(self) -> PlanCache:
-        from cl_delegate.runtime.plan_cache import PlanCache
+        from cl_delegate.runtime.plans.plan_cache import PlanCache
 
         return PlanCache(self.environment, self._options, self.constants, self.stored)
 

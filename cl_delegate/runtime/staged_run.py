@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 from cl_delegate.cl import Environment
 from cl_delegate.compiler.control_flow.shape_inference import Forecast, StagesOf
 from cl_delegate.compiler.control_flow.staging import Block, Variable
-from cl_delegate.compiler.plan import Plan
 from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops.stateful.control import arguments_of
 from cl_delegate.ops.stateful.random_numbers import RandomStream
-from cl_delegate.runtime.inference_context import Inputs
+from cl_delegate.plan.summary import Plan
+from cl_delegate.runtime.executor.inference_context import Inputs
+from cl_delegate.runtime.executor.transfers import Region
 from cl_delegate.runtime.inputs import check_destinations
-from cl_delegate.runtime.plan_cache import PlanCache
+from cl_delegate.runtime.plans.plan_cache import PlanCache
 from cl_delegate.runtime.session import State
 from cl_delegate.runtime.tensor import Tensor, tensor
-from cl_delegate.runtime.transfers import Region
 
 # The array, Tensor or variable name that each value has in one call of a graph.
 _Frame = dict[Value, Any]

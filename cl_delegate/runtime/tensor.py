@@ -11,12 +11,12 @@ import numpy as np
 import pyopencl
 from numpy.typing import DTypeLike, NDArray
 
-from cl_delegate import cl
-from cl_delegate.cl import _lifetime, _types
-from cl_delegate.cl._driver import driver_errors
-from cl_delegate.cl._kernel_files import read_kernel_file
-from cl_delegate.cl._storage_choice import describe
-from cl_delegate.cl.operation import GPUOperation, launch_alone
+from cl_delegate import cl, dtypes
+from cl_delegate.cl.storage_choice import describe
+from cl_delegate.codegen.operation import GPUOperation, launch_alone
+from cl_delegate.driver import lifetime
+from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.kernel_files import read_kernel_file
 from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType, parse_storage
 from cl_delegate.runtime import faults
@@ -85,7 +85,7 @@ class Tensor(TensorOperators):
     def release(self) -> None:
         """Gives up the memory now. Work that is already queued can still read it."""
         self._content = None
-        _lifetime.release_finished()
+        lifetime.release_finished()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -153,7 +153,7 @@ def tensor(
             return _over_buffer(cl.Environment.shared(device), array, 0, tuple(shape), dtype)
         return _over_array(array, device)
     try:
-        data = _types.host_array(_in_32_bits(array), None, "a tensor")
+        data = dtypes.host_array(_in_32_bits(array), None, "a tensor")
     except (ValueError, OverflowError) as error:
         raise InputError(f"that is not an array: {error}") from None
     environment = cl.Environment.shared(device)
@@ -206,7 +206,7 @@ def _over_buffer(
     part = whole.sub_buffer(offset, descriptor.size_in_bytes)
     stored = cl.Tensor(environment.context, descriptor, part)
     result = Tensor(environment, descriptor, shape, stored)
-    result._is_over_host_array = _lifetime.lies_in_host_array(handle)
+    result._is_over_host_array = lifetime.lies_in_host_array(handle)
     return result
 
 

@@ -11,9 +11,11 @@ if TYPE_CHECKING:
 
 def _method(name: str, reflected: bool = False) -> Callable[..., Tensor]:
     def method(self: Any, *others: Any) -> Tensor:
-        from cl_delegate.runtime import eager  # It imports Tensor.
+        from cl_delegate.runtime.eager import functions
 
-        result: Tensor = getattr(eager, name)(*((*others, self) if reflected else (self, *others)))
+        result: Tensor = getattr(functions, name)(
+            *((*others, self) if reflected else (self, *others))
+        )
         return result
 
     return method

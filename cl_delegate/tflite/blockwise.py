@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import is_float
+from cl_delegate.dtypes import is_float
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import BlockQuantization, Shape, Value
 

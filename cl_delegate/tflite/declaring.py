@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from cl_delegate.cl._types import dtype_named, element_type
+from cl_delegate.dtypes import dtype_named, element_type
 from cl_delegate.errors import InputError, ModelError, one_of
 from cl_delegate.graph import Node, Quantization, Value
 from cl_delegate.ops import REGISTRY

@@ -11,8 +11,8 @@ import numpy as np
 from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import dtype_named
 from cl_delegate.cl.tensor_descriptor import MAX_RANK
+from cl_delegate.dtypes import dtype_named
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Node, Quantization, Shape, Value
 from cl_delegate.ops import REGISTRY

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate import cl
-from cl_delegate.cl.chain import Stage, launch_chained
-from cl_delegate.cl.operation import Launch, launch_alone
+from cl_delegate.codegen.chain import Stage, launch_chained
+from cl_delegate.codegen.operation import Launch, launch_alone
 from cl_delegate.compiler.pipeline import CompiledGraph
 from cl_delegate.compiler.schedule.lowering import Step, lower
 from cl_delegate.compiler.select.selection import Choice

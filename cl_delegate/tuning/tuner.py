@@ -22,9 +22,9 @@ from cl_delegate.graph import Graph, Node
 from cl_delegate.ops.conv import winograd
 from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
 from cl_delegate.options import Options
-from cl_delegate.runtime.building import prepare
-from cl_delegate.runtime.constant_pool import ConstantPool
-from cl_delegate.runtime.inference_context import InferenceContext
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
+from cl_delegate.runtime.executor.inference_context import InferenceContext
+from cl_delegate.runtime.plans.building import prepare
 from cl_delegate.tuning.kernel_trial import KernelTrial
 
 # Gains below these ratios are within the noise.

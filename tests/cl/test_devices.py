@@ -8,8 +8,8 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.cl import _discovery, _health, _pocl
-from cl_delegate.cl.operation import register_limit
+from cl_delegate.codegen.operation import register_limit
+from cl_delegate.driver import discovery, health, pocl
 from tests.processes import run_python
 from tests.runtime.test_model import two_by_two
 
@@ -35,7 +35,7 @@ def three_devices(monkeypatch):
         fake_device("Integrated", "GPU", 96, True),
         fake_device("Card 4090", "GPU", 24, False),
     ]
-    monkeypatch.setattr(_discovery, "all_devices", lambda: devices)
+    monkeypatch.setattr(discovery, "all_devices", lambda: devices)
     return devices
 
 
@@ -44,23 +44,23 @@ def three_devices(monkeypatch):
     [(None, 2), ("gpu", 2), ("CPU", 0), (1, 1), ("1", 1), ("integ", 1), ("4090", 2)],
 )
 def test_choice_of_device(three_devices, choice, index):
-    assert _discovery.select_device(choice) is three_devices[index]
+    assert discovery.select_device(choice) is three_devices[index]
 
 
 def test_a_device_that_failed_the_doctor_is_passed_over(three_devices, monkeypatch, tmp_path):
     monkeypatch.setenv("CL_DELEGATE_CACHE_DIR", str(tmp_path))
-    _health.remember(_health.record_path(three_devices[2]), {_health.BASICS: "it crashed"})
-    assert _discovery.select_device(None) is three_devices[1]
+    health.remember(health.record_path(three_devices[2]), {health.BASICS: "it crashed"})
+    assert discovery.select_device(None) is three_devices[1]
     three_devices[2].driver_version = "2"
-    assert _discovery.select_device(None) is three_devices[2]
+    assert discovery.select_device(None) is three_devices[2]
 
 
 def test_variable_sets_the_default_and_a_miss_lists_the_devices(three_devices, monkeypatch):
     monkeypatch.setenv("CL_DELEGATE_DEVICE", "cpu")
-    assert _discovery.select_device(None) is three_devices[0]
+    assert discovery.select_device(None) is three_devices[0]
     for choice in (4, -1, "tpu"):
         with pytest.raises(cld.DeviceError, match="0: Big CPU; 1: Integrated"):
-            _discovery.select_device(choice)
+            discovery.select_device(choice)
 
 
 @pytest.mark.parametrize(
@@ -73,11 +73,11 @@ def test_variable_sets_the_default_and_a_miss_lists_the_devices(three_devices, m
     ],
 )
 def test_no_device_names_the_driver_to_get(monkeypatch, system, machine, cure):
-    monkeypatch.setattr(_discovery, "all_devices", list)
-    monkeypatch.setattr(_discovery, "sys", types.SimpleNamespace(platform=system))
-    monkeypatch.setattr(_discovery.platform, "machine", lambda: machine)
+    monkeypatch.setattr(discovery, "all_devices", list)
+    monkeypatch.setattr(discovery, "sys", types.SimpleNamespace(platform=system))
+    monkeypatch.setattr(discovery.platform, "machine", lambda: machine)
     with pytest.raises(cld.DeviceError, match=cure):
-        _discovery.select_device(None)
+        discovery.select_device(None)
 
 
 def test_one_context_for_each_device(environment):
@@ -115,7 +115,7 @@ def test_without_a_linker_there_is_a_cure_and_no_abort(environment, tmp_path):
         [sys.executable, "-c", program], env=variables, capture_output=True, text=True
     )
     device = environment.device
-    if _pocl.is_pocl_cpu(device.handle) and device.driver_version.startswith("3.0"):
+    if pocl.is_pocl_cpu(device.handle) and device.driver_version.startswith("3.0"):
         assert result.returncode == 1 and "apt install gcc" in result.stderr
     else:  # Another driver may not need one.
         assert result.returncode == 0 or "apt install gcc" in result.stderr
@@ -138,7 +138,8 @@ def test_load_opens_the_device_while_it_imports(
     (path := tmp_path / "model").write_bytes(two_by_two())
     code = f"""
         import os, sys, cl_delegate as cld
-        from cl_delegate import folders, process
+        from cl_delegate import folders
+        from cl_delegate.driver import process
         process._GPU = {int(environment.device.handle.type) & 6}
         {setting}
         begin = process.begin_start
@@ -158,7 +159,8 @@ def test_load_opens_the_device_while_it_imports(
 def test_no_thread_lists_the_devices_while_the_start_does():
     code = """
         import threading, pyopencl
-        from cl_delegate import cl, process
+        from cl_delegate import cl
+        from cl_delegate.driver import process
         asked, get_platforms = threading.Event(), pyopencl.get_platforms
         pyopencl.get_platforms = lambda: asked.set() or get_platforms()
         process._gpus_if_alike = lambda library: print(asked.wait(1)) or []

@@ -9,8 +9,8 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.cl._quirks import Quirks, quirks_of
 from cl_delegate.compiler.pipeline import compile_graph
+from cl_delegate.driver.quirks import Quirks, quirks_of
 from cl_delegate.tflite.reader import read_network
 from tests.delegate.test_delegate import run
 from tests.entrances import delegated

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.cl._kernel_files import read_kernel_file
-from cl_delegate.cl._types import ALL_TYPES, dtype_named
-from cl_delegate.cl.operation import GPUOperation, launch_alone
+from cl_delegate.codegen.operation import GPUOperation, launch_alone
+from cl_delegate.driver.kernel_files import read_kernel_file
+from cl_delegate.dtypes import ALL_TYPES, dtype_named
 from tests.support import noise
 
 STORAGES = list(cl.TensorStorageType.__members__)

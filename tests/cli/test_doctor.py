@@ -9,8 +9,8 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.cl import _health
 from cl_delegate.diagnostics import examination, known_answers, problems
+from cl_delegate.driver import health
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from tests.cli.test_run import invoke
 from tests.support import assert_close, case, weights
@@ -36,8 +36,8 @@ def reopened(environment):
 
 
 def record(environment, *features):
-    path = _health.record_path(environment.device.handle)
-    _health.remember(path, dict.fromkeys(features, "planted"))
+    path = health.record_path(environment.device.handle)
+    health.remember(path, dict.fromkeys(features, "planted"))
     return reopened(environment)
 
 
@@ -59,7 +59,7 @@ def test_a_sound_device_passes_and_loses_its_old_record(environment, monkeypatch
         others = {*VARIANT_NAMES, *cld.TensorStorageType.__members__} - {"separable", "BUFFER"}
         tests = [test for test in tests if test.feature.split()[0] not in others]
         monkeypatch.setattr(known_answers, "known_answers", lambda: tests)
-    _health.remember(_health.record_path(environment.device.handle), {_health.BASICS: "old"})
+    health.remember(health.record_path(environment.device.handle), {health.BASICS: "old"})
     report, checks = doctor(environment)
     assert report["passed"] and report["platforms"] and len(checks) == len(tests)
     for name in ("half precision", "BUFFER in half", "separable in integers"):
@@ -80,7 +80,7 @@ def with_a_wrong_answer():
 def test_a_crash_and_a_wrong_answer_are_reported_and_avoided(environment, monkeypatch):
     default = cld.load(convolution().model).plan.operations[0].variant
     planted = {"TEXTURE_2D": crashing, default: with_a_wrong_answer}
-    wanted = {_health.BASICS, _health.CHAINING, "TEXTURE_2D in half", *planted}
+    wanted = {health.BASICS, health.CHAINING, "TEXTURE_2D in half", *planted}
     tests = [
         dataclasses.replace(test, problem=planted.get(test.feature, test.problem))
         for test in known_answers.known_answers()
@@ -113,9 +113,9 @@ def test_a_driver_that_builds_nothing_is_refused(environment, monkeypatch):
 @pytest.mark.parametrize(
     ("features", "options"),
     [
-        ([_health.HALF], {"precision": "f16"}),
+        ([health.HALF], {"precision": "f16"}),
         (["matmul in half"], {"precision": "f16", "conv_variant": "matmul"}),
-        ([_health.CHAINING, _health.VENDOR_CHAINING], {"chaining": True}),
+        ([health.CHAINING, health.VENDOR_CHAINING], {"chaining": True}),
     ],
 )
 def test_asking_for_what_failed_is_refused(environment, features, options):
@@ -138,11 +138,11 @@ def test_a_fault_in_one_form_of_a_variant_spares_the_others(environment):
             with pytest.raises(cld.DeviceError) if form == failed else contextlib.nullcontext():
                 cld.load(model, device, precision, conv_variant="matmul")
     with pytest.raises(cld.DeviceError, match="fault in quantized kernels"):
-        cld.load(forms["in integers"], record(environment, _health.QUANTIZED))
+        cld.load(forms["in integers"], record(environment, health.QUANTIZED))
 
 
 def test_a_failed_capability_is_not_offered(environment):
-    device = record(environment, _health.INT64, _health.VENDOR_KERNELS).device
+    device = record(environment, health.INT64, health.VENDOR_KERNELS).device
     assert not device.supports_int64 and not device.supports_ptx
 
 
@@ -151,7 +151,7 @@ def test_a_failed_capability_is_not_offered(environment):
 )
 def test_a_record_that_cannot_be_read_costs_a_warning(environment, caplog, content):
     record(environment, "BUFFER")
-    _health.record_path(environment.device.handle).write_text(content)
+    health.record_path(environment.device.handle).write_text(content)
     assert not reopened(environment).device._failed_features
     assert "run `cl-delegate doctor` again" in caplog.text
 

@@ -13,7 +13,7 @@ from PIL import Image
 import cl_delegate as cld
 from cl_delegate.cli import common
 from cl_delegate.cli.main import main
-from cl_delegate.runtime import building
+from cl_delegate.runtime.plans import building
 from tests.support import case, noise
 
 COLOUR = (200, 100, 50)

@@ -21,7 +21,7 @@ from cl_delegate.graph import Graph, Network
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.conv import problem
 from cl_delegate.ops.definition import Expression
-from cl_delegate.runtime import building
+from cl_delegate.runtime.plans import building
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
 from tests.cli.test_run import invoke

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 
 import cl_delegate as cld
-from cl_delegate.cl import chain
+from cl_delegate.codegen import chain
 from cl_delegate.compiler import pipeline
 from cl_delegate.compiler.schedule import scheduling
 from cl_delegate.compiler.schedule.scheduling import LaunchPlan
 from cl_delegate.runtime import faults
-from cl_delegate.runtime.building import build_context
-from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
+from cl_delegate.runtime.plans.building import build_context
 from tests.compiler.random_graphs import random_graphs
 from tests.support import assert_close, case, check, compile_case, run_case, weights
 

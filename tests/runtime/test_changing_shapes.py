@@ -3,7 +3,7 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.cl import ProgramCache
-from cl_delegate.runtime import plan_cache
+from cl_delegate.runtime.plans import plan_cache
 from tests.entrances import check_calls
 from tests.support import assert_close, noise, weights
 from tests.tflite.test_format import edited

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.runtime import plan_cache, staged_run
+from cl_delegate.runtime import staged_run
+from cl_delegate.runtime.plans import plan_cache
 from tests.compiler.test_composites import attention, composite_of
 from tests.delegate.test_delegate import litert, run
 from tests.entrances import check_calls, declined_operators, delegated

@@ -22,9 +22,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.runtime import transfers
-from cl_delegate.runtime.building import build_context
-from cl_delegate.runtime.constant_pool import ConstantPool
+from cl_delegate.runtime.executor import transfers
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
+from cl_delegate.runtime.plans.building import build_context
 from tests.processes import python, run_python
 from tests.support import assert_close, case, compile_case, noise, weights
 from tools.fuzz.corpus import own_models
@@ -130,12 +130,12 @@ def in_child(action):
 def test_use_after_fork_is_an_error():
     """Also while another thread of the parent holds the locks."""
     code = """
-from cl_delegate.runtime import eager_call
+from cl_delegate.runtime.eager import dispatch
 from tests.runtime.test_long_service import SMALL, assert_the_next_model_runs
 in_child(assert_the_next_model_runs)  # Importing does not open the driver.
 model, (x,) = cld.load(SMALL.model), SMALL.inputs
 tensor, environment = cld.tensor(x), cld.cl.Environment.shared()
-with model._session.lock, eager_call._lock, environment.program_cache._lock:
+with model._session.lock, dispatch._lock, environment.program_cache._lock:
     in_child(lambda: model.run(x))
     in_child(lambda: model.run(tensor, keep_on_gpu=True))
     in_child(lambda: next(model.stream([x])))

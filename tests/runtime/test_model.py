@@ -5,8 +5,8 @@ import pyopencl
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.cl import operation
-from cl_delegate.runtime import transfers
+from cl_delegate.codegen import operation
+from cl_delegate.runtime.executor import transfers
 from tests.support import STORAGES, assert_close, noise, weights
 
 W, B = weights(6, 5), weights(6)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.runtime.plan_cache import PlanCache
+from cl_delegate.runtime.plans.plan_cache import PlanCache
 from tests.delegate.test_delegate import run
 from tests.entrances import check_calls, declined_operators, delegated
 from tests.support import assert_close, noise

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import cl_delegate as cld
-from cl_delegate.cl.chain_probe import chaining_works
+from cl_delegate.codegen.chain_probe import chaining_works
 from cl_delegate.compiler.select.selection import Tactics, targets_for
 from cl_delegate.ops.cost.model import FOLDER, file_names
 from tools.fit_costs import fitting

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from cl_delegate.cl._types import computed_type
 from cl_delegate.compiler.fusion.groups import MAX_LINKED_OPERANDS, Group, has_room, is_expression
+from cl_delegate.dtypes import computed_type
 from cl_delegate.graph import Node
 from cl_delegate.graph.editing import UseLists
 from cl_delegate.ops.movement.rearrangement import pad_amounts, pads_with_zeros

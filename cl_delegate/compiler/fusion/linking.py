@@ -5,8 +5,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from cl_delegate.cl._types import computed_type
 from cl_delegate.compiler.fusion.groups import Link, is_expression, is_number
+from cl_delegate.dtypes import computed_type
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import KernelCall, row_major_steps

@@ -1,7 +1,8 @@
 """Refuses a graph that needs something that the device lacks or gets wrong."""
 
-from cl_delegate.cl import CLDevice, _health
+from cl_delegate.cl import CLDevice
 from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.driver import health
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Graph, Node
 from cl_delegate.ops import REGISTRY
@@ -10,12 +11,12 @@ from cl_delegate.options import Options
 
 def require_health(graph: Graph, device: CLDevice, options: Options) -> None:
     needs = {
-        _health.HALF: options.precision != "f32",
-        _health.QUANTIZED: any(v.quantization for node in graph.nodes for v in node.outputs),
+        health.HALF: options.precision != "f32",
+        health.QUANTIZED: any(v.quantization for node in graph.nodes for v in node.outputs),
     }
     for feature, is_needed in needs.items():
         if is_needed and device._fault_in(feature):
-            raise DeviceError(_health.refusal(device.name, feature))
+            raise DeviceError(health.refusal(device.name, feature))
 
 
 def require_capabilities(graph: Graph, device: CLDevice, options: Options) -> None:

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from cl_delegate.cl._types import is_float
+from cl_delegate.dtypes import is_float
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
 

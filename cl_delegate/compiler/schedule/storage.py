@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from cl_delegate.cl import CLContext, TensorDescriptor
-from cl_delegate.cl._storage_choice import describe
+from cl_delegate.cl.storage_choice import describe
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops.movement import reshaping
 from cl_delegate.ops.movement.concatenation import axis_of

@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from cl_delegate.cl import CLDevice, _health
+from cl_delegate.cl import CLDevice
 from cl_delegate.compiler.select.selection import Choice, Chooser, Selector
+from cl_delegate.driver import health
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Node
 from cl_delegate.ops.conv.problem import multiplying_part, parts_of
@@ -46,7 +47,7 @@ class RestrictedSelector(Selector):
         usable = [c for c in choices if not _is_faulty(c.variant, target, forms)]
         name = choices[0].variant.name if choices and not usable else None
         if name is not None and (len(parts) == 1 or name == self._forced):
-            raise DeviceError(_health.refusal(self._device.name, f"the variant {name!r}"))
+            raise DeviceError(health.refusal(self._device.name, f"the variant {name!r}"))
         return usable
 
 
@@ -57,6 +58,6 @@ def _is_faulty(variant: Variant, target: Target, forms: Sequence[str]) -> bool:
 
 def _forms(node: Node, target: Target) -> list[str]:
     if node.output.dtype.kind != "f":
-        return [_health.IN_INTEGERS]
+        return [health.IN_INTEGERS]
     is_compact = any(value.dtype.kind != "f" for value in node.operands[1:2])
-    return [_health.IN_HALF] * target.half + [_health.WITH_INT8_WEIGHTS] * is_compact
+    return [health.IN_HALF] * target.half + [health.WITH_INT8_WEIGHTS] * is_compact

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import CARRIED_TYPES
+from cl_delegate.dtypes import CARRIED_TYPES
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import Expression, Operator, refuse_if, require

@@ -6,7 +6,7 @@ float64, so it is refused.
 
 import numpy as np
 
-from cl_delegate.cl._types import CARRIED_TYPES
+from cl_delegate.dtypes import CARRIED_TYPES
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import refuse_if

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cl_delegate.cl._types import ALL_TYPES, stored_type
+from cl_delegate.dtypes import ALL_TYPES, stored_type
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.definition import (
     Expression,

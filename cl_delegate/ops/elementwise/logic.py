@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import CARRIED_TYPES, computed_type, stored_type, without_bfloat16
+from cl_delegate.dtypes import CARRIED_TYPES, computed_type, stored_type, without_bfloat16
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.decomposition import Decomposition, decomposed_operator, typed_like
 from cl_delegate.ops.definition import Expression, Operator, refuse_if, require, same_shape

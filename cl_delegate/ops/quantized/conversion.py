@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl._types import is_float
+from cl_delegate.dtypes import is_float
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import Expression, Operator, refuse_if

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cl_delegate.cl._types import is_float
+from cl_delegate.dtypes import is_float
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import refuse_if, require
 from cl_delegate.ops.quantized import blockwise

@@ -1,0 +1,152 @@
+"""A kernel body with its arguments, and the wrapper that launches it alone."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Sequence
+
+from cl_delegate.cl.arguments import Arguments, Parameter, set_parameters
+from cl_delegate.cl.command_queue import CLCommandQueue
+from cl_delegate.cl.device import CLDevice
+from cl_delegate.cl.environment import Environment
+from cl_delegate.cl.event import CLEvent
+from cl_delegate.cl.kernel import CLKernel
+from cl_delegate.driver.kernel_files import apply_switches, read_kernel_file, specialized_file
+from cl_delegate.errors import DeviceError
+
+_FUNCTION = re.compile(r"^INLINE \w+ (\w+)\(ARGS\b", re.MULTILINE)
+_MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
+
+
+class GroupTooLargeError(DeviceError):
+    """A built kernel allows fewer work items than it was written for."""
+
+
+@dataclasses.dataclass(kw_only=True)
+class GPUOperation:
+    """Source that defines `compute_tile(ARGS, tile, scratch)`, and all that it needs to run."""
+
+    source: str
+    tiles: int
+    group_size: int
+    name: str = "operation"
+    arguments: Arguments = dataclasses.field(default_factory=Arguments)
+    defines: dict[str, int] = dataclasses.field(default_factory=dict)
+    links: dict[str, str] = dataclasses.field(default_factory=dict)
+    scratch_bytes: int = 0
+
+    @functools.cached_property
+    def code(self) -> str:
+        return self.arguments.expand(apply_switches(self.source, self.defines), self.links)
+
+    def parameters(self) -> list[Parameter]:
+        """From the objects that are set now."""
+        return self.arguments._parameters(self.code)
+
+    def definition(self, parameters: Sequence[Parameter], baked: bool, suffix: str = "") -> str:
+        """The body as C. With a `suffix` for its functions, as a stage of a chain."""
+        macros = {name: str(int(value)) for name, value in self.defines.items()}
+        macros |= {p.name: f"({p.literal})" for p in parameters if baked and p.is_scalar}
+        parameters = passed_parameters(parameters, baked)
+        # No argument's name begins with an underscore, so none expands to that of the gate.
+        declared = {"LANE": "const int"} | ({"args__gate": "Gate*"} if suffix else {})
+        declared |= {parameter.name: parameter.c_type for parameter in parameters}
+        macros["ARGS"] = ", \\\n    ".join(f"{c_type} {name}" for name, c_type in declared.items())
+        macros["PASS_ARGS"] = ", ".join(declared)
+        if suffix:
+            macros |= {name: name + suffix for name in _FUNCTION.findall(self.code)}
+        lines = [*(f"#define {name} {value}" for name, value in macros.items()), "", self.code]
+        if suffix:
+            lines += [f"#undef {name}" for name in (*macros, *_MACRO.findall(self.code))]
+        return "\n".join(lines) + "\n"
+
+
+def passed_parameters(parameters: Sequence[Parameter], baked: bool) -> list[Parameter]:
+    """Those that a body takes. Baked scalars are macros instead."""
+    return [parameter for parameter in parameters if not (baked and parameter.is_scalar)]
+
+
+@functools.cache
+def preamble(group_size: int, *, ptx: bool, coherent: bool = False) -> str:
+    """What every program begins with. `coherent` makes reads bypass the cache."""
+    switches = {"GROUP_SIZE": group_size, "PTX": ptx, "COHERENT_READS": coherent}
+    return specialized_file("common.cl", switches)
+
+
+def register_limit(device: CLDevice, resident_items: int) -> list[str]:
+    """Returns the build option, if any, that lets so many work items share a multiprocessor."""
+    if not device._accepts_register_limit:
+        return []
+    return [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"]
+
+
+def kernel_signature(name: str, parameters: Iterable[str]) -> str:
+    attribute = "__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))"
+    return f"{attribute}\nvoid {name}(" + ",".join(f"\n    {p}" for p in parameters) + ")"
+
+
+def scratch_declaration(size_in_bytes: int) -> str:
+    return f"__local float4 scratch[{max(1, -(-size_in_bytes // 16))}];"
+
+
+class Launch:
+    """A built kernel with its arguments set, and its grid."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        source: str,
+        name: str,
+        groups: int,
+        group_size: int,
+        build_options: Sequence[str] = (),
+    ) -> None:
+        self.source, self.build_options = source, list(build_options)
+        self.kernel: CLKernel = environment.program_cache.get_kernel(source, name, build_options)
+        self.groups = groups
+        self.group_size = group_size
+
+    def require_group_fits(self, device: CLDevice) -> None:
+        allowed = self.kernel.max_work_group_size
+        if allowed < self.group_size and not (
+            device._quirks.understates_kernel_groups and device.supports_ptx
+        ):
+            raise GroupTooLargeError(
+                f"{self.kernel.name} allows {allowed} work items, not {self.group_size}"
+            )
+
+    def enqueue(self, queue: CLCommandQueue) -> CLEvent:
+        return queue.dispatch(self.kernel, (self.groups,), (self.group_size,))
+
+
+def launch_alone(
+    environment: Environment,
+    operation: GPUOperation,
+    *,
+    bake_sizes: bool = False,
+    ptx: bool = False,
+) -> Launch:
+    """Builds the operation as a kernel of its own, with a work group for each tile."""
+    used = operation.parameters()
+    parameters = passed_parameters(used, bake_sizes)
+    passed = [parameter.expression(bake_sizes) for parameter in parameters]
+    declared = [text for parameter in parameters for text in parameter.declarations(bake_sizes)]
+    signature = kernel_signature(operation.name, declared)
+    wrapper = (
+        read_kernel_file("alone.cl")
+        .replace("SIGNATURE", signature)
+        .replace("DECLARE_SCRATCH;", scratch_declaration(operation.scratch_bytes))
+        .replace("BODY_ARGUMENTS", ",\n               ".join(passed))
+    )
+    header = preamble(operation.group_size, ptx=ptx)
+    source = "\n".join([header, operation.definition(used, bake_sizes), wrapper])
+    options = register_limit(environment.device, 512) if ptx else []
+    options += environment.device._quirks.build_options(operation.name)
+    launch = Launch(
+        environment, source, operation.name, operation.tiles, operation.group_size, options
+    )
+    launch.require_group_fits(environment.device)
+    set_parameters(launch.kernel, parameters, bake_sizes)
+    return launch

@@ -1,0 +1,1 @@
+"""Starts, finds and guards OpenCL drivers, below the public classes of `cl`."""

@@ -1,0 +1,38 @@
+"""Readies pyopencl for this process."""
+
+import importlib
+import threading
+from typing import Any
+
+import pyopencl
+
+from cl_delegate.driver import process, shutdown
+
+_is_ready = False
+_lock = threading.RLock()
+
+
+def claim_driver() -> None:
+    """Precedes any use of the driver, and any lock: a fork copies locks as they are held."""
+    global _is_ready
+    process.claim()
+    if not _is_ready:
+        with _lock:
+            if not _is_ready:
+                _keep_launch_stubs_in_memory()
+                process.at_very_end(shutdown.leave_driver)
+                _is_ready = True
+
+
+class _Stubs(dict[Any, Any]):
+    store_if_not_present = dict.setdefault
+
+
+def _keep_launch_stubs_in_memory() -> None:
+    """pyopencl unpickles one for each kernel, from a database that may be damaged or read-only."""
+    package = vars(pyopencl)
+    setting, package["_PYOPENCL_NO_CACHE"] = package.get("_PYOPENCL_NO_CACHE", False), True
+    try:
+        vars(importlib.import_module("pyopencl.invoker"))["invoker_cache"] = _Stubs()
+    finally:
+        package["_PYOPENCL_NO_CACHE"] = setting

@@ -1,0 +1,1 @@
+"""Defines the plain data that the compiler emits and the executor loads."""

@@ -1,0 +1,1 @@
+"""Runs single operators on Tensors, without a model."""

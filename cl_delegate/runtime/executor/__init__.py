@@ -1,0 +1,1 @@
+"""Loads an execution plan onto a device, and runs it."""

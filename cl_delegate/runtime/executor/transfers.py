@@ -1,0 +1,183 @@
+"""Copies between host arrays and a plan's buffers, through pinned memory where that is faster."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl
+from numpy.typing import NDArray
+
+from cl_delegate.cl import CLCommandQueue
+from cl_delegate.runtime.executor.host_memory import MAP_FROM
+
+Bytes = NDArray[np.uint8]
+
+# An upload goes in pieces, so that the device fetches one while the host fills the next. A piece
+# costs as much to enqueue as this many bytes do to fetch.
+_PIECE_COST = 150_000
+# From this size, one core copies more slowly than the bus carries.
+_PARALLEL_FROM = 4 << 20
+# From this size, an output is handed over in pinned memory instead of being copied out of it.
+_LEND_FROM = 128 << 10
+_MAX_LENT_BLOCKS = 3
+_PAGE = 4096
+
+
+@functools.cache
+def _copying_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(4, "cl-delegate-copy")
+
+
+def _staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
+    if queue.context.device.shares_host_memory:
+        return np.empty(size, np.uint8)
+    flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.ALLOC_HOST_PTR
+    buffer = pyopencl.Buffer(queue.context.handle, flags, size)
+    access: Any = pyopencl.map_flags.READ | pyopencl.map_flags.WRITE
+    mapped, _ = pyopencl.enqueue_map_buffer(
+        queue.handle, buffer, access, 0, (size,), np.dtype(np.uint8)
+    )
+    return np.asarray(mapped)
+
+
+class MappedOutputs:
+    """New host memory that a device which shares it writes into directly."""
+
+    @staticmethod
+    def pays(queue: CLCommandQueue, size: int) -> bool:
+        return queue.context.device.shares_host_memory and size >= MAP_FROM
+
+    def __init__(self, queue: CLCommandQueue, size: int, fault_offset: int) -> None:
+        memory = np.empty(size + _PAGE, np.uint8)
+        self._queue, self._block = queue, memory[-memory.ctypes.data % _PAGE :][:size]
+        self._block[fault_offset:] = 0
+        flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.USE_HOST_PTR
+        self.buffer = pyopencl.Buffer(queue.context.handle, flags, hostbuf=self._block)
+
+    def map(self) -> Download:
+        """Mapping is what makes the device's writes visible."""
+        queue, access = self._queue.handle, pyopencl.map_flags.READ
+        mapped, _ = pyopencl.enqueue_map_buffer(
+            queue, self.buffer, access, 0, self._block.shape, self._block.dtype
+        )
+        return Download(mapped.base.release(queue), self._block, True)
+
+
+class Uploader:
+    """Fills one buffer. The caller's array is free again as soon as `upload` returns."""
+
+    def __init__(self, queue: CLCommandQueue, buffer: pyopencl.Buffer) -> None:
+        self.buffer = buffer
+        self.pending: list[pyopencl.Event] = []
+        self._queue = queue
+        self._pieces: list[tuple[slice, Bytes]] = []
+
+    def upload(self, array: NDArray[Any]) -> None:
+        """Takes a C-contiguous array, of the same size each time."""
+        queue, size = self._queue.handle, array.nbytes
+        if not size:
+            return
+        if self._queue.context.device.shares_host_memory:
+            # Intel's blocking write returns early, and dropping its event would hold the GIL.
+            pyopencl.enqueue_copy(queue, self.buffer, array).wait()
+            return
+        # After an interruption, threads may still be filling the pieces, so they are not kept.
+        pieces, self._pieces = self._pieces or self._new_pieces(size), []
+        self.wait()
+        content = array.reshape(-1).view(np.uint8)
+
+        def fill(part: tuple[slice, Bytes]) -> tuple[slice, Bytes]:
+            part[1][...] = content[part[0]]
+            return part
+
+        filled: Iterator[tuple[slice, Bytes]] = map(fill, pieces)
+        if size >= _PARALLEL_FROM:
+            try:
+                filled = _copying_threads().map(fill, pieces)
+            except RuntimeError:  # The main thread has ended, or there is no memory for a thread.
+                filled = map(fill, pieces := self._new_pieces(size))
+        for span, piece in filled:
+            self.pending.append(
+                pyopencl.enqueue_copy(
+                    queue, self.buffer, piece, dst_offset=span.start, is_blocking=False
+                )
+            )
+        self._pieces = pieces
+
+    def wait(self) -> None:
+        while self.pending:
+            self.pending.pop().wait()  # Dropping it would wait too, but hold the GIL.
+
+    def _new_pieces(self, size: int) -> list[tuple[slice, Bytes]]:
+        staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _PIECE_COST))
+        edges = [0, *(size * i // count // 256 * 256 for i in range(1, count)), size]
+        return [(slice(a, b), staging[a:b]) for a, b in itertools.pairwise(edges)]
+
+
+class Region(NamedTuple):
+    offset: int
+    size: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class Download(NamedTuple):
+    event: pyopencl.Event
+    block: Bytes
+    may_keep: bool
+
+
+class Downloader:
+    """Brings back all regions of a buffer in one copy, as arrays that no later run overwrites."""
+
+    def __init__(
+        self, queue: CLCommandQueue, buffer: pyopencl.Buffer, regions: Sequence[Region]
+    ) -> None:
+        self.buffer = buffer
+        self._queue, self._regions = queue, regions
+        self._lends = any(region.size >= _LEND_FROM for region in regions)
+        # Staging blocks, and the array through which a caller may still see each.
+        self._blocks: list[Bytes] = []
+        self._loans: dict[int, weakref.ref[Bytes]] = {}
+
+    def start(self, after: list[pyopencl.Event] | None = None) -> Download:
+        """One download at a time."""
+        block, may_keep = self._free_block()
+        event = pyopencl.enqueue_copy(
+            self._queue.handle, block, self.buffer, is_blocking=False, wait_for=after
+        )
+        return Download(event, block, may_keep)
+
+    def finish(self, download: Download, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
+        """`out` takes the first regions."""
+        download.event.wait()
+        arrays = []
+        for position, (offset, size, shape, dtype) in enumerate(self._regions):
+            view: NDArray[Any] = np.ndarray(shape, dtype, download.block, offset)
+            if position < len(out):
+                out[position][...] = view
+                arrays.append(out[position])
+            else:
+                arrays.append(view if download.may_keep and size >= _LEND_FROM else view.copy())
+        return arrays
+
+    def _free_block(self) -> tuple[Bytes, bool]:
+        """The last block is never lent, so there is always one."""
+        index = 0
+        while index in self._loans and self._loans[index]() is not None:
+            index += 1
+        if index == len(self._blocks):
+            self._blocks.append(_staging_bytes(self._queue, self.buffer.size))
+        if not self._lends or index == _MAX_LENT_BLOCKS:
+            return self._blocks[index], False
+        # Over a memoryview, this array stays the base of every view that is made from it.
+        loan = np.frombuffer(self._blocks[index].data, np.uint8)
+        self._loans[index] = weakref.ref(loan)
+        return loan, True

@@ -1,0 +1,1 @@
+"""Gets a model's plans from memory, from disk or from the compiler."""

@@ -1,0 +1,183 @@
+"""The built plans of one model, by graph, input shapes and awaited data."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import weakref
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cl_delegate.cl import Environment
+from cl_delegate.compiler.control_flow.shape_inference import awaited_inputs
+from cl_delegate.compiler.passes.specialization import NeedsData
+from cl_delegate.compiler.select.selection import Choice
+from cl_delegate.compiler.select.tuning_results import TuningResults
+from cl_delegate.graph import Graph, Node, Shape, Value
+from cl_delegate.options import Options
+from cl_delegate.runtime.executor.constant_pool import ConstantBlock, ConstantPool
+from cl_delegate.runtime.executor.inference_context import InferenceContext
+from cl_delegate.runtime.plans.building import prepare
+from cl_delegate.runtime.plans.plan_record import restore
+from cl_delegate.runtime.plans.stored_plans import StoredPlans
+
+# The declared shapes, and the first others, get kernels with their sizes built in, and are stored.
+_BAKED_PLANS = 2
+_MIN_PLANS, _MAX_PLANS = 8, 512
+_MAX_BYTES = 1 << 30
+
+# A graph, followed by its input shapes and the content of its awaited inputs.
+_Key = tuple[Any, ...]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Piece:
+    """As much of a graph as could be planned. `rest` needs data that this computes."""
+
+    context: InferenceContext
+    inputs: list[Value]
+    outputs: list[Value]
+    rest: Graph | None
+    host_bytes: int = 0  # Constants that were folded for `rest`.
+    last_run: int = 0
+
+    @property
+    def own_bytes(self) -> int:
+        """The memory that it shares with no other plan."""
+        ends = sum(end.size for end in self.context.executable.ends)
+        return self.context.plan.arena_bytes + ends + self.host_bytes
+
+    @property
+    def constant_blocks(self) -> set[ConstantBlock]:
+        return {constant.block for constant in self.context.executable.constants}
+
+
+class PlanCache:
+    """Keeps each graph's newest plan, and as many older ones as fit the bounds above."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        options: Options,
+        constants: ConstantPool,
+        stored: StoredPlans | None,
+    ) -> None:
+        self.pieces = collections.OrderedDict[_Key, Piece]()  # The least recently used first.
+        self.runs = 0  # A staged graph counts them, and keeps the plans of its latest.
+        self._environment, self._options = environment, options
+        self._constants, self._stored = constants, stored
+        self._plans_left = weakref.WeakKeyDictionary[Graph, int]()
+        self._awaited = weakref.WeakKeyDictionary[Graph, list[Value]]()
+        self._tilings: dict[Hashable, tuple[str, tuple[int, ...]]] = {}
+
+    def awaited_inputs(self, graph: Graph) -> list[Value]:
+        if graph not in self._awaited:
+            self._awaited[graph] = awaited_inputs(graph)
+        return self._awaited[graph]
+
+    def get(
+        self, graph: Graph, shapes: Sequence[Shape], facts: Mapping[Value, NDArray[Any]] = {}
+    ) -> Piece:
+        """`facts` has the content of those inputs that are to be taken as constants."""
+        key = (graph, *shapes, *(data.tobytes() for data in facts.values()))
+        if (piece := self.pieces.get(key)) is None:
+            piece = self.pieces[key] = self._build(graph, shapes, facts)
+            piece.last_run = self.runs
+            self._evict()
+        self.pieces.move_to_end(key)
+        piece.last_run = self.runs
+        return piece
+
+    def adopt(self, graph: Graph, context: InferenceContext) -> None:
+        """Takes the plan of the whole graph at its declared shapes, as its first."""
+        piece = Piece(context=context, inputs=graph.inputs, outputs=graph.outputs, rest=None)
+        self.pieces[(graph, *(value.shape for value in graph.inputs))] = piece
+        self._plans_left[graph] = _BAKED_PLANS - 1
+
+    def _build(
+        self, source: Graph, shapes: Sequence[Shape], facts: Mapping[Value, NDArray[Any]]
+    ) -> Piece:
+        graph, outputs, rest = source, source.outputs, None
+        if facts:
+            shapes = [s for v, s in zip(source.inputs, shapes, strict=True) if v not in facts]
+            graph = source.substituting(
+                {v: dataclasses.replace(v, shape=x.shape, data=x.copy()) for v, x in facts.items()}
+            )
+        left = 0 if facts else self._plans_left.get(source, _BAKED_PLANS)
+        make = self._restore_or_prepare if left > 0 else self._prepare_unbaked
+        try:
+            context = make(graph, shapes)
+        except NeedsData as split:
+            outputs, rest = split.ready.outputs, split.rest if split.rest.outputs else None
+            context = make(split.ready, shapes)
+        self._plans_left[source] = left - 1
+        piece = Piece(context=context, inputs=graph.inputs, outputs=outputs, rest=rest)
+        if rest is not None:
+            folded = _constants_of(rest) - _constants_of(source)
+            piece.host_bytes = sum(value.size * value.dtype.itemsize for value in folded)
+        return piece
+
+    def _restore_or_prepare(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext:
+        options, environment, stored = self._options, self._environment, self._stored
+        key = stored.key_for(graph, shapes) if stored else None
+        if stored and (record := stored.read(key)):
+            return restore(record, environment, self._constants, options.on_progress)
+        context = prepare(graph, shapes, environment, options, self._constants)[1]
+        if stored and key:
+            stored.write(key, context, environment.queue)
+        return context
+
+    def _prepare_unbaked(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext:
+        options, environment = self._options, self._environment
+        if options.bake_sizes or options.chaining:
+            return prepare(graph, shapes, environment, options, self._constants)[1]
+        tuned = TuningResults.stored_for(environment) if options.use_tuning else TuningResults()
+
+        def choose(node: Node, choices: Sequence[Choice]) -> Choice:
+            """Sizes within a factor of four share a tiling, and with it a program."""
+            key = node.subgraph, node.index, node.op, node.output.size.bit_length() // 2
+            offered = {(c.variant.name, c.candidate.tiling): c for c in choices}
+            if self._tilings.get(key) not in offered:
+                best = tuned.choose(node, choices)
+                self._tilings[key] = best.variant.name, best.candidate.tiling
+            return offered[self._tilings[key]]
+
+        options = dataclasses.replace(options, bake_sizes=False)
+        return prepare(graph, shapes, environment, options, self._constants, chooser=choose)[1]
+
+    def _evict(self) -> None:
+        device = self._environment.device
+        budget = min(_MAX_BYTES, device.limits.global_memory_size // 8)
+        if device.shares_host_memory:  # Gaps in the host's heap add up to half as much again.
+            budget = budget * 2 // 3
+        while len(self.pieces) > _MIN_PLANS:
+            newest = {key[0]: piece for key, piece in self.pieces.items()}
+            spare = {key: p for key, p in self.pieces.items() if p is not newest[key[0]]}
+            if not spare or (
+                len(spare) < _MAX_PLANS and _added_bytes(spare.values(), newest.values()) <= budget
+            ):
+                return
+            # If even the oldest served the latest run, a loop needs more plans than fit. Dropping
+            # the oldest would then lose each plan just before its next use.
+            oldest = next(iter(spare))
+            in_use = self.runs and spare[oldest].last_run >= self.runs - 1
+            self._remove(next(reversed(spare)) if in_use else oldest)
+
+    def _remove(self, key: _Key) -> None:
+        """Removes a plan, and those of its `rest`, to which nothing else leads."""
+        if (rest := self.pieces.pop(key).rest) is not None:
+            for later in [later for later in self.pieces if later[0] is rest]:
+                self._remove(later)
+
+
+def _added_bytes(spare: Collection[Piece], kept: Collection[Piece]) -> int:
+    """Returns the memory that removing the spare plans would free."""
+    blocks = {block for piece in spare for block in piece.constant_blocks}
+    blocks -= {block for piece in kept for block in piece.constant_blocks}
+    return sum(piece.own_bytes for piece in spare) + sum(b.buffer.size_in_bytes for b in blocks)
+
+
+def _constants_of(graph: Graph) -> set[Value]:
+    return {value for node in graph.nodes for value in node.operands if value.data is not None}

@@ -1,0 +1,136 @@
+"""Built plans on disk, so that a later start neither plans nor packs weights.
+
+There are three kinds of file: a plan, a block of constants that plans may share, and the outline of
+a model, which leads from its bytes to its first plan. Every key covers the package's own source, so
+no release reads another's files.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from cl_delegate.cl import CLCommandQueue, CLDevice
+from cl_delegate.driver.cache_files import SealedFiles, key_of
+from cl_delegate.dtypes import dtype_named
+from cl_delegate.folders import cache_directory, tuning_file
+from cl_delegate.graph import Graph, Network, Quantization, Shape, Signature, Value
+from cl_delegate.options import Options
+from cl_delegate.runtime.executor.constant_pool import ConstantBlock
+from cl_delegate.runtime.executor.inference_context import InferenceContext
+from cl_delegate.runtime.plans import fingerprints
+from cl_delegate.runtime.plans.plan_record import PlanRecord, blocks_of, document_of
+
+_HEADER = b"cl-delegate plan 1\n"
+_MAX_BYTES_ON_DISK = 2 << 30
+_OWNER_ONLY = 0o700
+_OPTIONS_WITHOUT_EFFECT = ("device", "cache_dir", "on_progress", "store_plans")
+
+
+class StoredPlans:
+    """For one device and one set of options. Whatever is missing or damaged is planned again."""
+
+    def __init__(self, device: CLDevice, options: Options) -> None:
+        self._device, self._options = device, options
+        self._caches = cache_directory(options.cache_dir)
+        self._files = SealedFiles(self._caches / "plans", _HEADER, _MAX_BYTES_ON_DISK, _OWNER_ONLY)
+        self._digests = weakref.WeakKeyDictionary[Graph, str | None]()
+
+    def key_for(self, graph: Graph, shapes: Sequence[Shape]) -> str | None:
+        """None if that plan cannot be stored."""
+        if graph not in self._digests:
+            self._digests[graph] = fingerprints.of_graph(graph)
+        return self._digests[graph] and self._key(self._digests[graph], list(shapes))
+
+    def read(self, key: str | None) -> PlanRecord | None:
+        if (document := self._read_json(key)) is None:
+            return None
+        blocks = {}
+        for name in document["blocks"]:
+            if (content := self._files.read(name)) is None:
+                return None
+            blocks[name] = content
+        return PlanRecord(document, blocks)
+
+    def write(self, key: str, context: InferenceContext, queue: CLCommandQueue) -> None:
+        def content_of(block: ConstantBlock) -> memoryview:
+            return block.buffer.read_data(queue).data
+
+        for block in blocks_of(context.executable):
+            if self._files.read(block.key) is None:
+                self._files.write(block.key, functools.partial(content_of, block))
+        self._files.write(key, lambda: json.dumps(document_of(context, queue)).encode())
+
+    def read_model(self, file_digest: str) -> tuple[Network, PlanRecord] | None:
+        """The model without its nodes, and the plan of its main graph at the declared shapes."""
+        outline = self._read_json(self._key(file_digest))
+        if outline is None or (record := self.read(outline["plan"])) is None:
+            return None
+        graphs = [
+            Graph([], list(map(_value, inputs)), list(map(_value, outputs)))
+            for inputs, outputs in outline["graphs"]
+        ]
+        signatures = {name: Signature(**fields) for name, fields in outline["signatures"].items()}
+        return Network(graphs, signatures), record
+
+    def write_model(self, file_digest: str, network: Network) -> None:
+        """For a model whose main graph is one plan."""
+        main = network.graphs[0]
+        plan = self.key_for(main, [value.shape for value in main.inputs])
+        if plan is not None and (key := self._key(file_digest)):
+            outline = {
+                "plan": plan,
+                "graphs": [
+                    [list(map(_fields, graph.inputs)), list(map(_fields, graph.outputs))]
+                    for graph in network.graphs
+                ],
+                "signatures": {name: vars(entry) for name, entry in network.signatures.items()},
+            }
+            self._files.write(key, lambda: json.dumps(outline).encode())
+
+    def _key(self, *subject: object) -> str | None:
+        """With all else that a plan depends on."""
+        device, package, tuning = self._device, fingerprints.of_package(), b""
+        if self._options.use_tuning:
+            with contextlib.suppress(OSError):
+                tuning = tuning_file(self._caches, device.name, device.driver_version).read_bytes()
+        return package and key_of(
+            subject,
+            package,
+            [
+                item
+                for item in vars(self._options).items()
+                if item[0] not in _OPTIONS_WITHOUT_EFFECT
+            ],
+            device._driver_identity,
+            device.limits,
+            sorted(device._failed_features),
+            hashlib.sha256(tuning).digest(),
+        )
+
+    def _read_json(self, key: str | None) -> Any:
+        content = key and self._files.read(key)
+        return json.loads(bytes(content)) if isinstance(content, memoryview) else None
+
+
+def _fields(value: Value) -> list[Any]:
+    quantization = value.quantization and dataclasses.astuple(value.quantization)
+    signature = value.shape_signature
+    return [value.name, value.shape, value.dtype.name, quantization, signature, value.has_rank]
+
+
+def _value(fields: list[Any]) -> Value:
+    name, shape, dtype, quantization, signature, has_rank = fields
+    value = Value(name, tuple(shape), dtype_named(dtype), has_rank=has_rank)
+    if quantization is not None:
+        scales, zero_points, axis = quantization
+        value.quantization = Quantization(tuple(scales), tuple(zero_points), axis)
+    if signature is not None:
+        value.shape_signature = tuple(signature)
+    return value
