@@ -1,21 +1,21 @@
-// Launches many bodies at once.
+// A chain is a persistent kernel: one launch that runs many kernel bodies, each as a stage.
 //
-// The tiles of all stages are cut into tickets, numbered in dependency order. A group takes the
-// next ticket, waits until the stages that it depends on have all their tickets done, computes its
-// tiles and counts the ticket as done. It only ever waits for tickets that running groups hold, so
-// it does not matter how many groups are resident. A wait that outlasts PATIENCE sets the fault
+// The tiles of all stages are split into tasks, numbered in dependency order. A work group claims
+// the next task, waits until the stages that it depends on have finished all their tasks, computes
+// its tiles and counts the task as done. It only ever waits for tasks that running groups hold, so
+// it does not matter how many groups are resident. A wait that exceeds TIMEOUT_POLLS sets the fault
 // word and goes on. The last group to leave clears the counters for the next launch.
 //
-// Each stage comes as a TURN: its number, its range of tickets, its tiles, the share of them that a
-// ticket stands for, what precedes its last wait, that wait's stage and tickets, and the call of
-// its function. The file that is included below says how groups take turns.
+// The generator writes a STAGE_ENTRY for each stage: its index, its first and end task, its tiles,
+// the tiles per task, statements to run before its last wait, the stage and the number of tasks of
+// that wait, and the call of its function. The file included below defines the scheduling loop.
 
 #define LOCAL_ID ((int)get_local_id(0))
-#define NEXT_TICKET (counters)
+#define NEXT_TASK (counters)
 #define GROUPS_GONE (counters + COUNTER_STRIDE)
-#define TICKETS_DONE(stage) (counters + ((stage) + 2) * COUNTER_STRIDE)
+#define TASKS_DONE(stage) (counters + ((stage) + 2) * COUNTER_STRIDE)
 
-// Passed apart, an offset stays a constant, and takes no register of the caller's.
+// An offset that is passed separately stays a constant, and takes no register in the caller.
 #define STAGE_PLACE(name) __global uchar* name##_base, const ulong name##_offset
 #define STAGE_POINTER(type, name) (type)(name##_base + name##_offset)
 // A zero that seems to vary. Without it, the compiler lifts lane and address arithmetic out of the
@@ -30,7 +30,7 @@ INLINE void device_fence(void) {
 #endif
 }
 
-// For the work item that signals.
+// Counts this work group as finished. Only the work item that signals may call it.
 INLINE void leave(__global int* counters) {
   device_fence();
   if (atomic_inc(GROUPS_GONE) == (int)get_num_groups(0) - 1) {

@@ -1,17 +1,17 @@
-// How groups take turns in a chain, in plain OpenCL C. The first work item signals, takes a ticket
-// and waits, all between two barriers that every stage shares. With barriers of each stage's own,
+// A chain's scheduling loop in plain OpenCL C. The first work item signals, claims a task and
+// waits, all between two barriers that every stage shares. With separate barriers for each stage,
 // PoCL takes minutes to build a chain, or builds it wrong.
 
-INLINE void wait_for(__global int* counter, const int tickets, __global int* fault) {
-  int patience = PATIENCE;
-  while (atomic_or(counter, 0) < tickets && patience > 0) --patience;
-  if (patience == 0) *fault = 1;
+INLINE void wait_for(__global int* counter, const int tasks, __global int* fault) {
+  int polls_left = TIMEOUT_POLLS;
+  while (atomic_or(counter, 0) < tasks && polls_left > 0) --polls_left;
+  if (polls_left == 0) *fault = 1;
 }
 
 typedef int Gate;  // Bodies do not wait.
 // The tiles come from local memory. Where it can drop the loop over them, PoCL's compiler crashes.
-#define TICKET_PARAMETERS const int first_tile, const int end_tile, __local float4* scratch
-#define TICKET claim[1], claim[2], scratch
+#define TASK_PARAMETERS const int first_tile, const int end_tile, __local float4* scratch
+#define TASK_ARGUMENTS claim[1], claim[2], scratch
 #define DEFINE_STAGE(signature, tiles, share, body_waits, has_scratch, work)   \
   INLINE void signature {                                                      \
     Gate gate;                                                                 \
@@ -24,20 +24,21 @@ typedef int Gate;  // Bodies do not wait.
 
 DEFINITIONS
 
-// Takes a ticket and waits for its turn. The claim: its stage (-1: none is left), and its tiles.
-INLINE void claim_ticket(__global int* counters, __global int* fault, __local int* claim) {
-  const int ticket = atomic_inc(NEXT_TICKET);
+// Claims a task and waits for its dependencies. `claim` gets the stage (-1 if no task is left), the
+// first tile and the end tile.
+INLINE void claim_task(__global int* counters, __global int* fault, __local int* claim) {
+  const int task = atomic_inc(NEXT_TASK);
   claim[0] = -1;
-#define TURN(index, first, end, tiles, share, before, awaited, tickets, call) \
-  if (first <= ticket && ticket < end) {                                      \
-    claim[0] = index;                                                         \
-    claim[1] = (ticket - first) * share;                                      \
-    claim[2] = min(claim[1] + share, tiles);                                  \
-    before;                                                                   \
-    if (tickets) wait_for(TICKETS_DONE(awaited), tickets, fault);             \
+#define STAGE_ENTRY(index, first, end, tiles, share, before, awaited, tasks, call) \
+  if (first <= task && task < end) {                                               \
+    claim[0] = index;                                                              \
+    claim[1] = (task - first) * share;                                             \
+    claim[2] = min(claim[1] + share, tiles);                                       \
+    before;                                                                        \
+    if (tasks) wait_for(TASKS_DONE(awaited), tasks, fault);                        \
   }
-  TURNS
-#undef TURN
+  STAGE_TABLE
+#undef STAGE_ENTRY
 }
 
 SIGNATURE {
@@ -48,16 +49,16 @@ SIGNATURE {
     if (LOCAL_ID == 0) {
       if (stage >= 0) {
         device_fence();
-        atomic_inc(TICKETS_DONE(stage));
+        atomic_inc(TASKS_DONE(stage));
       }
-      claim_ticket(counters, (__global int*)(fault_base + fault_offset), claim);
+      claim_task(counters, (__global int*)(fault_base + fault_offset), claim);
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     stage = claim[0];
-#define TURN(index, first, end, tiles, share, before, awaited, tickets, call) \
+#define STAGE_ENTRY(index, first, end, tiles, share, before, awaited, tasks, call) \
   case index: call; break;
     switch (stage) {
-      TURNS
+      STAGE_TABLE
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
   } while (stage >= 0);

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import strategies as st
 
 import cl_delegate as cld
+from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.select.selection import cheapest
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
-from cl_delegate.runtime.plans.building import build_context
+from cl_delegate.runtime.executor.inference_context import load_plan
 from cl_delegate.tflite.reader import read_network
 from tools.accuracy import run_litert
 
@@ -123,15 +124,21 @@ def compile_case(subject, chooser=cheapest, **options):
     return compile_graph(graph, shapes, environment, cld.Options(**options), chooser=chooser)
 
 
+def load_compiled(compiled):
+    environment = cld.cl.Environment.shared()
+    plan = emit_plan(compiled, environment.device)
+    return load_plan(environment, plan, ConstantPool(environment.context))
+
+
 def run_case(subject, chooser=cheapest, **options):
     """Memory starts as NaNs, so that a read of what nothing wrote shows."""
     environment = cld.cl.Environment.shared()
     compiled = compile_case(subject, chooser, **options)
-    context = build_context(environment, compiled, ConstantPool(environment.context))
-    for buffer in (*context.executable.ends, *context.executable.arena):
+    context = load_compiled(compiled)
+    for buffer in (*context.executable.io_buffers, *context.executable.arena):
         environment.queue.write_buffer(buffer, np.full(buffer.size, 255, np.uint8))
     context.home.clear_fault()
-    return context.run(subject.inputs), context.plan
+    return context.run(subject.inputs), context.summary
 
 
 def assert_close(outputs, expected, tolerance=TOLERANCE["f32"]):

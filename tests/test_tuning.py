@@ -167,7 +167,7 @@ def test_the_winners_are_stored_beside_other_results_and_used(environment, path,
         return measure(trial, choice) and (1.0 if choice.variant.name == "matmul" else 2.0)
 
     def model_seconds(self, *builds):
-        plans = [str(build.context.plan) for build in builds]
+        plans = [str(build.context.summary) for build in builds]
         return [3.0 - ("TEXTURE_2D" in plan) - ("matmul" in plan) for plan in plans]
 
     monkeypatch.setattr(KernelTrial, "seconds", kernel_seconds)

@@ -5,18 +5,14 @@ import dataclasses
 import numpy as np
 
 import cl_delegate as cld
+from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.schedule.memory_plan import plan_memory
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
-from cl_delegate.runtime.plans.building import build_executable
+from cl_delegate.runtime.executor.executable import Executable
 
 # Oclgrind misreads the two-bit integers that its own optimizer makes, as of `lane_float`.
 OCLGRIND = ["oclgrind", "--data-races", "--max-errors", "1000000"]
 OCLGRIND += ["--build-options", "-cl-opt-disable"]
-
-
-class SeparateConstants(ConstantPool):
-    def upload(self, arrays):
-        return [ConstantPool.upload(self, [array])[0] for array in arrays]
 
 
 def run_apart(compiled, inputs):
@@ -29,8 +25,9 @@ def run_apart(compiled, inputs):
         compiled.storage,
         dataclasses.replace(environment.device.limits, max_allocation_size=0),
     )
-    executable = build_executable(environment, compiled, SeparateConstants(environment.context))
-    for buffer, array in zip(executable.ends, inputs, strict=False):
+    plan = emit_plan(compiled, environment.device, max_block_bytes=0)
+    executable = Executable(environment, plan, ConstantPool(environment.context))
+    for buffer, array in zip(executable.io_buffers, inputs, strict=False):
         environment.queue.write_buffer(buffer, np.asarray(array, order="C"))
     executable.enqueue()
     outputs = [np.empty(value.shape, value.dtype) for value in graph.outputs]

@@ -73,11 +73,11 @@ def _latencies(model: Model, inputs: list[list[Any]], seconds: float) -> list[fl
 
 def _memory(model: Model) -> dict[str, int]:
     contexts = [piece.context for piece in model._session.plans.pieces.values()]
-    weights = {c.buffer for context in contexts for c in context.executable.constants}
+    blocks = {block for context in contexts for block in context.executable.constants}
     memory = {
-        "device_arena": sum(context.plan.arena_bytes for context in contexts),
-        "device_weights": sum(buffer.size_in_bytes for buffer in weights),
-        "device_inputs_and_outputs": sum(end.size for c in contexts for end in c.executable.ends),
+        "device_arena": sum(context.summary.arena_bytes for context in contexts),
+        "device_weights": sum(c.size for block in blocks for c in block.layout.constants),
+        "device_inputs_and_outputs": sum(b.size for c in contexts for b in c.executable.io_buffers),
     }
     if sys.platform != "win32":
         import resource

@@ -1,21 +1,23 @@
-"""Runs many operations in one launch. kernels/chain.cl explains the protocol."""
+"""Generates a chain: a persistent kernel that runs many operations in one launch.
+
+Each operation is a stage, whose tiles are split into tasks. kernels/chain.cl explains how work
+groups claim tasks and wait for each other.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pyopencl
+from numpy.typing import NDArray
 
+from cl_delegate.cl import BufferResource, CLDevice
 from cl_delegate.cl.arguments import Parameter
-from cl_delegate.cl.buffer import Buffer
-from cl_delegate.cl.command_queue import CLCommandQueue
-from cl_delegate.cl.environment import Environment
-from cl_delegate.cl.gpu_object import BufferResource
 from cl_delegate.codegen.operation import (
     GPUOperation,
-    Launch,
     kernel_signature,
     passed_parameters,
     preamble,
@@ -24,151 +26,152 @@ from cl_delegate.codegen.operation import (
 )
 from cl_delegate.driver.kernel_files import specialized_file
 from cl_delegate.errors import InputError
+from cl_delegate.plan.format import Chain, Launch, Program
 
 _CACHE_LINE = 128
 # Ints between counters, so that each has a cache line to itself.
 _COUNTER_STRIDE = _CACHE_LINE // 4
-# Polls before a wait gives up: some seconds on a GPU. A CPU's threads can be put to sleep.
-GPU_PATIENCE = 1 << 24
-CPU_PATIENCE = (1 << 31) - 1
-FAULT_ARGUMENT = 0
+_TIMESTAMP_BYTES = 16  # A task's start and end.
+# Polls before a wait gives up: some seconds on a GPU. A CPU gets more, as its threads can sleep.
+GPU_TIMEOUT_POLLS = 1 << 24
+CPU_TIMEOUT_POLLS = (1 << 31) - 1
+
+
+class Prefetch(NamedTuple):
+    """Locates a later stage's weights, which a stage brings into the cache."""
+
+    start: BufferResource
+    size_in_bytes: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """An operation, and the positions of the earlier stages that must finish before it starts."""
+    """Pairs an operation with the positions of the stages that must finish before it starts."""
 
     operation: GPUOperation
     waits_for: tuple[int, ...] = ()
-    prefetch: Buffer | None = None  # A later stage's weights, to be brought into the cache.
+    prefetch: Prefetch | None = None
 
 
-class Chain(Launch):
-    """`tickets` has those of each stage."""
-
-    tickets: list[range]
-    counters: Buffer
-
-
-def launch_chained(
-    environment: Environment,
+def chained_launch(
+    device: CLDevice,
     stages: Sequence[Stage],
     groups: int,
-    fault: BufferResource,
     *,
     ptx: bool = False,
     timestamps: bool = False,
-) -> Chain:
-    """Builds one kernel, with all sizes baked. A wait that times out sets the int at `fault`."""
+) -> Launch:
+    """Generate one launch of `groups` work groups for all stages, with their sizes as constants.
+
+    With `ptx` and `timestamps`, each task records when it ran, for `stage_times`.
+    """
     group_size = stages[0].operation.group_size
     if any(stage.operation.group_size != group_size for stage in stages):
         raise InputError("the operations of a chain must have one group size")
     code = _StageCode(stages, groups, ptx)
-    bases, ticket_count = code.bases, code.tickets[-1].stop
     defines = {
         "PTX": ptx,
         "TIMESTAMPS": timestamps and ptx,
         "STAGES": len(stages),
         "COUNTER_STRIDE": _COUNTER_STRIDE,
-        "PATIENCE": GPU_PATIENCE if environment.device.is_gpu else CPU_PATIENCE,
+        "TIMEOUT_POLLS": GPU_TIMEOUT_POLLS if device.is_gpu else CPU_TIMEOUT_POLLS,
     }
     parameters = [
         "__global uchar* fault_base",
         "const ulong fault_offset",
         "__global int* counters",
-        *(f"__global uchar* {name}" for name in bases.values()),
+        *(f"__global uchar* {name}" for name in code.buffer_names.values()),
     ]
     scratch_bytes = max(stage.operation.scratch_bytes for stage in stages)
     wrapper = (
         specialized_file("chain.cl", defines)
         .replace("SIGNATURE", kernel_signature("chain", parameters))
         .replace("DECLARE_SCRATCH;", scratch_declaration(scratch_bytes))
-        .replace("TURNS", "\n  ".join(code.turns))
+        .replace("STAGE_TABLE", "\n  ".join(code.entries))
         .replace("DEFINITIONS", "\n".join(code.definitions))  # Last: it may hold a user's code.
     )
-    header = preamble(group_size, ptx=ptx, coherent=not ptx)
-    source = "\n".join([header, wrapper])
-    resident_items = group_size * -(-groups // environment.device.limits.compute_units)
-    options = register_limit(environment.device, resident_items) if ptx else []
-    launch = Chain(environment, source, "chain", groups, group_size, options)
-    launch.require_group_fits(environment.device)
-    counters = np.zeros(
-        (len(stages) + 2) * _COUNTER_STRIDE + 4 * ticket_count * timestamps, np.int32
+    source = "\n".join([preamble(group_size, ptx=ptx, coherent=not ptx), wrapper])
+    resident_items = group_size * -(-groups // device.limits.compute_units)
+    options = register_limit(device, resident_items) if ptx else []
+    counter_bytes = (len(stages) + 2) * _CACHE_LINE
+    counter_bytes += _TIMESTAMP_BYTES * code.tasks[-1].stop * timestamps
+    return Launch(
+        program=Program(source, tuple(options)),
+        kernel_name="chain",
+        groups=groups,
+        group_size=group_size,
+        arguments=tuple(code.buffer_names),
+        chain=Chain(tuple(map(len, code.tasks)), counter_bytes),
     )
-    launch.tickets = code.tickets
-    launch.counters = Buffer.from_data(environment.context, counters)
-    for argument in (fault.handle, np.uint64(fault.offset), launch.counters.handle, *bases):
-        launch.kernel.set_next_argument(argument)
-    return launch
 
 
-def point_at_fault(chain: Launch, fault: BufferResource) -> None:
-    chain.kernel.set_argument(FAULT_ARGUMENT, fault.handle)
-    chain.kernel.set_argument(FAULT_ARGUMENT + 1, np.uint64(fault.offset))
+def stage_times(chain: Chain, counters: NDArray[np.uint8]) -> list[tuple[int, int]]:
+    """Return each stage's start and end in nanoseconds since the launch's first task began.
 
-
-def stage_times(chain: Chain, queue: CLCommandQueue) -> list[tuple[int, int]]:
-    """When each stage of the last launch began and ended, in nanoseconds from the first.
-
-    The chain must have been built with `ptx` and `timestamps`.
+    `counters` is the content of the counters of a chain with timestamps, after a launch.
     """
-    words = chain.counters.read_data(queue)[-4 * chain.tickets[-1].stop :]
-    times = words.view(np.int64).reshape(-1, 2)
+    bounds = [0, *itertools.accumulate(chain.stage_tasks)]
+    times = counters[-_TIMESTAMP_BYTES * bounds[-1] :].view(np.int64).reshape(-1, 2)
     times = times - times[:, 0].min()
-    return [(int(times[own, 0].min()), int(times[own, 1].max())) for own in chain.tickets]
+    return [
+        (int(times[first:end, 0].min()), int(times[first:end, 1].max()))
+        for first, end in itertools.pairwise(bounds)
+    ]
 
 
-def _tiles_per_ticket(stage: Stage, groups: int) -> int:
+def _tiles_per_task(stage: Stage, groups: int) -> int:
     return max(1, -(-stage.operation.tiles // groups))
 
 
-def _tickets(stages: Sequence[Stage], groups: int) -> list[range]:
-    """No stage has more tickets than there are groups."""
-    tickets, first = [], 0
+def _number_tasks(stages: Sequence[Stage], groups: int) -> list[range]:
+    """Return each stage's task numbers. No stage has more tasks than there are work groups."""
+    tasks, first = [], 0
     for index, stage in enumerate(stages):
         if any(not 0 <= earlier < index for earlier in stage.waits_for):
             raise InputError(f"stage {index} of a chain can only wait for earlier stages")
-        end = first - (-stage.operation.tiles // _tiles_per_ticket(stage, groups))
-        tickets.append(range(first, end))
+        end = first - (-stage.operation.tiles // _tiles_per_task(stage, groups))
+        tasks.append(range(first, end))
         first = end
-    return tickets
+    return tasks
 
 
-def _waits(stage: Stage, tickets: Sequence[range]) -> list[tuple[int, int]]:
-    """Each awaited stage with the count of its tickets, the latest last."""
-    return [(earlier, len(tickets[earlier])) for earlier in sorted(stage.waits_for)]
+def _waits(stage: Stage, tasks: Sequence[range]) -> list[tuple[int, int]]:
+    """Return (position, number of tasks) for each stage that `stage` waits for, in order."""
+    return [(earlier, len(tasks[earlier])) for earlier in sorted(stage.waits_for)]
 
 
 class _StageCode:
-    """The functions of a chain's stages, and the turns that call them.
+    """Generates the functions of a chain's stages, and the table entries that call them.
 
-    Stages that differ only in their buffers share a function, which is then built once.
+    Stages that differ only in their buffers share a function, which is then compiled once.
     """
 
     def __init__(self, stages: Sequence[Stage], groups: int, ptx: bool) -> None:
-        self.tickets = _tickets(stages, groups)
-        self.bases: dict[pyopencl.Buffer, str] = {}
+        self.tasks = _number_tasks(stages, groups)
+        self.buffer_names: dict[Hashable, str] = {}  # The kernel parameter of each allocation.
         self.definitions: list[str] = []
         self._groups, self._ptx = groups, ptx
         self._functions: dict[tuple[str, int], str] = {}
-        self.turns = [self._turn(index, stage) for index, stage in enumerate(stages)]
+        self.entries = [self._entry(index, stage) for index, stage in enumerate(stages)]
 
-    def _turn(self, index: int, stage: Stage) -> str:
-        own, used = self.tickets[index], stage.operation.parameters()
+    def _entry(self, index: int, stage: Stage) -> str:
+        own, used = self.tasks[index], stage.operation.parameters()
         buffers = passed_parameters(used, baked=True)
         if not all(parameter.is_buffer for parameter in buffers):
             raise InputError("a chain cannot use images: they are not coherent in a launch")
         lines = []
         if self._ptx and stage.prefetch is not None:
-            start, size = self._place(stage.prefetch._resource()), stage.prefetch.size_in_bytes
-            lines.append(f"prefetch_lines({start}, {size // _CACHE_LINE}, turn, {len(own)});")
-        *others, (awaited, count) = _waits(stage, self.tickets) or [(0, 0)]
-        lines += [f"wait_for(TICKETS_DONE({other}), {n}, fault);" for other, n in others]
+            start, size = self._address(stage.prefetch.start), stage.prefetch.size_in_bytes
+            lines.append(f"prefetch_lines({start}, {size // _CACHE_LINE}, stage_task, {len(own)});")
+        *others, (awaited, count) = _waits(stage, self.tasks) or [(0, 0)]
+        lines += [f"wait_for(TASKS_DONE({other}), {n}, fault);" for other, n in others]
         function = self._function(index, stage, used)
-        places = ", ".join(self._place(parameter.value) for parameter in buffers)
-        tiles = stage.operation.tiles, _tiles_per_ticket(stage, self._groups)
-        fields = index, own.start, own.stop, *tiles, " ".join(lines), awaited, count
-        return f"TURN({', '.join(map(str, fields))},\n    {function}(TICKET, {places}))"
+        addresses = ", ".join(self._address(parameter.value) for parameter in buffers)
+        tiles = stage.operation.tiles, _tiles_per_task(stage, self._groups)
+        fields = ", ".join(
+            map(str, (index, own.start, own.stop, *tiles, " ".join(lines), awaited, count))
+        )
+        return f"STAGE_ENTRY({fields},\n    {function}(TASK_ARGUMENTS, {addresses}))"
 
     def _function(self, index: int, stage: Stage, used: Sequence[Parameter]) -> str:
         operation, buffers = stage.operation, passed_parameters(used, baked=True)
@@ -177,16 +180,16 @@ class _StageCode:
             name = self._functions[key] = f"stage_{index}"
             declared = ", ".join(f"STAGE_PLACE({p.name})" for p in buffers)
             passed = ", ".join(f"STAGE_POINTER({p.c_type}, {p.name})" for p in buffers)
-            share = _tiles_per_ticket(stage, self._groups)
+            share = _tiles_per_task(stage, self._groups)
             body_waits = self._ptx and "AWAIT_INPUTS" in operation.code
             self.definitions += [
                 operation.definition(used, baked=True, suffix=f"_{index}"),
-                f"DEFINE_STAGE({name}(TICKET_PARAMETERS, {declared}),",
+                f"DEFINE_STAGE({name}(TASK_PARAMETERS, {declared}),",
                 f"  {operation.tiles}, {share}, {body_waits:d}, {operation.scratch_bytes > 0:d},",
                 f"  compute_tile_{index}(lane, &gate, {passed}, tile, scratch))\n",
             ]
         return self._functions[key]
 
-    def _place(self, resource: BufferResource) -> str:
-        base = self.bases.setdefault(resource.handle, f"memory{len(self.bases)}")
-        return f"{base}, {resource.offset}UL"
+    def _address(self, resource: BufferResource) -> str:
+        name = self.buffer_names.setdefault(resource.handle, f"memory{len(self.buffer_names)}")
+        return f"{name}, {resource.offset}UL"

@@ -4,10 +4,12 @@ import weakref
 
 import numpy as np
 
+from cl_delegate.cl.bound_kernel import BoundKernel
 from cl_delegate.cl.buffer import Buffer, BufferDescriptor
 from cl_delegate.cl.environment import Environment
 from cl_delegate.cl.gpu_object import AccessType
-from cl_delegate.codegen.chain import Stage, launch_chained
+from cl_delegate.cl.internals import has_fault, resource_of
+from cl_delegate.codegen.chain import Stage, chained_launch
 from cl_delegate.codegen.operation import GPUOperation
 from cl_delegate.driver import health
 from cl_delegate.driver.kernel_files import read_kernel_file
@@ -18,7 +20,7 @@ _verdicts: weakref.WeakKeyDictionary[Environment, dict[bool, bool]] = weakref.We
 
 
 def chaining_works(environment: Environment, ptx: bool) -> bool:
-    if environment.device._fault_in(health.VENDOR_CHAINING if ptx else health.CHAINING):
+    if has_fault(environment.device, health.VENDOR_CHAINING if ptx else health.CHAINING):
         return False
     verdicts = _verdicts.setdefault(environment, {})
     if ptx not in verdicts:
@@ -44,8 +46,9 @@ def _passes(environment: Environment, ptx: bool) -> bool:
             operation.arguments.add_object(name, BufferDescriptor("int32", 1), access)
             operation.arguments.set_object(name, buffers[(index + side) % 2])
         stages.append(Stage(operation, (index - 1,) if index else ()))
-    launch = launch_chained(environment, stages, groups, fault._resource(), ptx=ptx)
+    kernel = BoundKernel(environment, chained_launch(environment.device, stages, groups, ptx=ptx))
+    kernel.set_fault_word(resource_of(fault))
     for _ in range(_LAUNCHES):
-        launch.enqueue(environment.queue)
+        kernel.enqueue(environment.queue)
     right = np.array_equal(buffers[0].read_data(environment.queue), start + _STAGES * _LAUNCHES)
     return right and not fault.read_data(environment.queue)[0]

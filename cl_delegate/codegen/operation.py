@@ -7,21 +7,13 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 
-from cl_delegate.cl.arguments import Arguments, Parameter, set_parameters
-from cl_delegate.cl.command_queue import CLCommandQueue
+from cl_delegate.cl.arguments import Arguments, Parameter
 from cl_delegate.cl.device import CLDevice
-from cl_delegate.cl.environment import Environment
-from cl_delegate.cl.event import CLEvent
-from cl_delegate.cl.kernel import CLKernel
-from cl_delegate.driver.kernel_files import apply_switches, read_kernel_file, specialized_file
-from cl_delegate.errors import DeviceError
+from cl_delegate.cl.internals import accepts_register_limit, used_parameters
+from cl_delegate.driver.kernel_files import apply_switches, specialized_file
 
 _FUNCTION = re.compile(r"^INLINE \w+ (\w+)\(ARGS\b", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
-
-
-class GroupTooLargeError(DeviceError):
-    """A built kernel allows fewer work items than it was written for."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -43,7 +35,7 @@ class GPUOperation:
 
     def parameters(self) -> list[Parameter]:
         """From the objects that are set now."""
-        return self.arguments._parameters(self.code)
+        return used_parameters(self.arguments, self.code)
 
     def definition(self, parameters: Sequence[Parameter], baked: bool, suffix: str = "") -> str:
         """The body as C. With a `suffix` for its functions, as a stage of a chain."""
@@ -77,7 +69,7 @@ def preamble(group_size: int, *, ptx: bool, coherent: bool = False) -> str:
 
 def register_limit(device: CLDevice, resident_items: int) -> list[str]:
     """Returns the build option, if any, that lets so many work items share a multiprocessor."""
-    if not device._accepts_register_limit:
+    if not accepts_register_limit(device):
         return []
     return [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"]
 
@@ -89,64 +81,3 @@ def kernel_signature(name: str, parameters: Iterable[str]) -> str:
 
 def scratch_declaration(size_in_bytes: int) -> str:
     return f"__local float4 scratch[{max(1, -(-size_in_bytes // 16))}];"
-
-
-class Launch:
-    """A built kernel with its arguments set, and its grid."""
-
-    def __init__(
-        self,
-        environment: Environment,
-        source: str,
-        name: str,
-        groups: int,
-        group_size: int,
-        build_options: Sequence[str] = (),
-    ) -> None:
-        self.source, self.build_options = source, list(build_options)
-        self.kernel: CLKernel = environment.program_cache.get_kernel(source, name, build_options)
-        self.groups = groups
-        self.group_size = group_size
-
-    def require_group_fits(self, device: CLDevice) -> None:
-        allowed = self.kernel.max_work_group_size
-        if allowed < self.group_size and not (
-            device._quirks.understates_kernel_groups and device.supports_ptx
-        ):
-            raise GroupTooLargeError(
-                f"{self.kernel.name} allows {allowed} work items, not {self.group_size}"
-            )
-
-    def enqueue(self, queue: CLCommandQueue) -> CLEvent:
-        return queue.dispatch(self.kernel, (self.groups,), (self.group_size,))
-
-
-def launch_alone(
-    environment: Environment,
-    operation: GPUOperation,
-    *,
-    bake_sizes: bool = False,
-    ptx: bool = False,
-) -> Launch:
-    """Builds the operation as a kernel of its own, with a work group for each tile."""
-    used = operation.parameters()
-    parameters = passed_parameters(used, bake_sizes)
-    passed = [parameter.expression(bake_sizes) for parameter in parameters]
-    declared = [text for parameter in parameters for text in parameter.declarations(bake_sizes)]
-    signature = kernel_signature(operation.name, declared)
-    wrapper = (
-        read_kernel_file("alone.cl")
-        .replace("SIGNATURE", signature)
-        .replace("DECLARE_SCRATCH;", scratch_declaration(operation.scratch_bytes))
-        .replace("BODY_ARGUMENTS", ",\n               ".join(passed))
-    )
-    header = preamble(operation.group_size, ptx=ptx)
-    source = "\n".join([header, operation.definition(used, bake_sizes), wrapper])
-    options = register_limit(environment.device, 512) if ptx else []
-    options += environment.device._quirks.build_options(operation.name)
-    launch = Launch(
-        environment, source, operation.name, operation.tiles, operation.group_size, options
-    )
-    launch.require_group_fits(environment.device)
-    set_parameters(launch.kernel, parameters, bake_sizes)
-    return launch

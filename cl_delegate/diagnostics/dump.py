@@ -59,7 +59,7 @@ def _of_part(graph: Graph, environment: cl.Environment, options: Options) -> lis
     recording.program_cache = cache
     shapes = [value.shape for value in graph.inputs]
     try:
-        compiled, context = prepare(
+        compiled, plan, context = prepare(
             graph, shapes, recording, options, ConstantPool(environment.context)
         )
     except DeviceError as error:
@@ -70,19 +70,21 @@ def _of_part(graph: Graph, environment: cl.Environment, options: Options) -> lis
         return [DumpedKernel(source, entry)]
     return [
         DumpedKernel(
-            launch.source,
+            launch.program.source,
             {
-                "kernel": launch.kernel.name,
+                "kernel": launch.kernel_name,
                 "groups": launch.groups,
                 "group_size": launch.group_size,
-                "build_options": list(launch.build_options),
-                "build_log": launch.kernel.program.build_log,
+                "build_options": list(launch.program.build_options),
+                "build_log": bound.kernel.program.build_log,
                 "error": None,
-                "operations": [_operation(step, compiled) for step in plan.steps],
+                "operations": [_operation(step, compiled) for step in scheduled.steps],
             },
-            launch.kernel.program,
+            bound.kernel.program,
         )
-        for plan, launch in zip(compiled.launches, context.executable.launches, strict=True)
+        for scheduled, launch, bound in zip(
+            compiled.launches, plan.launches, context.executable.kernels, strict=True
+        )
     ]
 
 

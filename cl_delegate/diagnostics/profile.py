@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from cl_delegate import cl
-from cl_delegate.codegen.chain import Chain, stage_times
+from cl_delegate.codegen.chain import stage_times
 from cl_delegate.compiler.control_flow.shape_inference import plain_parts
+from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
 from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.diagnostics.sample_data import sample_array
@@ -20,7 +21,6 @@ from cl_delegate.options import Options
 from cl_delegate.runtime import faults
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.executable import Executable
-from cl_delegate.runtime.plans.building import build_executable
 
 _RUNS = 9
 
@@ -64,17 +64,13 @@ def _profile_part(
         for p in compiled.launches
     ):
         raise InputError("only NVIDIA's kernels can read a clock inside a chain; use --no-chaining")
-    executable = build_executable(
-        environment,
-        compiled,
-        ConstantPool(environment.context),
-        options.on_progress,
-        timestamps=True,
-    )
+    plan = emit_plan(compiled, environment.device, timestamps=True)
+    pool = ConstantPool(environment.context)
+    executable = Executable(environment, plan, pool, options.on_progress)
     queue = cl.ProfilingCommandQueue(environment.context)
-    for value, buffer in zip(compiled.graph.inputs, executable.ends, strict=False):
+    for value, buffer in zip(compiled.graph.inputs, executable.io_buffers, strict=False):
         queue.write_buffer(buffer, sample_array(value.shape, value.dtype))
-    executable.bind(executable.ends, faults.shared_word(environment))
+    executable.bind(executable.io_buffers, faults.shared_word(environment))
     runs = np.array([_spans(executable, queue) for _ in range(1 + _RUNS)][1:]).reshape(_RUNS, -1, 2)
     faults.check_shared_word(environment)
     return [
@@ -90,7 +86,7 @@ def _profile_part(
             bytes=_least_bytes(step, compiled),
         )
         for step, operation, (start, duration) in zip(
-            compiled.steps, compiled.plan().operations, np.median(runs, 0), strict=True
+            compiled.steps, plan.summary.operations, np.median(runs, 0), strict=True
         )
     ]
 
@@ -98,11 +94,13 @@ def _profile_part(
 def _spans(executable: Executable, queue: cl.ProfilingCommandQueue) -> list[tuple[int, int]]:
     """The start and duration of each operation in one run, in nanoseconds."""
     queue.reset()
-    events = [launch.enqueue(queue) for launch in executable.launches]
+    events = [bound.enqueue(queue) for bound in executable.kernels]
     spans, now = [], 0
-    for launch, event in zip(executable.launches, events, strict=True):
+    for bound, event in zip(executable.kernels, events, strict=True):
         duration = event.end_ns - event.start_ns
-        stages = stage_times(launch, queue) if isinstance(launch, Chain) else [(0, duration)]
+        stages = [(0, duration)]
+        if bound.launch.chain and bound.counters:
+            stages = stage_times(bound.launch.chain, bound.counters.read_data(queue))
         spans += [(now + start, end - start) for start, end in stages]
         now += duration
     return spans

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cl_delegate.cl import Environment
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Quantization, Shape, Value
-from cl_delegate.runtime.executor.transfers import Region
+from cl_delegate.plan.format import Region
 from cl_delegate.runtime.tensor import Tensor, is_device_array, tensor
 
 

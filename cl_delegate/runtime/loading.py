@@ -44,8 +44,8 @@ def load(
     with contextlib.suppress(Error):  # `Model` raises it, once the file is known to be good.
         opening = begin_opening(chosen.device)
     if opening and digest and (found := StoredPlans(opening, chosen).read_model(digest)):
-        outline, record = found
-        return Model(outline, chosen, Restoration(record, read))
+        outline, plan = found
+        return Model(outline, chosen, Restoration(plan, read))
     model = Model(read(), chosen)
     if digest:
         model._store_outline(digest)

@@ -15,11 +15,16 @@ from cl_delegate.driver.lifetime import release_finished
 from cl_delegate.errors import InputError, ModelError, one_of
 from cl_delegate.graph import Graph, Network, Shape, Signature, Value
 from cl_delegate.options import Options
+from cl_delegate.plan.format import ExecutionPlan
 from cl_delegate.plan.summary import Plan
 from cl_delegate.runtime.cleanup import freeing_on_failure
-from cl_delegate.runtime.executor.inference_context import Channel, InferenceContext, Inputs
+from cl_delegate.runtime.executor.inference_context import (
+    Channel,
+    InferenceContext,
+    Inputs,
+    load_plan,
+)
 from cl_delegate.runtime.inputs import TensorInfo, check_destinations, checked_input, info_of
-from cl_delegate.runtime.plans.plan_record import PlanRecord, restore
 from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.tensor import Tensor
 
@@ -30,7 +35,7 @@ if TYPE_CHECKING:
 class Restoration(NamedTuple):
     """A model's stored first plan, and what reads the model if a run needs another."""
 
-    record: PlanRecord
+    plan: ExecutionPlan
     read_network: Callable[[], Network]
 
 
@@ -71,11 +76,11 @@ class Model:
             self._plan, shapes = self._open_planned(main, options)
         else:
             session = self._session = Session(options)
-            context = restore(
-                restoration.record, session.environment, session.constants, options.on_progress
+            context = load_plan(
+                session.environment, restoration.plan, session.constants, options.on_progress
             )
             self._restored = context, restoration.read_network
-            self._plan, shapes = context.plan, context.output_shapes
+            self._plan, shapes = context.summary, context.output_shapes
         self._inputs = [info_of(value) for value in main.inputs]
         self._outputs = list(map(_output_info, main.outputs, shapes))
 
@@ -211,7 +216,7 @@ class Model:
         self._session = Session(options)
         try:
             context = self._context_for(0, _declared_shapes(main))
-            return context.plan, context.output_shapes
+            return context.summary, context.output_shapes
         except ModelError:
             if not works_at_other_sizes(main):
                 raise

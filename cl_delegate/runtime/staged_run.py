@@ -17,9 +17,9 @@ from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops.stateful.control import arguments_of
 from cl_delegate.ops.stateful.random_numbers import RandomStream
+from cl_delegate.plan.format import Region
 from cl_delegate.plan.summary import Plan
 from cl_delegate.runtime.executor.inference_context import Inputs
-from cl_delegate.runtime.executor.transfers import Region
 from cl_delegate.runtime.inputs import check_destinations
 from cl_delegate.runtime.plans.plan_cache import PlanCache
 from cl_delegate.runtime.session import State
@@ -48,7 +48,7 @@ class StagedGraph:
     state: State
 
     @property
-    def plan(self) -> Plan:
+    def summary(self) -> Plan:
         """Of the parts that need no data, each once."""
         return self._forecast[0]
 
@@ -63,7 +63,7 @@ class StagedGraph:
 
         def build(block: Graph, shapes: Sequence[Shape]) -> dict[Value, Shape]:
             piece = self.plans.get(block, shapes)
-            parts.append(piece.context.plan)
+            parts.append(piece.context.summary)
             return dict(zip(piece.outputs, piece.context.output_shapes, strict=True))
 
         self.plans.runs += 1

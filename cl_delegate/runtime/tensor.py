@@ -12,8 +12,10 @@ import pyopencl
 from numpy.typing import DTypeLike, NDArray
 
 from cl_delegate import cl, dtypes
+from cl_delegate.cl.bound_kernel import BoundKernel
 from cl_delegate.cl.storage_choice import describe
-from cl_delegate.codegen.operation import GPUOperation, launch_alone
+from cl_delegate.codegen.operation import GPUOperation
+from cl_delegate.codegen.standalone import standalone_launch
 from cl_delegate.driver import lifetime
 from cl_delegate.driver.calls import driver_errors
 from cl_delegate.driver.kernel_files import read_kernel_file
@@ -232,4 +234,5 @@ def _copy(environment: cl.Environment, source: cl.Tensor, destination: cl.Tensor
     ):
         operation.arguments.add_object(name, stored.descriptor, access)
         operation.arguments.set_object(name, stored)
-    launch_alone(environment, operation).enqueue(environment.queue)
+    launch = standalone_launch(environment.device, operation)
+    BoundKernel(environment, launch).enqueue(environment.queue)

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate import cl
-from cl_delegate.codegen.chain import Stage, launch_chained
-from cl_delegate.codegen.operation import Launch, launch_alone
+from cl_delegate.cl.bound_kernel import BoundKernel
+from cl_delegate.cl.internals import resource_of
+from cl_delegate.codegen.chain import Stage, chained_launch
+from cl_delegate.codegen.standalone import standalone_launch
 from cl_delegate.compiler.pipeline import CompiledGraph
 from cl_delegate.compiler.schedule.lowering import Step, lower
 from cl_delegate.compiler.select.selection import Choice
@@ -45,9 +47,9 @@ class KernelTrial:
         step = lower(self._step.group, choice, self._compiled.storage)
         try:
             result = self._set_objects(step)
-            launch, repeats = self._build(step)
+            kernel, repeats = self._build(step)
             with self._gpu_lock:
-                times = [launch.enqueue(queue).duration_ms for _ in range(_LAUNCHES)]
+                times = [kernel.enqueue(queue).duration_ms for _ in range(_LAUNCHES)]
             output = result.read_data(queue).astype(np.float64)
         except DeviceError:
             return None
@@ -82,16 +84,17 @@ class KernelTrial:
             arguments.set_object(name, cl.Buffer.from_data(context, array))
         return tensors["dst"]
 
-    def _build(self, step: Step) -> tuple[Launch, int]:
+    def _build(self, step: Step) -> tuple[BoundKernel, int]:
+        """Return the kernel to time, and how often one launch of it runs the operation."""
         environment, target = self._environment, step.target
+        device, ptx = environment.device, target.capabilities.inline_ptx
         if not target.chained:
             baked = self._compiled.bake_sizes
-            return launch_alone(
-                environment, step.operation, bake_sizes=baked, ptx=target.capabilities.inline_ptx
-            ), 1
+            launch = standalone_launch(device, step.operation, bake_sizes=baked, ptx=ptx)
+            return BoundKernel(environment, launch), 1
         repeats = _CHAINED_REPEATS if target.is_gpu else 2
         stages = [Stage(step.operation, (i - 1,) if i else ()) for i in range(repeats)]
-        fault = cl.Buffer(environment.context, 16)._resource()
-        return launch_chained(
-            environment, stages, target.parallel_groups, fault, ptx=target.capabilities.inline_ptx
-        ), repeats
+        launch = chained_launch(device, stages, target.parallel_groups, ptx=ptx)
+        kernel = BoundKernel(environment, launch)
+        kernel.set_fault_word(resource_of(cl.Buffer(environment.context, 16)))
+        return kernel, repeats

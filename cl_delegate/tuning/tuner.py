@@ -162,7 +162,7 @@ class Tuner:
             tactics=tactics,
             chooser=choose,
         )
-        return _Build(tactics, *built, offered)
+        return _Build(tactics, built.compiled, built.context, offered)
 
     def _better(self, best: _Build, tactics: Tactics, expected: Sequence[NDArray[Any]]) -> _Build:
         self._candidates += 1

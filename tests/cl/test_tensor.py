@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.codegen.operation import GPUOperation, launch_alone
+from cl_delegate.cl.bound_kernel import BoundKernel
+from cl_delegate.codegen.operation import GPUOperation
+from cl_delegate.codegen.standalone import standalone_launch
 from cl_delegate.driver.kernel_files import read_kernel_file
 from cl_delegate.dtypes import ALL_TYPES, dtype_named
 from tests.support import noise
@@ -109,7 +111,8 @@ def copy_by_kernel(environment, source, destination, code, link):
     for name, tensor, access in (("src", source, "READ"), ("dst", destination, "WRITE")):
         operation.arguments.add_object(name, tensor.descriptor, cl.AccessType[access])
         operation.arguments.set_object(name, tensor)
-    launch_alone(environment, operation).enqueue(environment.queue)
+    launch = standalone_launch(environment.device, operation)
+    BoundKernel(environment, launch).enqueue(environment.queue)
     return destination.read_data(environment.queue)
 
 

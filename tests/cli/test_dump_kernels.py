@@ -37,12 +37,13 @@ def test_files_are_what_a_load_builds(tmp_path, flags):
         else {"chaining": False, "storage": "TEXTURE_2D", "precision": "f16"}
     )
     (context,) = (p.context for p in cld.load("model", **options)._session.plans.pieces.values())
-    for entry, launch in zip(index["kernels"], context.executable.launches, strict=True):
+    for entry, bound in zip(index["kernels"], context.executable.kernels, strict=True):
+        launch = bound.launch
         source = (tmp_path / "dump" / entry["file"]).read_text()
-        assert source == launch.source and "escape" not in source
+        assert source == launch.program.source and "escape" not in source
         assert (entry["groups"], entry["group_size"]) == (launch.groups, launch.group_size)
         assert (tmp_path / "dump" / entry["binary"]).stat().st_size
-        assert entry["binary"].endswith(".ptx") == launch.kernel.program.context.device.supports_ptx
+        assert entry["binary"].endswith(".ptx") == bound.kernel.program.context.device.supports_ptx
     fused = next(o for k in index["kernels"] for o in k["operations"] if len(o["nodes"]) == 2)
     assert [node["operator"] for node in fused["nodes"]] == ["CONV_2D", "RELU"]
     assert (fused["tensors"]["dst"]["name"], fused["tensors"]["dst"]["storage"]) == (

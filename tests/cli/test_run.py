@@ -13,7 +13,7 @@ from PIL import Image
 import cl_delegate as cld
 from cl_delegate.cli import common
 from cl_delegate.cli.main import main
-from cl_delegate.runtime.plans import building
+from cl_delegate.runtime.executor import executable
 from tests.support import case, noise
 
 COLOUR = (200, 100, 50)
@@ -192,7 +192,7 @@ def test_summary_and_options():
 
 def test_a_long_build_shows_progress(monkeypatch):
     """The build here lasts until a line has been printed during it."""
-    printed, echo, build = threading.Event(), click.echo, building.launch_alone
+    printed, echo, build = threading.Event(), click.echo, executable.BoundKernel
 
     def echo_and_tell(text, **options):
         echo(text, **options)
@@ -202,7 +202,7 @@ def test_a_long_build_shows_progress(monkeypatch):
     monkeypatch.setattr(common, "_SECONDS_BETWEEN_LINES", 0.01)
     monkeypatch.setattr(click, "echo", echo_and_tell)
     monkeypatch.setattr(
-        building, "launch_alone", lambda *a, **k: printed.wait(60) and build(*a, **k)
+        executable, "BoundKernel", lambda *a, **k: printed.wait(60) and build(*a, **k)
     )
     assert "Building kernels: 0 of 1" in invoke("run", "minus", "a.npy", "b.npy").output
 

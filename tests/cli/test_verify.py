@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
+from cl_delegate.compiler import emission
 from cl_delegate.compiler.schedule import lowering, memory_plan
 from cl_delegate.diagnostics import intermediates, problems
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
@@ -21,7 +22,6 @@ from cl_delegate.graph import Graph, Network
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.conv import problem
 from cl_delegate.ops.definition import Expression
-from cl_delegate.runtime.plans import building
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
 from tests.cli.test_run import invoke
@@ -132,15 +132,15 @@ def test_a_fault_of_fusion(monkeypatch):
 
 def test_a_fault_of_chaining(monkeypatch):
     write(lambda op, x: op("NEG", op("SOFTMAX", op("TRANSPOSE", x, [0, 2, 1, 3]))), SHAPE)
-    launch_chained = building.launch_chained
+    chained_launch = emission.chained_launch
 
-    def with_a_wrong_stage(environment, stages, *arguments, **keywords):
+    def with_a_wrong_stage(device, stages, *arguments, **keywords):
         for stage in stages:
             stage.operation.source = stage.operation.source.replace("/ sum", "/ (sum + 1.0f)")
             vars(stage.operation).pop("code", None)
-        return launch_chained(environment, stages, *arguments, **keywords)
+        return chained_launch(device, stages, *arguments, **keywords)
 
-    monkeypatch.setattr(building, "launch_chained", with_a_wrong_stage)
+    monkeypatch.setattr(emission, "chained_launch", with_a_wrong_stage)
     report = verified("--chaining")
     assert (report["finding"], report["culprit"]["nodes"]) == ("chaining", [1, 2])
     assert report["cure"]["options"] == {"chaining": False}

@@ -12,10 +12,8 @@ from cl_delegate.compiler import pipeline
 from cl_delegate.compiler.schedule import scheduling
 from cl_delegate.compiler.schedule.scheduling import LaunchPlan
 from cl_delegate.runtime import faults
-from cl_delegate.runtime.executor.constant_pool import ConstantPool
-from cl_delegate.runtime.plans.building import build_context
 from tests.compiler.random_graphs import random_graphs
-from tests.support import assert_close, case, check, compile_case, run_case, weights
+from tests.support import assert_close, case, check, compile_case, load_compiled, run_case, weights
 
 
 def two_layers(op, x):
@@ -39,10 +37,9 @@ def test_two_layers_in_one_launch_equal_two_launches(environment, variant, stora
     compiled = compile_case(SUBJECT, chaining=True, **options)
     separate = [LaunchPlan([step], [()]) for step in compiled.steps]
     together, apart = (
-        build_context(environment, plan, ConstantPool(environment.context))
-        for plan in (compiled, dataclasses.replace(compiled, launches=separate))
+        load_compiled(plan) for plan in (compiled, dataclasses.replace(compiled, launches=separate))
     )
-    assert (together.plan.launches, apart.plan.launches) == (1, 4 if storage else 2)
+    assert (together.summary.launches, apart.summary.launches) == (1, 4 if storage else 2)
     for scale in range(1, 20):  # The counters must be ready again after each launch.
         x = SUBJECT.inputs[0] * scale
         np.testing.assert_array_equal(together.run([x])[0], apart.run([x])[0])
@@ -74,13 +71,13 @@ def test_steps_that_share_memory_are_ordered(subject):
 def test_a_wait_that_times_out_is_an_error(environment, monkeypatch):
     waits = chain._waits
 
-    def one_ticket_too_many(*arguments):
-        return [(stage, tickets + 1) for stage, tickets in waits(*arguments)]
+    def one_task_too_many(*arguments):
+        return [(stage, tasks + 1) for stage, tasks in waits(*arguments)]
 
     cld.load(SUBJECT.model, chaining=True)  # Passes the self-test first.
-    monkeypatch.setattr(chain, "_waits", one_ticket_too_many)
-    monkeypatch.setattr(chain, "GPU_PATIENCE", 100)
-    monkeypatch.setattr(chain, "CPU_PATIENCE", 100)
+    monkeypatch.setattr(chain, "_waits", one_task_too_many)
+    monkeypatch.setattr(chain, "GPU_TIMEOUT_POLLS", 100)
+    monkeypatch.setattr(chain, "CPU_TIMEOUT_POLLS", 100)
     monkeypatch.setattr(faults, "_words", {})
     model = cld.load(SUBJECT.model, chaining=True)
     with pytest.raises(cld.DeviceError, match="chaining=False"):

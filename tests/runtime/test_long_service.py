@@ -23,10 +23,8 @@ from ai_edge_litert.interpreter import Interpreter
 import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.runtime.executor import transfers
-from cl_delegate.runtime.executor.constant_pool import ConstantPool
-from cl_delegate.runtime.plans.building import build_context
 from tests.processes import python, run_python
-from tests.support import assert_close, case, compile_case, noise, weights
+from tests.support import assert_close, case, compile_case, load_compiled, noise, weights
 from tools.fuzz.corpus import own_models
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and /proc")
@@ -250,7 +248,7 @@ class TestNothingLeaks:
     def test_a_plan_keeps_no_weights_on_the_host(self, environment):
         compiled = compile_case(SMALL)
         packed = [weakref.ref(array) for step in compiled.steps for array in step.packed.values()]
-        context = build_context(environment, compiled, ConstantPool(environment.context))
+        context = load_compiled(compiled)
         del compiled
         assert packed and not any(array() is not None for array in packed)
         assert_close(context.run(SMALL.inputs), SMALL.oracle())

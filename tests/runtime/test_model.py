@@ -5,7 +5,7 @@ import pyopencl
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.codegen import operation
+from cl_delegate.cl.bound_kernel import BoundKernel, GroupTooLargeError
 from cl_delegate.runtime.executor import transfers
 from tests.support import STORAGES, assert_close, noise, weights
 
@@ -109,9 +109,9 @@ def test_any_batch_with_bounded_plans_and_shared_weights():
         x, y = noise((batch, 5)), noise((batch, 6))
         assert_close(model.run(x, y), expected(x, y))
     held = [
-        constant.buffer
+        block
         for context in (piece.context for piece in model._session.plans.pieces.values())
-        for constant in context.executable.constants
+        for block in context.executable.constants
     ]
     assert len(set(held)) <= len(held) // 2
     with pytest.raises(cld.InputError, match="do not broadcast"):
@@ -160,15 +160,15 @@ def test_threads_share_a_model(model):
 
 
 def test_a_kernel_that_allows_only_small_groups_is_planned_again(monkeypatch):
-    sizes, build = [], operation.Launch.__init__
+    sizes, build = [], BoundKernel.__init__
 
-    def limited(self, environment, source, name, groups, group_size, *rest):
-        sizes.append(group_size)
-        if group_size > 8:
-            raise operation.GroupTooLargeError(name)
-        build(self, environment, source, name, groups, group_size, *rest)
+    def limited(self, environment, launch, memory):
+        sizes.append(launch.group_size)
+        if launch.group_size > 8:
+            raise GroupTooLargeError(launch.kernel_name)
+        build(self, environment, launch, memory)
 
-    monkeypatch.setattr(operation.Launch, "__init__", limited)
+    monkeypatch.setattr(BoundKernel, "__init__", limited)
     assert_close(cld.load(two_by_two(), chaining=False).run(X, Y), expected(X, Y))
     assert sizes[0] > sizes[-1] == 8
 

@@ -74,14 +74,7 @@ def verdict(action, *arguments) -> tuple[str, str]:
 
 def _unbuilt_kernel(cache, source, name, options=()):
     assert MARK not in source, "a model's text in a kernel's source"
-    methods = dict.fromkeys(("set_argument", "set_next_argument"), lambda *arguments: None)
-    return SimpleNamespace(
-        handle=None,
-        max_work_group_size=1 << 30,
-        _arguments={},
-        reset_binding_counter=lambda: None,
-        **methods,
-    )
+    return SimpleNamespace(handle=None, max_work_group_size=1 << 30, set_argument=lambda *_: None)
 
 
 def _options(chance: random.Random) -> dict:

@@ -140,4 +140,4 @@ def _prepare(graph: Graph, environment: Environment, variant: str | None) -> Inf
     """Sizes stay arguments, so that a new shape seldom needs a new program."""
     options = Options(conv_variant=variant, chaining=False, bake_sizes=False)
     shapes = [value.shape for value in graph.inputs]
-    return prepare(graph, shapes, environment, options, ConstantPool(environment.context))[1]
+    return prepare(graph, shapes, environment, options, ConstantPool(environment.context)).context

@@ -1,79 +1,46 @@
-"""A model's weights on the device, shared by all its plans."""
+"""Keeps a model's weights on the device once, for all its plans."""
 
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import weakref
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl import Buffer, CLContext
-from cl_delegate.cl.buffer import align
-from cl_delegate.driver.cache_files import key_of
-
-_MAX_BLOCK = 256 << 20
+from cl_delegate.cl import Buffer, CLCommandQueue, CLContext
+from cl_delegate.plan.format import ConstantBlock
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class ConstantBlock:
-    """One allocation. Its key stands for its content."""
+class ResidentBlock:
+    """Holds a block of constants on the device. Its `layout` keeps no copy on the host."""
 
-    key: str
-    buffer: Buffer
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Constant:
-    """A part of a block. Its key stands for its content."""
-
-    key: str
-    block: ConstantBlock
+    layout: ConstantBlock
     buffer: Buffer
 
 
 class ConstantPool:
-    """Finds constants by content. One lives for as long as a plan holds it."""
+    """Finds blocks by their keys. A block stays on the device while anything refers to it."""
 
     def __init__(self, context: CLContext) -> None:
         self._context = context
-        self._constants = weakref.WeakValueDictionary[str, Constant]()
-        self._blocks = weakref.WeakValueDictionary[str, ConstantBlock]()
+        self._blocks = weakref.WeakValueDictionary[str, ResidentBlock]()
 
-    def upload(self, arrays: Sequence[NDArray[Any]]) -> list[Constant]:
-        """One for each array. The new ones share few allocations, which a chain needs."""
-        contents = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
-        keys = [hashlib.sha256(content.data).hexdigest() for content in contents]
-        found = {key: constant for key in keys if (constant := self._constants.get(key))}
-        missing = {k: content for k, content in zip(keys, contents, strict=True) if k not in found}
-        limit = min(_MAX_BLOCK, self._context.device.limits.max_allocation_size)
-        while missing:
-            offsets: dict[str, int] = {}
-            size = 0
-            for key, content in missing.items():
-                if not offsets or align(size) + content.size <= limit:
-                    offsets[key], size = align(size), align(size) + content.size
-            joined = np.zeros(size, np.uint8)
-            for key, offset in offsets.items():
-                joined[offset : offset + missing[key].size] = missing[key]
-            block = self.block(key_of(offsets), joined.data)
-            for key, offset in offsets.items():
-                found[key] = self.part(key, block, offset, missing.pop(key).size)
-        return [found[key] for key in keys]
+    def resident_blocks(self) -> list[ResidentBlock]:
+        """Return the blocks on the device. Hold the list until the plan that uses it is loaded."""
+        return list(self._blocks.values())
 
-    def block(self, key: str, content: memoryview) -> ConstantBlock:
-        if (block := self._blocks.get(key)) is None:
-            buffer = Buffer.from_data(self._context, np.frombuffer(content, np.uint8))
-            block = self._blocks[key] = ConstantBlock(key, buffer)
-        return block
+    def upload(self, block: ConstantBlock) -> ResidentBlock:
+        """Copy a block to the device, unless it is there already."""
+        if (resident := self._blocks.get(block.key)) is None:
+            buffer = Buffer.from_data(self._context, block.content())
+            layout = dataclasses.replace(block, chunks=None)
+            resident = self._blocks[block.key] = ResidentBlock(layout, buffer)
+        return resident
 
-    def part(self, key: str, block: ConstantBlock, offset: int, size: int) -> Constant:
-        constant = self._constants.get(key)
-        if constant is None or constant.block is not block:
-            handle = block.buffer.handle
-            view = Buffer.borrow(self._context, handle, offset=offset, size_in_bytes=size)
-            constant = self._constants[key] = Constant(key, block, view)
-        return constant
+    def content_of(self, block: ConstantBlock, queue: CLCommandQueue) -> NDArray[np.uint8]:
+        """Return a block's bytes, from the device if the plan does not carry them."""
+        if block.chunks is None:
+            return self._blocks[block.key].buffer.read_data(queue)
+        return block.content()

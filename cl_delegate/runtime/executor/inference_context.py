@@ -11,23 +11,24 @@ import pyopencl
 from numpy.typing import NDArray
 
 from cl_delegate import cl
+from cl_delegate.cl.internals import driver_quirks
 from cl_delegate.cl.storage_choice import describe
 from cl_delegate.driver.calls import driver_errors
 from cl_delegate.driver.lifetime import release_finished
 from cl_delegate.driver.shutdown import driver_call
 from cl_delegate.driver.startup import claim_driver
 from cl_delegate.errors import DeviceError
-from cl_delegate.graph import Shape
-from cl_delegate.plan.summary import Plan
+from cl_delegate.options import Progress
+from cl_delegate.plan.format import ExecutionPlan, Region
 from cl_delegate.runtime import faults
 from cl_delegate.runtime.cleanup import freeing_on_failure
+from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.executable import Executable
 from cl_delegate.runtime.executor.host_memory import BorrowedArrays
 from cl_delegate.runtime.executor.transfers import (
     Download,
     Downloader,
     MappedOutputs,
-    Region,
     Uploader,
 )
 from cl_delegate.runtime.tensor import Tensor
@@ -41,16 +42,19 @@ def _is_over_host_array(item: NDArray[Any] | Tensor) -> bool:
 
 
 class Channel:
-    """Buffers for the ends of one run, with their transfers on `queue`."""
+    """Buffers for the io_buffers of one run, with their transfers on `queue`."""
 
     def __init__(
-        self, queue: cl.CLCommandQueue, ends: Sequence[pyopencl.Buffer], regions: Sequence[Region]
+        self,
+        queue: cl.CLCommandQueue,
+        io_buffers: Sequence[pyopencl.Buffer],
+        regions: Sequence[Region],
     ) -> None:
         """The last of `regions` is the fault word."""
         self.queue = queue
-        self.uploaders = [Uploader(queue, buffer) for buffer in ends[:-1]]
-        self.downloader = Downloader(queue, ends[-1], regions)
-        self.fault = cl.BufferResource(ends[-1], regions[-1].offset)
+        self.uploaders = [Uploader(queue, buffer) for buffer in io_buffers[:-1]]
+        self.downloader = Downloader(queue, io_buffers[-1], regions)
+        self.fault = cl.BufferResource(io_buffers[-1], regions[-1].offset)
         self.had_tensors = False
         self.clear_fault()
 
@@ -84,25 +88,20 @@ class InferenceContext:
     """It takes one call at a time, under the lock of its session."""
 
     def __init__(
-        self,
-        environment: cl.Environment,
-        executable: Executable,
-        *,
-        plan: Plan,
-        tensor_shapes: list[Shape],
-        output_regions: list[Region],
-        fault_offset: int,
+        self, environment: cl.Environment, plan: ExecutionPlan, executable: Executable
     ) -> None:
+        # The plan itself is not kept, since it holds the weights on the host.
         self._environment, self.executable = environment, executable
-        self.plan, self.tensor_shapes, self.output_regions = plan, tensor_shapes, output_regions
-        self.output_shapes = [region.shape for region in output_regions]
+        self.summary, self.tensor_shapes = plan.summary, plan.tensor_shapes
+        self.output_regions = plan.outputs
+        self.output_shapes = [region.shape for region in plan.outputs]
         self._results = [
             describe(region.shape, region.dtype, None, environment.context)
-            for region in output_regions
+            for region in plan.outputs
         ]
-        self._regions = [*output_regions, Region(fault_offset, 4, (), np.dtype(np.int32))]
-        self._maps_outputs = MappedOutputs.pays(environment.queue, executable.ends[-1].size)
-        self.home = Channel(environment.queue, executable.ends, self._regions)
+        self._regions = [*plan.outputs, Region(plan.fault_offset, 4, (), np.dtype(np.int32))]
+        self._maps_outputs = MappedOutputs.pays(environment.queue, executable.io_buffers[-1].size)
+        self.home = Channel(environment.queue, executable.io_buffers, self._regions)
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
         home, queue, executable = self.home, self._environment.queue, self.executable
@@ -111,11 +110,14 @@ class InferenceContext:
             borrowed = BorrowedArrays(queue.context, out)
         with driver_call:
             try:
-                ends = [*home.load(inputs, borrowed), home.downloader.buffer]
+                io_buffers = [*home.load(inputs, borrowed), home.downloader.buffer]
                 if self._maps_outputs:
-                    mapped = MappedOutputs(queue, ends[-1].size, fault.offset)
-                    ends[-1], fault = mapped.buffer, cl.BufferResource(mapped.buffer, fault.offset)
-                executable.bind(ends, fault)
+                    mapped = MappedOutputs(queue, io_buffers[-1].size, fault.offset)
+                    io_buffers[-1], fault = (
+                        mapped.buffer,
+                        cl.BufferResource(mapped.buffer, fault.offset),
+                    )
+                executable.bind(io_buffers, fault)
                 executable.enqueue()
                 download = mapped.map() if mapped else home.downloader.start()
                 home.await_uploads()
@@ -127,22 +129,22 @@ class InferenceContext:
                     raise DeviceError(f"the run failed: {error}") from error
                 raise
             finally:
-                executable.bind(executable.ends, home.fault)  # Lets go of that memory.
+                executable.bind(executable.io_buffers, home.fault)  # Lets go of that memory.
                 if borrowed:
                     borrowed.give_back()
 
     def run_resident(self, inputs: Inputs) -> list[Tensor]:
         """Returns without waiting. The results get memory of their own."""
         environment, executable = self._environment, self.executable
-        outputs = cl.Buffer(environment.context, executable.ends[-1].size).handle
+        outputs = cl.Buffer(environment.context, executable.io_buffers[-1].size).handle
         fault = faults.shared_word(environment) if executable.chains else self.home.fault
         with driver_errors("run the model"):
-            if environment.device._quirks.limits_runs_in_flight:
+            if driver_quirks(environment.device).limits_runs_in_flight:
                 environment.queue.finish()
             executable.bind([*self.home.load(inputs), outputs], fault)
             executable.enqueue_detached()
             environment.queue.handle.flush()
-            executable.bind(executable.ends, fault)
+            executable.bind(executable.io_buffers, fault)
         tensors = []
         for (offset, size, shape, _), descriptor in zip(self._regions, self._results, strict=False):
             view = cl.Buffer.borrow(environment.context, outputs, offset=offset, size_in_bytes=size)
@@ -153,8 +155,10 @@ class InferenceContext:
     def new_channel(self) -> Channel:
         """With a queue of its own, so that its copies overlap another channel's work."""
         context = self._environment.context
-        ends = [cl.Buffer(context, buffer.size).handle for buffer in self.executable.ends]
-        return Channel(cl.CLCommandQueue(context), ends, self._regions)
+        io_buffers = [
+            cl.Buffer(context, buffer.size).handle for buffer in self.executable.io_buffers
+        ]
+        return Channel(cl.CLCommandQueue(context), io_buffers, self._regions)
 
     def start(self, channel: Channel, inputs: Inputs) -> Download:
         """The channel's run before must have finished."""
@@ -192,3 +196,15 @@ class InferenceContext:
         if channel.had_tensors:
             faults.check_shared_word(self._environment)
         return results
+
+
+@freeing_on_failure
+def load_plan(
+    environment: cl.Environment,
+    plan: ExecutionPlan,
+    constants: ConstantPool,
+    on_progress: Progress | None = None,
+) -> InferenceContext:
+    """Make a plan ready to run, whether it comes from the compiler or from disk."""
+    executable = Executable(environment, plan, constants, on_progress)
+    return InferenceContext(environment, plan, executable)

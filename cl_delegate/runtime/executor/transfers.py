@@ -15,6 +15,7 @@ import pyopencl
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLCommandQueue
+from cl_delegate.plan.format import Region
 from cl_delegate.runtime.executor.host_memory import MAP_FROM
 
 Bytes = NDArray[np.uint8]
@@ -119,13 +120,6 @@ class Uploader:
         staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _PIECE_COST))
         edges = [0, *(size * i // count // 256 * 256 for i in range(1, count)), size]
         return [(slice(a, b), staging[a:b]) for a, b in itertools.pairwise(edges)]
-
-
-class Region(NamedTuple):
-    offset: int
-    size: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
 
 
 class Download(NamedTuple):

@@ -17,10 +17,9 @@ from cl_delegate.compiler.select.selection import Choice
 from cl_delegate.compiler.select.tuning_results import TuningResults
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.options import Options
-from cl_delegate.runtime.executor.constant_pool import ConstantBlock, ConstantPool
-from cl_delegate.runtime.executor.inference_context import InferenceContext
+from cl_delegate.runtime.executor.constant_pool import ConstantPool, ResidentBlock
+from cl_delegate.runtime.executor.inference_context import InferenceContext, load_plan
 from cl_delegate.runtime.plans.building import prepare
-from cl_delegate.runtime.plans.plan_record import restore
 from cl_delegate.runtime.plans.stored_plans import StoredPlans
 
 # The declared shapes, and the first others, get kernels with their sizes built in, and are stored.
@@ -46,12 +45,12 @@ class Piece:
     @property
     def own_bytes(self) -> int:
         """The memory that it shares with no other plan."""
-        ends = sum(end.size for end in self.context.executable.ends)
-        return self.context.plan.arena_bytes + ends + self.host_bytes
+        io_bytes = sum(buffer.size for buffer in self.context.executable.io_buffers)
+        return self.context.summary.arena_bytes + io_bytes + self.host_bytes
 
     @property
-    def constant_blocks(self) -> set[ConstantBlock]:
-        return {constant.block for constant in self.context.executable.constants}
+    def constant_blocks(self) -> set[ResidentBlock]:
+        return set(self.context.executable.constants)
 
 
 class PlanCache:
@@ -122,17 +121,17 @@ class PlanCache:
     def _restore_or_prepare(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext:
         options, environment, stored = self._options, self._environment, self._stored
         key = stored.key_for(graph, shapes) if stored else None
-        if stored and (record := stored.read(key)):
-            return restore(record, environment, self._constants, options.on_progress)
-        context = prepare(graph, shapes, environment, options, self._constants)[1]
+        if stored and (plan := stored.read(key)):
+            return load_plan(environment, plan, self._constants, options.on_progress)
+        _, plan, context = prepare(graph, shapes, environment, options, self._constants)
         if stored and key:
-            stored.write(key, context, environment.queue)
+            stored.write(key, plan, lambda b: self._constants.content_of(b, environment.queue))
         return context
 
     def _prepare_unbaked(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext:
         options, environment = self._options, self._environment
         if options.bake_sizes or options.chaining:
-            return prepare(graph, shapes, environment, options, self._constants)[1]
+            return prepare(graph, shapes, environment, options, self._constants).context
         tuned = TuningResults.stored_for(environment) if options.use_tuning else TuningResults()
 
         def choose(node: Node, choices: Sequence[Choice]) -> Choice:
@@ -145,7 +144,7 @@ class PlanCache:
             return offered[self._tilings[key]]
 
         options = dataclasses.replace(options, bake_sizes=False)
-        return prepare(graph, shapes, environment, options, self._constants, chooser=choose)[1]
+        return prepare(graph, shapes, environment, options, self._constants, chooser=choose).context
 
     def _evict(self) -> None:
         device = self._environment.device

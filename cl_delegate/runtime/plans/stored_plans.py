@@ -13,21 +13,24 @@ import functools
 import hashlib
 import json
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from cl_delegate.cl import CLCommandQueue, CLDevice
+import numpy as np
+from numpy.typing import NDArray
+
+from cl_delegate.cl import CLDevice
+from cl_delegate.cl.internals import driver_identity, failed_features
 from cl_delegate.driver.cache_files import SealedFiles, key_of
 from cl_delegate.dtypes import dtype_named
 from cl_delegate.folders import cache_directory, tuning_file
 from cl_delegate.graph import Graph, Network, Quantization, Shape, Signature, Value
 from cl_delegate.options import Options
-from cl_delegate.runtime.executor.constant_pool import ConstantBlock
-from cl_delegate.runtime.executor.inference_context import InferenceContext
+from cl_delegate.plan.format import ConstantBlock, ExecutionPlan
+from cl_delegate.plan.serialization import deserialize, serialize
 from cl_delegate.runtime.plans import fingerprints
-from cl_delegate.runtime.plans.plan_record import PlanRecord, blocks_of, document_of
 
-_HEADER = b"cl-delegate plan 1\n"
+_HEADER = b"cl-delegate plan\n"
 _MAX_BYTES_ON_DISK = 2 << 30
 _OWNER_ONLY = 0o700
 _OPTIONS_WITHOUT_EFFECT = ("device", "cache_dir", "on_progress", "store_plans")
@@ -48,36 +51,37 @@ class StoredPlans:
             self._digests[graph] = fingerprints.of_graph(graph)
         return self._digests[graph] and self._key(self._digests[graph], list(shapes))
 
-    def read(self, key: str | None) -> PlanRecord | None:
-        if (document := self._read_json(key)) is None:
-            return None
-        blocks = {}
-        for name in document["blocks"]:
-            if (content := self._files.read(name)) is None:
-                return None
-            blocks[name] = content
-        return PlanRecord(document, blocks)
+    def read(self, key: str | None) -> ExecutionPlan | None:
+        content = self._files.read(key) if key else None
+        return None if content is None else deserialize(bytes(content), self._files.read)
 
-    def write(self, key: str, context: InferenceContext, queue: CLCommandQueue) -> None:
-        def content_of(block: ConstantBlock) -> memoryview:
-            return block.buffer.read_data(queue).data
+    def write(
+        self,
+        key: str,
+        plan: ExecutionPlan,
+        content_of: Callable[[ConstantBlock], NDArray[np.uint8]],
+    ) -> None:
+        """Store a plan, and those of its constant blocks that are not on disk yet."""
 
-        for block in blocks_of(context.executable):
+        def bytes_of(block: ConstantBlock) -> memoryview:
+            return content_of(block).data
+
+        for block in plan.constants:
             if self._files.read(block.key) is None:
-                self._files.write(block.key, functools.partial(content_of, block))
-        self._files.write(key, lambda: json.dumps(document_of(context, queue)).encode())
+                self._files.write(block.key, functools.partial(bytes_of, block))
+        self._files.write(key, lambda: serialize(plan))
 
-    def read_model(self, file_digest: str) -> tuple[Network, PlanRecord] | None:
+    def read_model(self, file_digest: str) -> tuple[Network, ExecutionPlan] | None:
         """The model without its nodes, and the plan of its main graph at the declared shapes."""
         outline = self._read_json(self._key(file_digest))
-        if outline is None or (record := self.read(outline["plan"])) is None:
+        if outline is None or (plan := self.read(outline["plan"])) is None:
             return None
         graphs = [
             Graph([], list(map(_value, inputs)), list(map(_value, outputs)))
             for inputs, outputs in outline["graphs"]
         ]
         signatures = {name: Signature(**fields) for name, fields in outline["signatures"].items()}
-        return Network(graphs, signatures), record
+        return Network(graphs, signatures), plan
 
     def write_model(self, file_digest: str, network: Network) -> None:
         """For a model whose main graph is one plan."""
@@ -108,9 +112,9 @@ class StoredPlans:
                 for item in vars(self._options).items()
                 if item[0] not in _OPTIONS_WITHOUT_EFFECT
             ],
-            device._driver_identity,
+            driver_identity(device),
             device.limits,
-            sorted(device._failed_features),
+            sorted(failed_features(device)),
             hashlib.sha256(tuning).digest(),
         )
 

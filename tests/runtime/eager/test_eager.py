@@ -24,7 +24,7 @@ def counted_launches():
     launches, enqueue = [], Executable.enqueue
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            Executable, "enqueue", lambda self: launches.extend(self.launches) or enqueue(self)
+            Executable, "enqueue", lambda self: launches.extend(self.kernels) or enqueue(self)
         )
         yield launches
 
@@ -227,7 +227,7 @@ def test_conv2d(variant, place):
             cld.conv2d, X, place(w), bias, stride=(1, 2), dilation=(2, 1), variant=variant
         )
         assert_close([found], [litert("CONV_2D", w, bias, stride_w=2, dilation_h_factor=2)(X)])
-    used = next(reversed(dispatch._plans.values())).plan.operations[0].variant
+    used = next(reversed(dispatch._plans.values())).summary.operations[0].variant
     assert used == variant or (variant is None and used in VARIANT_NAMES)
 
 

@@ -80,20 +80,20 @@ def test_the_second_load_is_the_first_without_planning(plannings, options):
         second.run(X)
 
 
-def test_a_new_process_imports_no_operator():
+def test_a_new_process_imports_neither_operators_nor_compiler():
     cld.load("model")
     np.save("x.npy", X)
     code = f"""
         import os, sys, numpy as np, cl_delegate as cld
         os.chdir({os.getcwd()!r})
         np.savez("results.npz", *cld.load("model").run(np.load("x.npy")))
-        print("cl_delegate.ops" in sys.modules)"""
+        print("cl_delegate.ops" in sys.modules or "cl_delegate.compiler" in sys.modules)"""
     assert run_python(code) == "False\n"
     with np.load("results.npz") as results:
         assert_close(list(results.values()), right())
 
 
-def test_quantized_and_empty_ends(plannings):
+def test_quantized_and_empty_inputs_and_outputs(plannings):
     b = cld.ModelBuilder()
     x = b.input((2, 3), np.int8, quantization=scale(0.1, -3), name="\u00e9")
     Path("model").write_bytes(b.build([x, b.op("DEQUANTIZE", x), b.op("NEG", b.input((0, 2)))]))
@@ -110,7 +110,7 @@ def test_other_shapes_share_the_restored_weights(plannings):
             assert_close(model.run(x := noise((batch, 6, 6, 8))), right(x))
         assert len(plannings) == expected_plannings
         executables = [piece.context.executable for piece in model._session.plans.pieces.values()]
-        assert len({c.block for executable in executables for c in executable.constants}) == 1
+        assert len({block for executable in executables for block in executable.constants}) == 1
 
 
 @pytest.mark.parametrize("change", [{"seed": 2}, {"slope": 0.5}], ids=str)
