@@ -77,11 +77,6 @@ class Options:
         if self.on_progress is not None and not callable(self.on_progress):
             raise InputError(f"on_progress must be callable, not {self.on_progress!r}")
 
-    def _for_model(self, is_file: bool) -> Options:
-        """A plan holds weights. Those that were never on disk go there only if that is asked."""
-        wanted = is_file if self.store_plans is None else self.store_plans
-        return dataclasses.replace(self, store_plans=wanted)
-
 
 def _node_indices(given: Any) -> tuple[int, ...]:
     is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
@@ -98,3 +93,9 @@ def make_options(**keywords: Any) -> Options:
     if unknown := sorted(keywords.keys() - known):
         raise InputError(f"unknown option {one_of(unknown)}; the options are {one_of(known)}")
     return Options(**keywords)
+
+
+def options_for_model(options: Options, is_file: bool) -> Options:
+    """Decide `store_plans`, if it is unset: a plan holds weights, so only a file's are stored."""
+    wanted = is_file if options.store_plans is None else options.store_plans
+    return dataclasses.replace(options, store_plans=wanted)

@@ -8,7 +8,17 @@ from numpy.typing import NDArray
 
 from cl_delegate.driver import lifetime, pocl
 from cl_delegate.driver.calls import driver_errors
+from cl_delegate.options import TensorStorageType as Storage
 
+_MEMORY = pyopencl.mem_object_type
+# Each image storage's memory type, resource name and C type.
+IMAGE_KINDS = {
+    Storage.IMAGE_BUFFER: (_MEMORY.IMAGE1D_BUFFER, "image_buffer", "image1d_buffer_t"),
+    Storage.TEXTURE_2D: (_MEMORY.IMAGE2D, "image2d", "image2d_t"),
+    Storage.SINGLE_TEXTURE_2D: (_MEMORY.IMAGE2D, "image2d", "image2d_t"),
+    Storage.TEXTURE_3D: (_MEMORY.IMAGE3D, "image3d", "image3d_t"),
+    Storage.TEXTURE_ARRAY: (_MEMORY.IMAGE2D_ARRAY, "image2d_array", "image2d_array_t"),
+}
 _ORDERS = {
     1: pyopencl.channel_order.R,
     2: pyopencl.channel_order.RG,

@@ -2,11 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from cl_delegate import dtypes
-from cl_delegate.cl.tensor_descriptor import IMAGE_KINDS, Storage, TensorDescriptor
+from cl_delegate.cl._images import IMAGE_KINDS
 from cl_delegate.errors import InputError
+from cl_delegate.options import TensorStorageType as Storage
+
+
+class Addressing(NamedTuple):
+    """Holds all that a selector's code depends on. A tensor's sizes are kernel arguments."""
+
+    dtype: np.dtype[Any]
+    storage: Storage
+    axes: str
+    is_dense: bool
+    whole_slices: bool  # The number of channels is a multiple of four.
 
 
 class _Position(NamedTuple):
@@ -35,14 +48,14 @@ def _nest(*steps: str) -> str:
 
 
 class TensorSelectors:
-    def __init__(self, tensor: TensorDescriptor) -> None:
+    def __init__(self, tensor: Addressing) -> None:
         self._tensor = tensor
         self._stored = dtypes.stored_type(tensor.dtype)
         self._scalar = dtypes.computed_type(tensor.dtype)
-        self._has_batch, self._has_depth = "B" in tensor._axes, "D" in tensor._axes
+        self._has_batch, self._has_depth = "B" in tensor.axes, "D" in tensor.axes
         self._batch = "$batch" if self._has_batch else "1"
         self._depth = "$depth" if self._has_depth else "1"
-        self._whole_slices = tensor.channels % 4 == 0
+        self._whole_slices = tensor.whole_slices
         self._coordinates = ["x", "y", *"z" * self._has_depth, "s", *"b" * self._has_batch]
 
     def perform(self, selector: str, arguments: Sequence[str]) -> str:

@@ -14,8 +14,8 @@ import numpy as np
 import pyopencl
 
 from cl_delegate.cl import _images
-from cl_delegate.cl.program import build_from_source
 from cl_delegate.driver import discovery, health, pocl, process
+from cl_delegate.driver.builds import build_from_source
 from cl_delegate.driver.calls import driver_errors
 from cl_delegate.driver.kernel_files import read_kernel_file
 from cl_delegate.driver.quirks import Quirks, quirks_of

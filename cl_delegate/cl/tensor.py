@@ -19,7 +19,7 @@ from cl_delegate.cl.gpu_object import (
     GPUObjectDescriptor,
     GPUResourcesWithValue,
 )
-from cl_delegate.cl.tensor_descriptor import IMAGE_KINDS, Storage, TensorDescriptor
+from cl_delegate.cl.tensor_descriptor import Storage, TensorDescriptor
 from cl_delegate.cl.texture2d import Texture2D, Texture2DDescriptor
 from cl_delegate.errors import DeviceError, InputError
 
@@ -138,13 +138,13 @@ class Tensor(GPUObject):
         self, descriptor: TensorDescriptor, access: AccessType
     ) -> GPUResourcesWithValue:
         own = self.descriptor
-        if _code_key(descriptor) != _code_key(own):
+        if descriptor._addressing != own._addressing:
             self._refuse_descriptor(descriptor, f"code for {descriptor} cannot address {own}")
         resources = GPUResourcesWithValue(ints=own._sizes())
         if self._buffer is not None and own._uses_buffer(access):
             resources.buffers["buffer"] = self._buffer._resource()
         if self._image is not None and own._uses_image(access):
-            resources.images[IMAGE_KINDS[self.storage][1]] = self._image
+            resources.images[_images.IMAGE_KINDS[self.storage][1]] = self._image
         return resources
 
     @property
@@ -162,7 +162,7 @@ class Tensor(GPUObject):
             self._attach_buffer(Buffer.from_data(self.context, pixels))
 
     def _create_image(self, **content: Any) -> pyopencl.Image:
-        kind = IMAGE_KINDS[self.storage][0]
+        kind = _images.IMAGE_KINDS[self.storage][0]
         channels = self.descriptor._pixel_channels
         return _images.create_image(
             self.context.handle, kind, self.full_region, self.dtype, channels, **content
@@ -187,7 +187,7 @@ class Tensor(GPUObject):
         self._buffer = buffer
 
     def _attach_image(self, image: Any) -> None:
-        kind = IMAGE_KINDS[self.storage][0]
+        kind = _images.IMAGE_KINDS[self.storage][0]
         require_memory(self.context, image, kind)
         wanted = _images.format_codes(self.dtype, self.descriptor._pixel_channels)
         if (image.format.channel_order, image.format.channel_data_type) != wanted:
@@ -200,8 +200,3 @@ class Tensor(GPUObject):
 
     def _drop_memory(self) -> None:
         self._buffer = self._image = None
-
-
-def _code_key(descriptor: TensorDescriptor) -> tuple[object, ...]:
-    """All that the expansion of a selector depends on."""
-    return descriptor.dtype, descriptor.storage, descriptor.layout, descriptor.channels % 4 == 0

@@ -13,6 +13,8 @@ import pyopencl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from cl_delegate import dtypes
+from cl_delegate.cl._images import IMAGE_KINDS
+from cl_delegate.cl._tensor_selectors import Addressing, TensorSelectors
 from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.gpu_object import AccessType, GPUObjectDescriptor, GPUResources
 from cl_delegate.driver import health
@@ -26,14 +28,6 @@ MAX_ELEMENTS = 2**31 - 2**24
 
 _SLICED_TYPES = ("float32", "float16", "int32")
 _MEMORY = pyopencl.mem_object_type
-# Each image storage's memory type, resource name, C type and the limits on its extents.
-IMAGE_KINDS = {
-    Storage.IMAGE_BUFFER: (_MEMORY.IMAGE1D_BUFFER, "image_buffer", "image1d_buffer_t"),
-    Storage.TEXTURE_2D: (_MEMORY.IMAGE2D, "image2d", "image2d_t"),
-    Storage.SINGLE_TEXTURE_2D: (_MEMORY.IMAGE2D, "image2d", "image2d_t"),
-    Storage.TEXTURE_3D: (_MEMORY.IMAGE3D, "image3d", "image3d_t"),
-    Storage.TEXTURE_ARRAY: (_MEMORY.IMAGE2D_ARRAY, "image2d_array", "image2d_array_t"),
-}
 _EXTENT_LIMITS = {
     _MEMORY.IMAGE1D_BUFFER: ("image_buffer_max_size",),
     _MEMORY.IMAGE2D: ("image2d_max_width", "image2d_max_height"),
@@ -195,9 +189,13 @@ class TensorDescriptor(GPUObjectDescriptor):
         return GPUResources(ints=tuple(self._sizes()), buffers=buffers, images=images)
 
     def perform_selector(self, selector: str, arguments: Sequence[str]) -> str:
-        from cl_delegate.cl._tensor_selectors import TensorSelectors
+        return TensorSelectors(self._addressing).perform(selector, arguments)
 
-        return TensorSelectors(self).perform(selector, arguments)
+    @property
+    def _addressing(self) -> Addressing:
+        return Addressing(
+            self.dtype, self.storage, self._axes, self.is_dense, self.channels % 4 == 0
+        )
 
     def _uses_buffer(self, access: AccessType) -> bool:
         # Writes go through the buffer: Debian's PoCL crashes on writes to an image buffer.

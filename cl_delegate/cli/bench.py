@@ -13,7 +13,7 @@ from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.graph import Shape
 from cl_delegate.options import Options
-from cl_delegate.runtime.model import Model
+from cl_delegate.runtime.model import Model, cached_contexts
 from cl_delegate.tflite.reader import read_network
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -72,7 +72,7 @@ def _latencies(model: Model, inputs: list[list[Any]], seconds: float) -> list[fl
 
 
 def _memory(model: Model) -> dict[str, int]:
-    contexts = [piece.context for piece in model._session.plans.pieces.values()]
+    contexts = cached_contexts(model)
     blocks = {block for context in contexts for block in context.executable.constants}
     memory = {
         "device_arena": sum(context.summary.arena_bytes for context in contexts),

@@ -23,7 +23,7 @@ from cl_delegate.compiler.pipeline import run_pipeline
 from cl_delegate.errors import DeviceError, UnsupportedError, printable
 from cl_delegate.graph import Shape, Value
 from cl_delegate.options import Options
-from cl_delegate.plan.summary import Plan
+from cl_delegate.plan.summary import Plan, join_plans
 from cl_delegate.tflite.reader import read_network
 
 
@@ -62,7 +62,7 @@ def inspect(
             for part in parts:
                 state = Compilation(part, [v.shape for v in part.inputs], environment, chosen)
                 plans.append(run_pipeline(state, log.observer()).plan())
-            plan = Plan._joined(plans)
+            plan = join_plans(plans)
             report["device"] = environment.device.name
         except DeviceError as error:
             failure = error  # The rest needs no device, so it is still shown.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cl_delegate.cl import CLDevice
+from cl_delegate.cl.internals import failed_features
 from cl_delegate.codegen import matrix_units
 from cl_delegate.codegen.matrix_units import MatrixUnit
 
@@ -59,7 +60,7 @@ def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabiliti
         half_arithmetic=may_have_half and device.supports_half_arithmetic,
         memory_ordering=ptx,
         inline_ptx=ptx,
-        faults=device._failed_features,
+        faults=failed_features(device),
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from cl_delegate.delegate import abi, bridge
 from cl_delegate.delegate.decompositions import Decompositions
 from cl_delegate.delegate.report import DelegateReport
-from cl_delegate.runtime.session import State
+from cl_delegate.runtime.state import State
 
 # The indices of the claimed nodes, and what makes the kernel of each partition of them.
 Decision = tuple[Sequence[int], bridge.KernelFactory | None]

@@ -27,7 +27,7 @@ from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.ops.stateful import control, variables
 from cl_delegate.options import TensorStorageType, make_options
-from cl_delegate.runtime.session import State
+from cl_delegate.runtime.state import State
 from cl_delegate.tflite.schema import BUILTIN_OPERATORS
 
 _NO_GPU = "there is no OpenCL GPU"
@@ -70,7 +70,7 @@ class GpuDelegate:
 
     def _get_native_delegate_pointer(self) -> int:
         """LiteRT calls this once for each interpreter, just before it offers the subgraphs."""
-        caller = sys._getframe(1)
+        caller = sys._getframe(1)  # noqa: SLF001
         module = caller.f_globals.get("__name__")
         loaded = [name for name in RUNTIMES if name in sys.modules]
         runtimes = [name for name in loaded if name == module or module not in loaded]

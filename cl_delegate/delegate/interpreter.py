@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from cl_delegate.compiler.passes.precision import require_named_nodes
 from cl_delegate.errors import Error, InputError, one_of
 from cl_delegate.graph import BlockQuantization, Graph, Shape, Signature, Value
-from cl_delegate.options import make_options
+from cl_delegate.options import make_options, options_for_model
 from cl_delegate.runtime.executor.inference_context import InferenceContext
 from cl_delegate.runtime.model import find_signature
 from cl_delegate.runtime.session import Session
@@ -231,7 +231,7 @@ class Interpreter:
                 raise InputError(f"num_threads must be an int of at least 1, not {num_threads!r}")
             if bool(model_path) == bool(model_content):
                 raise InputError("give either model_path or model_content")
-            chosen = make_options(**options)._for_model(is_file=bool(model_path))
+            chosen = options_for_model(make_options(**options), is_file=bool(model_path))
             self._network = read_network(model_content or model_path)
             require_named_nodes(self._network.graphs[0], chosen)
         with _raising(RuntimeError):

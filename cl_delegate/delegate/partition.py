@@ -11,7 +11,8 @@ from cl_delegate.delegate.abi import ffi
 from cl_delegate.errors import ModelError
 from cl_delegate.graph import Graph, Shape
 from cl_delegate.options import Options
-from cl_delegate.runtime.session import Session, State
+from cl_delegate.runtime.session import Session
+from cl_delegate.runtime.state import State
 
 # From this size, an output of a whole graph is handed over in place instead of being copied.
 _HAND_OVER_FROM = 128 << 10

@@ -49,7 +49,7 @@ def release_finished() -> None:
     """Drops the objects of finished commands. It never waits for the device."""
     lock: Any = _lock
     # A signal handler or a finalizer may have interrupted this function, or a fork copied its lock.
-    if not _held or lock._is_owned() or not process.owns_driver():
+    if not _held or lock._is_owned() or not process.owns_driver():  # noqa: SLF001
         return
     finished = []  # Dropped outside the lock, since that may run a user's finalizer.
     with lock:
@@ -83,7 +83,7 @@ def keep_for_ever() -> None:
 
 def depend_on(view: Any, memory: pyopencl.MemoryObjectHolder) -> None:
     """Makes a sub-buffer or an image hold the object under it, and so that object's host array."""
-    view._underlying_memory = memory
+    view._underlying_memory = memory  # noqa: SLF001
 
 
 def parent_of(buffer: Any) -> Any:

@@ -56,7 +56,8 @@ def would_deadlock(lock: Any) -> bool:
 
     A signal handler, a finalizer or a progress callback may run in the thread that holds it.
     """
-    return bool(lock._is_owned()) or (_exiting_thread is not None and is_abandoned(lock))
+    is_ours = bool(lock._is_owned())  # noqa: SLF001
+    return is_ours or (_exiting_thread is not None and is_abandoned(lock))
 
 
 def leave_driver() -> None:

@@ -32,17 +32,6 @@ class Plan:
     launches: int
     arena_bytes: int
 
-    @staticmethod
-    def _joined(parts: Iterable[Plan]) -> Plan:
-        operations: list[PlannedOperation] = []
-        launches = arena_bytes = 0
-        for part in parts:
-            operations += [
-                dataclasses.replace(o, launch=launches + o.launch) for o in part.operations
-            ]
-            launches, arena_bytes = launches + part.launches, arena_bytes + part.arena_bytes
-        return Plan(operations=tuple(operations), launches=launches, arena_bytes=arena_bytes)
-
     def __str__(self) -> str:
         rows = [("launch", "operators", "variant", "result", "type", "storage")]
         rows += [
@@ -60,3 +49,13 @@ class Plan:
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         totals = f"operations: {len(self.operations)}, launches: {self.launches}"
         return "\n".join([*lines, f"{totals}, arena: {self.arena_bytes:,} bytes"])
+
+
+def join_plans(parts: Iterable[Plan]) -> Plan:
+    """Summarize plans that run one after another."""
+    operations: list[PlannedOperation] = []
+    launches = arena_bytes = 0
+    for part in parts:
+        operations += [dataclasses.replace(o, launch=launches + o.launch) for o in part.operations]
+        launches, arena_bytes = launches + part.launches, arena_bytes + part.arena_bytes
+    return Plan(operations=tuple(operations), launches=launches, arena_bytes=arena_bytes)

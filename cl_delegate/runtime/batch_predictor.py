@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cl_delegate.cl import CLDevice
 from cl_delegate.errors import DeviceError, InputError, one_of
 from cl_delegate.graph import Value
-from cl_delegate.options import make_options
+from cl_delegate.options import make_options, options_for_model
 from cl_delegate.runtime.loading import load
 from cl_delegate.runtime.model import Model
 from cl_delegate.tflite.reader import read_network
@@ -36,7 +36,9 @@ class BatchPredictor:
         outputs: Sequence[str] | None = None,
         **options: Any,
     ) -> None:
-        chosen = make_options(**options)._for_model(isinstance(path_or_bytes, str | os.PathLike))
+        chosen = options_for_model(
+            make_options(**options), isinstance(path_or_bytes, str | os.PathLike)
+        )
         self._content, origin = content_of(path_or_bytes)
         graph = read_network(self._content, origin).graphs[0]
         self._inputs = _columns("inputs", inputs, graph.inputs)

@@ -9,6 +9,7 @@ import weakref
 import numpy as np
 
 from cl_delegate.cl import Buffer, BufferResource, CLCommandQueue, Environment
+from cl_delegate.cl.internals import resource_of
 from cl_delegate.errors import DeviceError
 
 _words: weakref.WeakKeyDictionary[CLCommandQueue, Buffer] = weakref.WeakKeyDictionary()
@@ -26,7 +27,7 @@ def shared_word(environment: Environment) -> BufferResource:
         _words.setdefault(
             environment.queue, Buffer.from_data(environment.context, np.zeros(1, np.int32))
         )
-    return _words[environment.queue]._resource()
+    return resource_of(_words[environment.queue])
 
 
 def check_shared_word(environment: Environment) -> None:

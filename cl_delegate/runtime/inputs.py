@@ -13,7 +13,7 @@ from cl_delegate.cl import Environment
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Quantization, Shape, Value
 from cl_delegate.plan.format import Region
-from cl_delegate.runtime.tensor import Tensor, is_device_array, tensor
+from cl_delegate.runtime.tensor import Tensor, environment_of, is_device_array, tensor
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ def checked_input(given: Any, expected: Value, environment: Environment) -> NDAr
         given = tensor(given, device=environment)
     if not isinstance(given, Tensor):
         return checked_array(given, expected)
-    if given._environment.queue is not environment.queue:
+    if environment_of(given).queue is not environment.queue:
         raise InputError(f"input {expected.name!r} is a Tensor of another device or queue")
     _require_type_and_shape(given, expected)
     return given

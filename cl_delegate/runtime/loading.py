@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from cl_delegate.driver import process
 from cl_delegate.errors import Error
-from cl_delegate.options import DEVICE_VARIABLE, Options, TensorStorageType, make_options
+from cl_delegate.options import (
+    DEVICE_VARIABLE,
+    Options,
+    TensorStorageType,
+    make_options,
+    options_for_model,
+)
 from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.tflite.source import ModelSource, content_of
 
@@ -28,13 +34,13 @@ def load(
 ) -> Model:
     """Reads a .tflite model, and compiles it for a device. `Options` lists the other keywords."""
     chosen = make_options(device=device, precision=precision, storage=storage, **options)
-    chosen = chosen._for_model(is_file=isinstance(path_or_bytes, str | os.PathLike))
+    chosen = options_for_model(chosen, is_file=isinstance(path_or_bytes, str | os.PathLike))
     content, origin = content_of(path_or_bytes)
     read = functools.partial(_read_network, content, origin)
     process.begin_start(functools.partial(_takes_the_best_gpu, chosen))
 
     from cl_delegate.cl.environment import begin_opening
-    from cl_delegate.runtime.model import Model, Restoration
+    from cl_delegate.runtime.model import Model, Restoration, store_outline
     from cl_delegate.runtime.plans import fingerprints
     from cl_delegate.runtime.plans.stored_plans import StoredPlans
 
@@ -48,7 +54,7 @@ def load(
         return Model(outline, chosen, Restoration(plan, read))
     model = Model(read(), chosen)
     if digest:
-        model._store_outline(digest)
+        store_outline(model, digest)
     return model
 
 

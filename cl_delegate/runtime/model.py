@@ -16,7 +16,7 @@ from cl_delegate.errors import InputError, ModelError, one_of
 from cl_delegate.graph import Graph, Network, Shape, Signature, Value
 from cl_delegate.options import Options
 from cl_delegate.plan.format import ExecutionPlan
-from cl_delegate.plan.summary import Plan
+from cl_delegate.plan.summary import Plan, join_plans
 from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.executor.inference_context import (
     Channel,
@@ -220,16 +220,10 @@ class Model:
         except ModelError:
             if not works_at_other_sizes(main):
                 raise
-            return Plan._joined([]), [None] * len(main.outputs)
+            return join_plans([]), [None] * len(main.outputs)
         except BaseException:
             self._session.close()  # The error's handler may load a smaller model.
             raise
-
-    def _store_outline(self, file_digest: str) -> None:
-        """Lets the next `load` of that file go straight to the first plan, if that is all."""
-        network, session = self._open_network(), self._session
-        if session.stored and session.is_one_plan(network.graphs[0]):
-            session.stored.write_model(file_digest, network)
 
     def _open_network(self) -> Network:
         if self._is_closed or self._network is None:
@@ -288,3 +282,15 @@ class Model:
             if shapes == _declared_shapes(source):
                 raise
             raise InputError(f"the input shapes {list(shapes)} do not work: {error}") from None
+
+
+def store_outline(model: Model, file_digest: str) -> None:
+    """Let the next `load` of that file go straight to the stored plan, if the model is one plan."""
+    network, session = model._open_network(), model._session
+    if session.stored and session.is_one_plan(network.graphs[0]):
+        session.stored.write_model(file_digest, network)
+
+
+def cached_contexts(model: Model) -> list[InferenceContext]:
+    """Return the loaded plans in the model's plan cache."""
+    return [piece.context for piece in model._session.plans.pieces.values()]

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
+from cl_delegate.cl.internals import with_cache_folder
 from cl_delegate.driver.shutdown import would_deadlock
 from cl_delegate.driver.startup import claim_driver
 from cl_delegate.errors import InputError
@@ -22,6 +23,7 @@ from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.inference_context import InferenceContext, Inputs
 from cl_delegate.runtime.plans.stored_plans import StoredPlans
+from cl_delegate.runtime.state import State
 
 if TYPE_CHECKING:
     from cl_delegate.compiler.control_flow.shape_inference import StagesOf
@@ -29,15 +31,11 @@ if TYPE_CHECKING:
     from cl_delegate.runtime.staged_run import StagedGraph
 
 
-class State(dict[Hashable, Any]):
-    """The content of each variable, and a mark for each subgraph that CALL_ONCE has run."""
-
-
 class Session:
     """Hold `lock` to use a context. Sessions that are given one `state` share their variables."""
 
     def __init__(self, options: Options, state: State | None = None) -> None:
-        self.environment = Environment.shared(options.device)._caching_in(options.cache_dir)
+        self.environment = with_cache_folder(Environment.shared(options.device), options.cache_dir)
         self.state = State() if state is None else state
         self.constants = ConstantPool(self.environment.context)
         self.stored = StoredPlans(self.environment.device, options) if options.store_plans else None

@@ -18,11 +18,11 @@ from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops.stateful.control import arguments_of
 from cl_delegate.ops.stateful.random_numbers import RandomStream
 from cl_delegate.plan.format import Region
-from cl_delegate.plan.summary import Plan
+from cl_delegate.plan.summary import Plan, join_plans
 from cl_delegate.runtime.executor.inference_context import Inputs
 from cl_delegate.runtime.inputs import check_destinations
 from cl_delegate.runtime.plans.plan_cache import PlanCache
-from cl_delegate.runtime.session import State
+from cl_delegate.runtime.state import State
 from cl_delegate.runtime.tensor import Tensor, tensor
 
 # The array, Tensor or variable name that each value has in one call of a graph.
@@ -68,7 +68,7 @@ class StagedGraph:
 
         self.plans.runs += 1
         shapes = Forecast(self.stages, build).follow(self.graph, self.shapes)
-        return Plan._joined(parts), shapes
+        return join_plans(parts), shapes
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] | None = None) -> list[NDArray[Any]]:
         def fetch(results: list[Any]) -> list[Any]:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from cl_delegate import cl, dtypes
 from cl_delegate.cl.bound_kernel import BoundKernel
+from cl_delegate.cl.internals import buffer_of
 from cl_delegate.cl.storage_choice import describe
 from cl_delegate.codegen.operation import GPUOperation
 from cl_delegate.codegen.standalone import standalone_launch
@@ -126,8 +127,26 @@ class Tensor(TensorOperators):
                 cl.Tensor(context, describe(self.shape, self.dtype, None, context)),
             )
             _copy(self._environment, sliced, stored)
-        assert stored._buffer is not None
-        return stored._buffer
+        return buffer_of(stored)
+
+
+def environment_of(item: Tensor) -> cl.Environment:
+    return item._environment
+
+
+def host_data_of(item: Tensor) -> NDArray[Any] | None:
+    """Return a small Tensor's data if it is still on the host, or else None."""
+    return item._on_host()
+
+
+def dense_buffer_of(item: Tensor) -> cl.Buffer:
+    """Return a buffer with the Tensor's data in row-major order, uploading it if necessary."""
+    return item._dense_buffer()
+
+
+def is_over_host_array(item: NDArray[Any] | Tensor) -> bool:
+    """Return whether an input is a caller's USE_HOST_PTR buffer, which any array may overlap."""
+    return isinstance(item, Tensor) and item._is_over_host_array
 
 
 @freeing_on_failure

@@ -1,6 +1,7 @@
 """Refuses a graph that needs something that the device lacks or gets wrong."""
 
 from cl_delegate.cl import CLDevice
+from cl_delegate.cl.internals import has_fault
 from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.driver import health
 from cl_delegate.errors import DeviceError
@@ -15,7 +16,7 @@ def require_health(graph: Graph, device: CLDevice, options: Options) -> None:
         health.QUANTIZED: any(v.quantization for node in graph.nodes for v in node.outputs),
     }
     for feature, is_needed in needs.items():
-        if is_needed and device._fault_in(feature):
+        if is_needed and has_fault(device, feature):
             raise DeviceError(health.refusal(device.name, feature))
 
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from cl_delegate import files
 from cl_delegate.cl import Environment
+from cl_delegate.cl.internals import cache_folder_of
 from cl_delegate.compiler.select.selection import Choice, Tactics, cheapest
 from cl_delegate.compiler.select.tuning_migration import ANY_WIDTH, migrated
 from cl_delegate.errors import InputError
@@ -82,7 +83,7 @@ class TuningResults:
     @staticmethod
     def path_for(environment: Environment) -> Path:
         return tuning_file(
-            cache_directory(environment._cache_folder),
+            cache_directory(cache_folder_of(environment)),
             environment.device.name,
             environment.device.driver_version,
         )

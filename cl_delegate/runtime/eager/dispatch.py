@@ -25,7 +25,14 @@ from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.inference_context import InferenceContext
 from cl_delegate.runtime.plans.building import prepare
-from cl_delegate.runtime.tensor import Tensor, is_device_array, is_small, tensor
+from cl_delegate.runtime.tensor import (
+    Tensor,
+    environment_of,
+    host_data_of,
+    is_device_array,
+    is_small,
+    tensor,
+)
 
 _MAX_PLANS = 64
 _lock = threading.RLock()
@@ -76,7 +83,7 @@ def call(
 ) -> Tensor:
     """Takes Tensors, arrays, Constants or None. The result has `dtype`, or else the first's."""
     claim_driver()
-    environment = _environment_of(operands)
+    environment = _common_environment(operands)
     inputs = [item for item in operands if item is not None and not isinstance(item, Constant)]
     result_type = np.dtype(inputs[0].dtype if dtype is None else dtype)
     key = (environment, op, options, result_type, conv_variant, *map(_identity, operands))
@@ -100,8 +107,8 @@ def call(
         raise InputError(f"{op}: {str(error).partition(': ')[2]}") from None
 
 
-def _environment_of(operands: Sequence[Any]) -> Environment:
-    environments = [item._environment for item in operands if isinstance(item, Tensor)]
+def _common_environment(operands: Sequence[Any]) -> Environment:
+    environments = [environment_of(item) for item in operands if isinstance(item, Tensor)]
     if any(other.queue is not environments[0].queue for other in environments):
         raise InputError("the operands are Tensors of different devices or queues")
     return environments[0] if environments else Environment.shared()
@@ -130,7 +137,7 @@ def _on_host(op: str, operands: Sequence[Any], options: Any, dtype: np.dtype[Any
     operator = REGISTRY[op]
     if dtype.kind == "f" or not operator.expression or not operator.evaluate:
         return None
-    arrays = [item._on_host() if isinstance(item, Tensor) else item for item in operands]
+    arrays = [host_data_of(item) if isinstance(item, Tensor) else item for item in operands]
     if not all(array is not None and is_small(array.size) for array in arrays):
         return None
     return specialize(_graph(op, list(map(Constant, arrays)), options, dtype), []).outputs[0].data

@@ -18,7 +18,7 @@ from cl_delegate.errors import InputError
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.movement.slicing import StridedSliceOptions
 from cl_delegate.runtime.eager.dispatch import Constant, as_operands, call
-from cl_delegate.runtime.tensor import Tensor
+from cl_delegate.runtime.tensor import Tensor, host_data_of
 
 Axes = int | Sequence[int] | None
 Pair = int | Sequence[int]
@@ -174,7 +174,7 @@ def _convolution(op: str, description: str) -> Callable[..., Tensor]:
         variant: str | None = None,
     ) -> Tensor:
         x, *parameters = as_operands(x, weights, *([] if bias is None else [bias]))
-        on_device = any(isinstance(p, Tensor) and p._on_host() is None for p in parameters)
+        on_device = any(isinstance(p, Tensor) and host_data_of(p) is None for p in parameters)
         if not (on_device and variant in (None, "naive")):  # The others pack weights on the host.
             parameters = [Constant(np.asarray(parameter)) for parameter in parameters]
         options = _options(op, **_window(padding, stride=stride, dilation=dilation))
@@ -238,10 +238,10 @@ def concatenate(parts: Sequence[Any], /, axis: int = 0) -> Tensor:
 
 def reverse_channels(x: Any, /) -> Tensor:
     """BGR to RGB, and back."""
-    return _index(x, (..., slice(None, None, -1)))
+    return index(x, (..., slice(None, None, -1)))
 
 
-def _index(x: Any, key: Any) -> Tensor:
+def index(x: Any, key: Any) -> Tensor:
     """numpy's basic indexing."""
     x, entries = _one(x), key if isinstance(key, tuple) else (key,)
     try:

@@ -31,14 +31,9 @@ from cl_delegate.runtime.executor.transfers import (
     MappedOutputs,
     Uploader,
 )
-from cl_delegate.runtime.tensor import Tensor
+from cl_delegate.runtime.tensor import Tensor, dense_buffer_of, is_over_host_array
 
 Inputs = Sequence[NDArray[Any] | Tensor]
-
-
-def _is_over_host_array(item: NDArray[Any] | Tensor) -> bool:
-    """Says whether an input is a caller's USE_HOST_PTR buffer, which any array may overlap."""
-    return isinstance(item, Tensor) and item._is_over_host_array
 
 
 class Channel:
@@ -66,7 +61,7 @@ class Channel:
         buffers, self.had_tensors = [], False
         for item, uploader in zip(inputs, self.uploaders, strict=True):
             if isinstance(item, Tensor):
-                buffers.append(item._dense_buffer().handle)
+                buffers.append(dense_buffer_of(item).handle)
                 self.had_tensors = True
             elif borrowed and (in_place := borrowed.buffer_over(item)) is not None:
                 buffers.append(in_place)
@@ -106,7 +101,7 @@ class InferenceContext:
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
         home, queue, executable = self.home, self._environment.queue, self.executable
         mapped, fault, borrowed = None, home.fault, None
-        if queue.context.device.shares_host_memory and not any(map(_is_over_host_array, inputs)):
+        if queue.context.device.shares_host_memory and not any(map(is_over_host_array, inputs)):
             borrowed = BorrowedArrays(queue.context, out)
         with driver_call:
             try:

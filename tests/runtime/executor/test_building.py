@@ -9,8 +9,8 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.cl import program
 from cl_delegate.diagnostics import dump
+from cl_delegate.driver import builds
 from cl_delegate.tflite.reader import read_network
 from tests.support import assert_close, case
 
@@ -84,7 +84,7 @@ def test_a_failure_names_its_own_program_and_leaves_no_thread(environment, monke
 
 
 def test_builds_that_overlap_leave_the_warning_filters_as_they_were():
-    before, silence = list(warnings.filters), program._without_compiler_warnings
+    before, silence = list(warnings.filters), builds._without_compiler_warnings
     silence.__enter__()
     during = list(warnings.filters)
     with silence:

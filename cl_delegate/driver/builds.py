@@ -1,0 +1,80 @@
+"""Calls the driver's compiler, and turns its log into a readable error."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import re
+import threading
+import warnings
+from collections.abc import Sequence
+
+import pyopencl
+
+from cl_delegate.driver import process
+from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.shutdown import driver_call
+from cl_delegate.errors import DeviceError
+
+_log = logging.getLogger("cl_delegate")
+_ERROR_LINE = re.compile(r"^(?=.*error).*?:(\d+):\d+:", re.MULTILINE)
+
+
+def build_from_source(
+    context: pyopencl.Context, device: pyopencl.Device, source: str, options: Sequence[str] = ()
+) -> pyopencl.Program:
+    # Wrapping a raw program bypasses pyopencl's disk cache, whose lock costs 50 ms a build.
+    with driver_errors("create a program"):
+        program = pyopencl.Program(pyopencl._cl._Program(context, source))  # noqa: SLF001
+    # Compilers that are built on Clang print their count of warnings to the process's stderr.
+    if "-Werror" not in " ".join(options) and not os.environ.get("PYOPENCL_COMPILER_OUTPUT"):
+        options = [*options, "-w"]
+    try:
+        build_program(program, device, options)
+    except pyopencl.Error as error:
+        log = read_build_log(program, device) or str(error)
+        lines = source.splitlines()
+        numbers = dict.fromkeys(int(number) for number in _ERROR_LINE.findall(log))
+        quoted = [f"line {n}: {lines[n - 1].strip()}" for n in numbers if 0 < n <= len(lines)]
+        message = [f"a program failed to build on {device.name.strip()}:", log, *quoted[:5]]
+        raise DeviceError("\n".join(message)) from None
+    if log := read_build_log(program, device):
+        _log.debug("build log: %s", log)
+    return program
+
+
+class _Silence:
+    """Warning filters belong to the process, so builds that overlap share one change of them."""
+
+    def __init__(self) -> None:
+        self._lock, self._builds, self._filters = threading.RLock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._builds:
+                self._filters.enter_context(warnings.catch_warnings())
+                warnings.simplefilter("ignore", pyopencl.CompilerWarning)
+            self._builds += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._builds -= 1
+            if not self._builds:
+                self._filters.close()
+
+
+_without_compiler_warnings = _Silence()
+
+
+def build_program(
+    program: pyopencl.Program, device: pyopencl.Device, options: Sequence[str]
+) -> None:
+    with _without_compiler_warnings, driver_call:
+        process.keeping_signal_handlers(lambda: program.build(list(options), [device]))
+
+
+def read_build_log(program: pyopencl.Program, device: pyopencl.Device) -> str:
+    with driver_errors("read a build log"):
+        log = program.get_build_info(device, pyopencl.program_build_info.LOG)  # type: ignore[no-untyped-call]
+    return str(log).strip()
