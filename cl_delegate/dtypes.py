@@ -1,4 +1,4 @@
-"""Element types, as numpy and OpenCL C name them, and checks of host data."""
+"""Names element types for numpy and OpenCL C, and checks arrays on the host."""
 
 import functools
 import math
@@ -50,11 +50,13 @@ def without_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
 
 @functools.cache
 def stored_type(dtype: np.dtype[Any]) -> str:
+    """Return the OpenCL C type that holds such an element in memory."""
     return _C_TYPES[dtype.name][0]
 
 
 @functools.cache
 def computed_type(dtype: np.dtype[Any]) -> str:
+    """Return the OpenCL C type in which kernels compute on such elements."""
     return _C_TYPES[dtype.name][1]
 
 
@@ -69,7 +71,7 @@ def element_type(dtype: DTypeLike, allowed: Collection[str], owner: str) -> np.d
 
 
 def host_array(data: ArrayLike, dtype: np.dtype[Any] | None, owner: str) -> NDArray[Any]:
-    """The data in C order and native byte order. Another element type is refused."""
+    """Return the data in C order and native byte order. Raise if it has another element type."""
     array = np.asarray(data)
     native = element_type(array.dtype, ALL_TYPES if dtype is None else [dtype.name], owner)
     return np.asarray(array, native, order="C")
@@ -83,7 +85,7 @@ def require_size(array: NDArray[Any], size_in_bytes: int, owner: str) -> None:
 def destination(
     out: NDArray[Any] | None, shape: Sequence[int], dtype: np.dtype[Any], owner: str
 ) -> NDArray[Any]:
-    """The array that a read fills: the caller's, checked, or a new one."""
+    """Return the array for a read to fill: the caller's `out`, checked, or a new one."""
     if out is None:
         return np.empty(shape, dtype)
     if out.dtype != dtype:

@@ -14,7 +14,7 @@ DRAFT_PATTERN = ".cl-delegate-*.draft"
 
 @contextlib.contextmanager
 def replacing(path: Path, mode: int | None = None) -> Iterator[BinaryIO]:
-    """Opens a new file that replaces `path` if the block ends well, and is removed otherwise.
+    """Open a new file that replaces `path` if the block ends well, and is removed otherwise.
 
     It has the permissions `mode` from its first moment, or else those of the file it replaces.
     """

@@ -1,4 +1,4 @@
-"""Where the caches are."""
+"""Locates the cache folders."""
 
 import os
 import re
@@ -20,7 +20,7 @@ def cache_directory(chosen: str | os.PathLike[str] | None = None) -> Path:
 
 
 def absolute_folder(given: str | os.PathLike[str], setting: str) -> str | os.PathLike[str]:
-    """Expands `~`, and fixes a relative path so that a later change of folder cannot move it."""
+    """Expand `~` and make the path absolute, so that a later chdir cannot move it."""
     text = os.fspath(given)
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         raise InputError(f"{setting} must name a folder, not {given!r}")

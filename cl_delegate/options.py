@@ -1,4 +1,4 @@
-"""The options that every entrance shares."""
+"""Defines the options that `load`, the delegate and the command line share."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Progress = Callable[[int, int], None]
 
 
 class TensorStorageType(enum.Enum):
-    """The kind of OpenCL memory that holds a tensor."""
+    """Names the kinds of OpenCL memory that can hold a tensor."""
 
     BUFFER = "BUFFER"
     IMAGE_BUFFER = "IMAGE_BUFFER"
@@ -40,7 +40,7 @@ def parse_storage(storage: TensorStorageType | str) -> TensorStorageType:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """The keyword arguments of `load`. docs/python.md describes each."""
+    """Holds the keyword arguments of `load`. docs/python.md describes each."""
 
     device: Any = None
     precision: str = "f32"

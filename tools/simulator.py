@@ -16,7 +16,7 @@ OCLGRIND += ["--build-options", "-cl-opt-disable"]
 
 
 def run_apart(compiled, inputs):
-    """Oclgrind knows only the ends of allocations, so each tensor gets one of its exact size."""
+    """Run with an exact allocation for each tensor, since Oclgrind checks only their bounds."""
     environment, graph, steps = cld.cl.Environment.shared(), compiled.graph, compiled.steps
     compiled.memory = plan_memory(
         dataclasses.replace(graph, outputs=[]),

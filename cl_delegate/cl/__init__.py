@@ -1,4 +1,4 @@
-"""The OpenCL layer, with the vocabulary of TFLite GPU's `cl`. See docs/cl-layer.md."""
+"""Wraps OpenCL in the classes of TFLite GPU's `cl` layer. See docs/cl-layer.md."""
 
 from cl_delegate.cl.arguments import Arguments
 from cl_delegate.cl.buffer import Buffer, BufferDescriptor

@@ -1,4 +1,4 @@
-"""Image formats and allocation."""
+"""Names image formats, and allocates images."""
 
 from typing import Any
 

@@ -23,7 +23,7 @@ class Addressing(NamedTuple):
 
 
 class _Position(NamedTuple):
-    """A place in the tensor, both by coordinates and as a row of the channels' matrix."""
+    """Locates a pixel with C expressions, both by coordinates and by its row-major index."""
 
     x: str
     y: str
@@ -37,7 +37,7 @@ def _term(expression: str) -> str:
 
 
 def _nest(*steps: str) -> str:
-    """Horner's rule over (index, size, index, size, index, ...), without the idle steps."""
+    """Return C for a linear index from (index, size, index, ...), omitting trivial terms."""
     total = steps[0]
     for size, index in zip(steps[1::2], steps[2::2], strict=True):
         if total == "0":
@@ -132,7 +132,7 @@ class TensorSelectors:
         return f"(int2)({_nest(column, self._depth, at.z)}, {line})"
 
     def _partial_slice(self, at: _Position, s: str) -> str:
-        """The last arguments of the accessors for dense rows that end inside a slice."""
+        """Return the pointer, offset and lane count for a dense row that ends inside a slice."""
         return f"$buffer, {_term(at.row)} * $channels + 4 * {s}, $channels - 4 * {s}"
 
     def _image(self) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""A kernel's named arguments: from selectors in its source to bound values."""
+"""Expands the `args.` references in a kernel's source, and binds their values."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _PARAMETER = re.compile(r"args(?<!\wargs)_\w+")
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
-    """One resource as a C parameter. `value` is a numpy scalar, a BufferResource or an image."""
+    """Describes one C parameter. `value` is a numpy scalar, a BufferResource or an image."""
 
     name: str
     c_type: str
@@ -46,7 +46,7 @@ class Parameter:
         return f"{self.value:.9e}f".replace("inff", "INFINITY")
 
     def declarations(self, baked: bool) -> list[str]:
-        """Its kernel parameters: a base and an offset for a buffer, and none for a baked scalar."""
+        """Return the kernel parameters: two for a buffer, and none for a baked scalar."""
         if self.is_buffer:
             return [f"__global uchar* {self.name}_base", f"const ulong {self.name}_offset"]
         return [] if self.is_scalar and baked else [f"{self.c_type} {self.name}"]
@@ -57,14 +57,14 @@ class Parameter:
         return [] if self.is_scalar and baked else [self.value]
 
     def expression(self, baked: bool) -> str:
-        """Its value, inside a kernel that has its `declarations`."""
+        """Return the C expression for the value, in a kernel that has its `declarations`."""
         if self.is_buffer:
             return f"({self.c_type})({self.name}_base + {self.name}_offset)"
         return self.literal if self.is_scalar and baked else self.name
 
 
 class Arguments:
-    """The scalars and objects that a kernel's source calls `args.<name>`."""
+    """Holds the scalars and objects that a kernel's source calls `args.<name>`."""
 
     def __init__(self) -> None:
         self._scalars: dict[str, np.int32 | np.float32] = {}
@@ -82,7 +82,7 @@ class Arguments:
     def add_object(
         self, name: str, descriptor: GPUObjectDescriptor, access: AccessType = AccessType.READ
     ) -> None:
-        """Declares an object. `set_object` supplies its memory."""
+        """Declare an object. `set_object` supplies its memory."""
         self._descriptors[self._new_name(name)] = (descriptor, access)
 
     def set_object(self, name: str, gpu_object: GPUObject) -> None:
@@ -92,7 +92,7 @@ class Arguments:
         self._objects[name] = gpu_object
 
     def expand(self, source: str, links: Mapping[str, str] | None = None) -> str:
-        """Replaces every `args.` reference with OpenCL C.
+        """Replace every `args.` reference with OpenCL C.
 
         `links` maps a name to statements that change `out_value`, given `out_row` and
         `out_slice`. They run ahead of each `Write` to that object, and at `args.<name>.Link`.
@@ -101,19 +101,19 @@ class Arguments:
             return source
         # Comments may mention selectors, and hold brackets that do not pair.
         masked = _COMMENT.sub(lambda comment: " " * len(comment[0]), source)
-        pieces, position = [], 0
+        fragments, position = [], 0
         while reference := _REFERENCE.search(masked, position):
-            pieces.append(source[position : reference.start()])
+            fragments.append(source[position : reference.start()])
             name, type_selector, selector = reference.groups()
             position, arguments = reference.end(), list[str]()
             if selector:
                 raw, position = _split_arguments(masked, position)
                 arguments = [self.expand(argument, links) for argument in raw]
-            pieces.append(self._select(name, selector or type_selector, arguments, links or {}))
-        return "".join([*pieces, source[position:]])
+            fragments.append(self._select(name, selector or type_selector, arguments, links or {}))
+        return "".join([*fragments, source[position:]])
 
     def kernel_source(self, name: str, body: str, *, bake_sizes: bool = False) -> str:
-        """A whole program: one kernel with these statements, and the parameters that they use.
+        """Return a program with one kernel that runs `body`, and the parameters that it uses.
 
         With `bake_sizes`, scalars and the objects' sizes become constants instead.
         """
@@ -130,7 +130,7 @@ class Arguments:
         return "\n".join([header, opening, *derived, code, "}\n"])
 
     def bind(self, kernel: CLKernel, body: str, *, bake_sizes: bool = False) -> None:
-        """Asks every object for its resources, and sets those of a kernel made from `body`."""
+        """Set the arguments of a kernel that was built from `kernel_source` with this `body`."""
         set_parameters(kernel, self._parameters(self.expand(body)), bake_sizes)
 
     def _parameters(self, code: str) -> list[Parameter]:
@@ -213,7 +213,7 @@ def _scalar(name: str, value: np.int32 | np.float32) -> Parameter:
 
 
 def _split_arguments(text: str, start: int) -> tuple[list[str], int]:
-    """The arguments of a call that opens just before `start`, and the position after it."""
+    """Split the arguments of a call that opens just before `start`. Also return where it ends."""
     arguments, depth, begin = [], 0, start
     for mark in _PUNCTUATION.finditer(text, start):
         character, position = mark[0], mark.start()

@@ -1,4 +1,4 @@
-"""Linear device memory."""
+"""Allocates linear device memory, and makes views of it."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ from cl_delegate.driver import lifetime
 from cl_delegate.driver.calls import driver_errors
 from cl_delegate.errors import DeviceError, InputError
 
-# Of the parts of an allocation: a cache line, and enough for every vector type.
+# The parts of an allocation start at multiples of a cache line, which suits every vector type.
 ALIGNMENT = 128
 _KERNEL_ACCESS = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.WRITE_ONLY
 
 
 class BufferDescriptor(GPUObjectDescriptor):
-    """A buffer of scalars (`element_size` 1) or four-vectors (4), with optional initial data.
+    """Describes a buffer of scalars (`element_size` 1) or four-vectors (4), with optional data.
 
     Its selectors are `Read(index)`, `Write(value, index)` and `GetPtr()`.
     """
@@ -62,7 +62,7 @@ class BufferDescriptor(GPUObjectDescriptor):
 
 
 class Buffer(GPUObject):
-    """A new buffer. With a `dtype`, reads and writes of any other element type are refused."""
+    """Allocates a buffer. With a `dtype`, it refuses reads and writes of other element types."""
 
     _handle: pyopencl.Buffer | None
 
@@ -96,7 +96,7 @@ class Buffer(GPUObject):
         offset: int = 0,
         size_in_bytes: int | None = None,
     ) -> Buffer:
-        """A view of a caller's pyopencl buffer, or of a part of it."""
+        """Return a view of a caller's pyopencl buffer, or of a part of it. `offset` is in bytes."""
         require_memory(context, handle, pyopencl.mem_object_type.BUFFER)
         size = handle.size - offset if size_in_bytes is None else size_in_bytes
         _require_range(offset, size, handle.size)
@@ -107,7 +107,7 @@ class Buffer(GPUObject):
         return buffer
 
     def sub_buffer(self, offset: int, size_in_bytes: int) -> Buffer:
-        """A view of a part of this buffer, with a memory handle of its own."""
+        """Return a view of a part of this buffer, with a memory handle of its own."""
         base = self._resource()
         _require_range(offset, size_in_bytes, self.size_in_bytes)
         start = base.offset + offset
@@ -136,7 +136,7 @@ class Buffer(GPUObject):
         queue.write_buffer(base, array, offset)
 
     def read_data(self, queue: CLCommandQueue, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Fills `out`, or a new flat array (of bytes, if the buffer has no dtype)."""
+        """Fill `out`, or a new flat array (of bytes, if the buffer has no dtype)."""
         base, offset = self._resource()
         dtype = self.dtype
         if dtype is None:
@@ -197,7 +197,7 @@ def align(size: int, alignment: int = ALIGNMENT) -> int:
 
 
 def root_of(handle: pyopencl.Buffer, offset: int) -> BufferResource:
-    """Finds an offset in the whole allocation, since OpenCL cannot divide a sub-buffer again."""
+    """Find an offset in the whole allocation, since OpenCL cannot divide a sub-buffer again."""
     parent = lifetime.parent_of(handle)
     if parent is None:
         return BufferResource(handle, offset)

@@ -1,4 +1,4 @@
-"""In-order queues of launches and copies."""
+"""Wraps in-order queues of launches and copies."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,7 @@ _Properties = pyopencl.command_queue_properties
 
 
 class CLCommandQueue:
-    """A new queue, or a borrowed one if `handle` is given. Reads and writes block."""
+    """Creates a queue, or borrows `handle` if that is given. Reads and writes block."""
 
     _properties: Any = 0
 
@@ -37,7 +37,7 @@ class CLCommandQueue:
     def dispatch(
         self, kernel: CLKernel, groups: Sequence[int], group_size: Sequence[int]
     ) -> CLEvent:
-        """Launches `groups` work groups of `group_size` items, in one to three dimensions.
+        """Launch `groups` work groups of `group_size` items, in one to three dimensions.
 
         The kernel and its arguments may be released or changed as soon as this returns.
         """
@@ -74,7 +74,7 @@ class CLCommandQueue:
             self.handle.flush()
 
     def finish(self) -> None:
-        """Waits for every command so far."""
+        """Wait for every command so far."""
         with driver_errors("finish the queued work"):
             self.handle.finish()
         release_finished()
@@ -111,7 +111,7 @@ class ProfilingCommandQueue(CLCommandQueue):
         return event
 
     def timings(self) -> list[tuple[str, float]]:
-        """The label and milliseconds of each launch since `reset`."""
+        """Return the label and the milliseconds of each launch since `reset`."""
         return [(event.name, event.duration_ms) for event in self.events]
 
     def reset(self) -> None:
@@ -120,7 +120,7 @@ class ProfilingCommandQueue(CLCommandQueue):
     def best_work_group_index(
         self, kernel: CLKernel, candidates: Sequence[tuple[Sequence[int], Sequence[int]]]
     ) -> int:
-        """Runs the kernel with each (groups, group_size), and says which was fastest."""
+        """Run the kernel with each (groups, group_size), and return the index of the fastest."""
         if not candidates:
             raise InputError("there is no work group to choose from")
         # The first launch at a group size may include compilation.

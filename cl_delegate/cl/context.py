@@ -1,4 +1,4 @@
-"""The context that owns memory and programs."""
+"""Wraps the OpenCL context, which owns memory and programs."""
 
 import numpy as np
 import pyopencl
@@ -10,7 +10,7 @@ from cl_delegate.errors import InputError
 
 
 class CLContext:
-    """The device's shared context, or a borrowed one if `handle` is given."""
+    """Uses the device's shared context, or borrows `handle` if that is given."""
 
     def __init__(self, device: CLDevice, handle: pyopencl.Context | None = None) -> None:
         if handle is not None:
@@ -25,7 +25,7 @@ class CLContext:
     def supports_image_format(
         self, image_type: pyopencl.mem_object_type, dtype: DTypeLike, channels: int = 4
     ) -> bool:
-        """Whether images of a `pyopencl.mem_object_type` can hold such pixels."""
+        """Return whether images of a `pyopencl.mem_object_type` can hold such pixels."""
         wanted = _images.format_codes(np.dtype(dtype), channels)
         if wanted is None or not self.device.supports_images:
             return False

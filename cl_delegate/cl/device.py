@@ -1,4 +1,4 @@
-"""A device's limits and capabilities."""
+"""Queries a device's limits, and probes its capabilities."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _contexts_lock = threading.RLock()
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DeviceLimits:
-    """Sizes are in bytes, and image extents in pixels (zero on a device without images)."""
+    """Holds sizes in bytes, and image extents in pixels (zero on a device without images)."""
 
     compute_units: int
     max_work_group_size: int
@@ -47,7 +47,7 @@ class DeviceLimits:
 
 
 class CLDevice:
-    """An OpenCL device. Probes run in `context`, or else in the device's shared context."""
+    """Wraps an OpenCL device. Probes run in `context`, or else in the device's shared context."""
 
     def __init__(self, handle: pyopencl.Device, context: pyopencl.Context | None = None) -> None:
         self.handle = handle
@@ -66,12 +66,12 @@ class CLDevice:
 
     @classmethod
     def all(cls) -> list[CLDevice]:
-        """The devices of all platforms, in the order that `device=<index>` counts."""
+        """Return the devices of all platforms, in the order that `device=<index>` counts."""
         return [cls(handle) for handle in discovery.all_devices()]
 
     @classmethod
     def select(cls, choice: int | str | None = None) -> CLDevice:
-        """The best device that matches an index, part of a name, "gpu" or "cpu"."""
+        """Return the best device that matches an index, part of a name, "gpu" or "cpu"."""
         return cls(discovery.select_device(choice))
 
     def __repr__(self) -> str:
@@ -109,11 +109,11 @@ class CLDevice:
         return may_take_ptx and self._passes_probe("PTX", ["-cl-nv-maxrregcount=128"])
 
     def _fault_in(self, feature: str, *forms: str) -> bool:
-        """Whether `cl-delegate doctor` found one in the feature, or in one of those forms of it."""
+        """Return whether `doctor` saw the feature fail, or one of those forms of it."""
         return not self._failed_features.isdisjoint([feature, *(f"{feature} {f}" for f in forms)])
 
     def _passes_probe(self, capability: str, options: Sequence[str] = ()) -> bool:
-        """Builds and runs that part of kernels/probe.cl, which answers 42 where it works."""
+        """Build and run one of the probe kernels, and return whether it gave the right answer."""
         context, answer = self._ready_context(), np.array([6, 7], np.int32)
         flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
         with contextlib.suppress(DeviceError, pyopencl.Error), driver_call:
@@ -124,7 +124,10 @@ class CLDevice:
         return bool(answer[0] == 42)
 
     def _copies_pixels(self, dtype: np.dtype[Any], channels: int) -> bool:
-        """PoCL lists one-channel half images, and then reads a constant from them."""
+        """Return whether a kernel can copy an image of that format.
+
+        PoCL lists one-channel half images, and then reads a constant from them.
+        """
         context, suffix = self._ready_context(), "f" if dtype.kind == "f" else "i"
         pixels = np.arange(1, 1 + 2 * channels, dtype=dtype)
         copied, region = np.zeros_like(pixels), (2, 1, 1)
@@ -152,13 +155,13 @@ class CLDevice:
         return queue
 
     def _begin_opening(self) -> None:
-        """Starts to make the shared context, in the background."""
+        """Start creating the shared context in the background."""
         self._require_usable()
         if self.handle not in _contexts:
             process.begin_context(self.handle.int_ptr)
 
     def _ready_context(self) -> pyopencl.Context:
-        """The context to work in, once the driver is known to be usable."""
+        """Return the context to work in. Raise if the driver is unusable."""
         self._require_usable()
         if self._context is not None:
             return self._context
@@ -181,7 +184,6 @@ class CLDevice:
 
     @property
     def _driver_identity(self) -> tuple[str, ...]:
-        """What was built for one such driver serves no other."""
         return (
             self.name,
             self.handle.version,

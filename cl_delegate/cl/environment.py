@@ -1,4 +1,4 @@
-"""Everything that is needed to run kernels on one device."""
+"""Bundles everything that is needed to run kernels on one device."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ _by_queue: weakref.WeakValueDictionary[int, Environment] = weakref.WeakValueDict
 
 
 class Environment:
-    """A device with its context, queues and program cache.
+    """Holds a device with its context, queues and program cache.
 
-    `device` is an index, part of a name, "gpu", "cpu", a `CLDevice`, or a pyopencl device or
-    queue. None means `CL_DELEGATE_DEVICE`, else the best GPU, else a CPU.
+    `device` is an index, part of a name, "gpu", "cpu", a `CLDevice`, or a pyopencl device or queue.
+    None means `CL_DELEGATE_DEVICE`, else the best GPU, else a CPU.
     """
 
     _cache_folder: Path | None = None
@@ -56,7 +56,7 @@ class Environment:
 
     @classmethod
     def shared(cls, device: Any = None) -> Environment:
-        """The one environment that all models and tensors on that device, or queue, use."""
+        """Return the one environment that all models and tensors on that device or queue use."""
         claim_driver()
         if isinstance(device, Environment):
             return device
@@ -73,7 +73,6 @@ class Environment:
             return _by_device[handle]
 
     def _caching_in(self, folder: str | os.PathLike[str] | None) -> Environment:
-        """The same device and queue, with another cache folder."""
         if folder is None:
             return self
         other = copy.copy(self)
@@ -99,7 +98,7 @@ class Environment:
 
 
 def begin_opening(device: Any) -> CLDevice:
-    """The device of `Environment.shared(device)`, whose context is made in the meantime."""
+    """Return the device of `Environment.shared(device)`, and start creating its context."""
     claim_driver()
     if isinstance(device, Environment | pyopencl.CommandQueue):
         return Environment.shared(device).device

@@ -1,4 +1,4 @@
-"""The completion of one command."""
+"""Wraps the event that marks a command's completion."""
 
 from typing import cast
 
@@ -9,7 +9,7 @@ from cl_delegate.driver.lifetime import release_finished
 
 
 class CLEvent:
-    """A named event. Its times exist only for commands of a `ProfilingCommandQueue`."""
+    """Holds a named event. Only commands of a `ProfilingCommandQueue` have times."""
 
     def __init__(self, handle: pyopencl.Event, name: str = "") -> None:
         self.handle = handle

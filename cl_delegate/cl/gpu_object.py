@@ -1,4 +1,4 @@
-"""How a kernel asks an object for its parameters."""
+"""Defines how a kernel asks a memory object for its parameters."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class AccessType(enum.Flag):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GPUResources:
-    """The names of an object's kernel parameters; buffers and images map to their C types."""
+    """Names an object's kernel parameters. Buffers and images map to their C types."""
 
     ints: tuple[str, ...] = ()
     floats: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class GPUResources:
 
 
 class BufferResource(NamedTuple):
-    """A base buffer and an offset in bytes, so that many objects can share one parameter."""
+    """Pairs a buffer with an offset in bytes, so that many objects can share one parameter."""
 
     handle: pyopencl.Buffer
     offset: int
@@ -45,7 +45,7 @@ class BufferResource(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GPUResourcesWithValue:
-    """The same names, with numbers and memory handles."""
+    """Maps the names in `GPUResources` to numbers and memory handles."""
 
     ints: dict[str, int] = dataclasses.field(default_factory=dict)
     floats: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -65,11 +65,11 @@ class GPUObjectDescriptor(abc.ABC):
 
     @abc.abstractmethod
     def perform_selector(self, selector: str, arguments: Sequence[str]) -> str:
-        """Expands `args.<object>.<selector>(<arguments>)`. `$name` stands for a resource."""
+        """Expand `args.<object>.<selector>(<arguments>)`. `$name` stands for a resource."""
 
 
 class GPUObject(abc.ABC):
-    """Device memory that hands out resources. It cannot be copied, and is a context manager."""
+    """Represents device memory that kernels can use. It is an uncopyable context manager."""
 
     _released = False
 
@@ -86,7 +86,7 @@ class GPUObject(abc.ABC):
         return self._released
 
     def release(self) -> None:
-        """Gives up the memory, which is freed once no view, kernel or queued command uses it."""
+        """Give up the memory, which is freed once no view, kernel or queued command uses it."""
         self._released = True
         self._drop_memory()
         release_finished()

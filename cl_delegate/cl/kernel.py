@@ -1,4 +1,4 @@
-"""One entry point of a program."""
+"""Wraps one entry point of a program."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from cl_delegate.errors import InputError
 
 
 class CLKernel:
-    """A kernel with its own arguments. Threads must not share one."""
+    """Holds a kernel with its own arguments. Threads must not share one."""
 
     def __init__(self, program: CLProgram, name: str) -> None:
         self.program = program
@@ -28,7 +28,7 @@ class CLKernel:
         self._next_index = 0
 
     def set_argument(self, index: int, value: Any) -> None:
-        """Takes a pyopencl memory object, or a numpy scalar of the parameter's exact type."""
+        """Set a parameter to a pyopencl memory object, or to a numpy scalar of its exact type."""
         if isinstance(value, int | float) and not isinstance(value, np.generic):
             raise InputError(
                 f"argument {index} of {self.name} is a Python number; pass a numpy scalar of the "

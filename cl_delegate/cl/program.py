@@ -1,4 +1,4 @@
-"""Built OpenCL programs."""
+"""Builds OpenCL programs from source or from binaries."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from cl_delegate.driver.pocl import is_pocl_cpu
 
 
 class CLProgram:
-    """A program that is built for the context's device."""
+    """Holds a program that is built for the context's device."""
 
     def __init__(self, context: CLContext, handle: pyopencl.Program) -> None:
         self.context = context

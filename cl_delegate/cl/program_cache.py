@@ -43,9 +43,9 @@ class ProgramCache:
     def get_program(self, source: str, options: Sequence[str] = ()) -> CLProgram:
         claim_driver()
         key = key_of(self._driver, list(options), source)
-        turn = key if self.context.device._quirks.builds_side_by_side else ""
+        lock_key = key if self.context.device._quirks.builds_in_parallel else ""
         with self._lock:
-            build_lock = self._build_locks.setdefault(turn, threading.RLock())
+            build_lock = self._build_locks.setdefault(lock_key, threading.RLock())
         if is_abandoned(build_lock):
             raise DeviceError("the process is ending, and a daemon thread was stopped in a build")
         with build_lock:
@@ -61,7 +61,7 @@ class ProgramCache:
         return program
 
     def get_kernel(self, source: str, name: str, options: Sequence[str] = ()) -> CLKernel:
-        """A new kernel, with arguments of its own, from the shared program."""
+        """Return a new kernel, with arguments of its own, from the shared program."""
         return CLKernel(self.get_program(source, options), name)
 
     def _load(self, key: str, options: Sequence[str]) -> CLProgram | None:

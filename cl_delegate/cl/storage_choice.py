@@ -1,4 +1,4 @@
-"""The descriptor of a tensor that is asked to live in some storage."""
+"""Chooses a tensor's layout from the storage that was asked for and the device's limits."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _FALLBACKS = (Storage.IMAGE_BUFFER, Storage.BUFFER)
 def describe(
     shape: tuple[int, ...], dtype: np.dtype[np.generic], storage: Storage | None, context: CLContext
 ) -> TensorDescriptor:
-    """Sliced in `storage` or the first fallback that can hold it; else dense."""
+    """Describe a sliced tensor in `storage` or a fallback that fits, or else a dense one."""
     if storage is not None and dtype.name in ("float32", "float16", "int32") and 0 not in shape:
         for choice in (storage, *_FALLBACKS):
             sliced = TensorDescriptor(dtype, choice, as_bhwc(shape))

@@ -1,4 +1,4 @@
-"""Device memory paired with a descriptor."""
+"""Pairs device memory with a tensor descriptor."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from cl_delegate.errors import DeviceError, InputError
 
 
 class Tensor(GPUObject):
-    """A new tensor, filled with the descriptor's data if it has any.
+    """Allocates a tensor, filled with the descriptor's data if it has any.
 
     With `memory`, a buffer or image of the caller's, the tensor is laid over that instead.
     """
@@ -77,7 +77,7 @@ class Tensor(GPUObject):
         return self.descriptor.aligned_channels
 
     def shape_mismatch(self, shape: Sequence[int]) -> str | None:
-        """Why data of that shape does not fit, naming the axis, or None if it does."""
+        """Return why data of that shape does not fit, naming the axis, or None if it does."""
         return self.descriptor.shape_mismatch(shape)
 
     @property
@@ -93,7 +93,7 @@ class Tensor(GPUObject):
         return self._buffer.handle if self._buffer is not None else self.handle
 
     def set_buffer_handle(self, buffer: Buffer | pyopencl.Buffer) -> None:
-        """Moves a tensor that does not own its memory onto another buffer."""
+        """Move a tensor that does not own its memory onto another buffer."""
         self._require_alive()
         if self.owns_memory:
             raise InputError("this tensor owns its memory, so it cannot take another buffer")
@@ -102,7 +102,7 @@ class Tensor(GPUObject):
         self._attach_buffer(buffer)
 
     def write_data(self, queue: CLCommandQueue, data: ArrayLike) -> None:
-        """Takes the tensor's element type; a float16 tensor also takes float32, and rounds it."""
+        """Upload data of the tensor's type. A float16 tensor also takes float32, and rounds it."""
         self._require_alive()
         memory = self.descriptor.pack(data)
         if self._buffer is not None:

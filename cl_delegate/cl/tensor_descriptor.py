@@ -1,4 +1,4 @@
-"""Where each element of a tensor lies in device memory."""
+"""Describes where each element of a tensor lies in device memory."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _AXIS_NAMES = {"B": "batch", "H": "height", "W": "width", "D": "depth", "C": "ch
 
 
 class Layout(enum.Enum):
-    """The four sliced layouts keep channels in pixels of four. DENSE is plain row-major."""
+    """Orders a tensor's axes. DENSE is plain row-major; the rest slice channels in fours."""
 
     HWC = "HWC"
     BHWC = "BHWC"
@@ -51,13 +51,13 @@ _LAYOUT_OF_RANK = {3: Layout.HWC, 4: Layout.BHWC, 5: Layout.BHWDC}
 
 
 def as_bhwc(shape: Sequence[int]) -> tuple[int, int, int, int]:
-    """Any shape as four axes in the same row-major order: leading axes fold into the batch."""
+    """Return a shape as four axes in the same row-major order. Leading axes fold into the batch."""
     *leading, height, width, channels = (1, 1, 1, *shape)
     return math.prod(leading), height, width, channels
 
 
 class TensorDescriptor(GPUObjectDescriptor):
-    """A tensor's type, storage, shape and layout, with optional initial data.
+    """Describes a tensor's type, storage, shape and layout, with optional initial data.
 
     Without a `layout`, ranks 3, 4 and 5 mean HWC, BHWC and BHWDC.
     """
@@ -120,7 +120,7 @@ class TensorDescriptor(GPUObjectDescriptor):
         return columns, self.height, self.depth * self.slices
 
     def obstacle(self, context: CLContext) -> str | None:
-        """Why the device cannot hold this tensor, or None if it can."""
+        """Return why the device cannot hold this tensor, or None if it can."""
         limits = context.device.limits
         forms = [health.IN_HALF] if self.dtype == np.float16 else []
         if not self.is_dense and context.device._fault_in(self.storage.name, *forms):
@@ -134,7 +134,7 @@ class TensorDescriptor(GPUObjectDescriptor):
         return None
 
     def shape_mismatch(self, shape: Sequence[int]) -> str | None:
-        """Why data of that shape does not fit, naming the axis, or None if it does.
+        """Return why data of that shape does not fit, naming the axis, or None if it does.
 
         Linear data fits if its length does. A sliced tensor also takes HWC, BHWC and BHWDC.
         """
@@ -160,7 +160,7 @@ class TensorDescriptor(GPUObjectDescriptor):
         return None
 
     def pack(self, data: ArrayLike) -> NDArray[Any]:
-        """Host data as a flat array in the device's order, with zeros in the padding lanes."""
+        """Return host data as a flat array in the device's order, with zeros in padding lanes."""
         array = self._host_data(data)
         if self.is_dense:
             return array.reshape(-1)
@@ -171,7 +171,7 @@ class TensorDescriptor(GPUObjectDescriptor):
         return padded.transpose(self._memory_order()).ravel()
 
     def unpack(self, memory: NDArray[Any]) -> NDArray[Any]:
-        """The inverse of `pack`."""
+        """Return a flat array in the device's order as an array of the tensor's shape."""
         if self.is_dense:
             return memory.reshape(self.shape)
         order, sliced = self._memory_order(), self._sliced_shape()

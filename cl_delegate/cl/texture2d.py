@@ -1,4 +1,4 @@
-"""Two-dimensional RGBA images."""
+"""Allocates two-dimensional RGBA images."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TYPES = ("float32", "float16")
 
 
 class Texture2DDescriptor(GPUObjectDescriptor):
-    """`height` rows of `width` RGBA pixels. Selectors: `Read(x, y)` and `Write(value, x, y)`."""
+    """Describes an RGBA image. Its selectors are `Read(x, y)` and `Write(value, x, y)`."""
 
     def __init__(
         self, dtype: DTypeLike, width: int = 1, height: int = 1, *, data: ArrayLike | None = None
@@ -59,7 +59,7 @@ class Texture2DDescriptor(GPUObjectDescriptor):
 
 
 class Texture2D(GPUObject):
-    """An RGBA image in float32 or float16, empty or filled from `data`."""
+    """Allocates an RGBA image in float32 or float16, empty or filled from `data`."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Texture2D(GPUObject):
 
     @classmethod
     def from_data(cls, context: CLContext, data: ArrayLike) -> Texture2D:
-        """Takes an array of the shape (height, width, 4)."""
+        """Create a texture from an array of the shape (height, width, 4)."""
         array = dtypes.host_array(data, None, "a texture")
         if array.ndim != 3 or array.shape[2] != 4:
             raise InputError(f"a texture has the shape (height, width, 4), not {array.shape}")
@@ -107,7 +107,7 @@ class Texture2D(GPUObject):
         queue.write_image(self.handle, (self.width, self.height, 1), self._descriptor._pixels(data))
 
     def read_data(self, queue: CLCommandQueue, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Fills `out`, or a new array of the shape (height, width, 4)."""
+        """Fill `out`, or a new array of the shape (height, width, 4)."""
         out = dtypes.destination(out, (self.height, self.width, 4), self.dtype, "this texture")
         queue.read_image(self.handle, (self.width, self.height, 1), out)
         return out

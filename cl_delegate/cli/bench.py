@@ -1,4 +1,4 @@
-"""`cl-delegate bench`."""
+"""Defines `cl-delegate bench`."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The self-test that a device must pass before operations are chained on it."""
+"""Runs the self-test that a device must pass before operations are chained on it."""
 
 import weakref
 
@@ -20,6 +20,7 @@ _verdicts: weakref.WeakKeyDictionary[Environment, dict[bool, bool]] = weakref.We
 
 
 def chaining_works(environment: Environment, ptx: bool) -> bool:
+    """Return whether a small chain gives right results. It is tried once for each environment."""
     if has_fault(environment.device, health.VENDOR_CHAINING if ptx else health.CHAINING):
         return False
     verdicts = _verdicts.setdefault(environment, {})

@@ -1,4 +1,4 @@
-"""A kernel body with its arguments, and the wrapper that launches it alone."""
+"""Defines a kernel body with its arguments, and the source that all wrappers of a body share."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 
 @dataclasses.dataclass(kw_only=True)
 class GPUOperation:
-    """Source that defines `compute_tile(ARGS, tile, scratch)`, and all that it needs to run."""
+    """Holds source that defines `compute_tile(ARGS, tile, scratch)`, and its arguments."""
 
     source: str
     tiles: int
@@ -34,15 +34,15 @@ class GPUOperation:
         return self.arguments.expand(apply_switches(self.source, self.defines), self.links)
 
     def parameters(self) -> list[Parameter]:
-        """From the objects that are set now."""
+        """Return the parameters that the body uses, with the values of the objects now set."""
         return used_parameters(self.arguments, self.code)
 
     def definition(self, parameters: Sequence[Parameter], baked: bool, suffix: str = "") -> str:
-        """The body as C. With a `suffix` for its functions, as a stage of a chain."""
+        """Return the body as C. A chain passes a `suffix` to make each stage's names unique."""
         macros = {name: str(int(value)) for name, value in self.defines.items()}
         macros |= {p.name: f"({p.literal})" for p in parameters if baked and p.is_scalar}
         parameters = passed_parameters(parameters, baked)
-        # No argument's name begins with an underscore, so none expands to that of the gate.
+        # No argument's name begins with an underscore, so none can collide with `args__gate`.
         declared = {"LANE": "const int"} | ({"args__gate": "Gate*"} if suffix else {})
         declared |= {parameter.name: parameter.c_type for parameter in parameters}
         macros["ARGS"] = ", \\\n    ".join(f"{c_type} {name}" for name, c_type in declared.items())
@@ -56,19 +56,19 @@ class GPUOperation:
 
 
 def passed_parameters(parameters: Sequence[Parameter], baked: bool) -> list[Parameter]:
-    """Those that a body takes. Baked scalars are macros instead."""
+    """Return the parameters that a body is called with. Baked scalars are macros instead."""
     return [parameter for parameter in parameters if not (baked and parameter.is_scalar)]
 
 
 @functools.cache
 def preamble(group_size: int, *, ptx: bool, coherent: bool = False) -> str:
-    """What every program begins with. `coherent` makes reads bypass the cache."""
+    """Return the source that begins every program. `coherent` makes reads bypass the cache."""
     switches = {"GROUP_SIZE": group_size, "PTX": ptx, "COHERENT_READS": coherent}
     return specialized_file("common.cl", switches)
 
 
 def register_limit(device: CLDevice, resident_items: int) -> list[str]:
-    """Returns the build option, if any, that lets so many work items share a multiprocessor."""
+    """Return the build option, if any, that lets so many work items share a multiprocessor."""
     if not accepts_register_limit(device):
         return []
     return [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"]

@@ -27,7 +27,7 @@ _OWN_FILE = re.compile(r"\d{3,}_[a-z0-9_]+\.(cl|ptx|bin)|index\.json")
 
 @dataclasses.dataclass
 class DumpedKernel:
-    """`program` is None if the build failed; `entry` then has the `error`."""
+    """Holds one launch's source. After a failed build, it has an error and no `program`."""
 
     source: str
     entry: dict[str, Any]
@@ -35,7 +35,7 @@ class DumpedKernel:
 
 
 class _RecordingCache(cl.ProgramCache):
-    """Builds from source each time, which gives a log, and remembers what each error was of."""
+    """Builds from source, so that there is a log, and records the source behind each error."""
 
     def __init__(self, context: cl.CLContext) -> None:
         super().__init__(context)
@@ -54,7 +54,7 @@ def collect(graph: Graph, environment: cl.Environment, options: Options) -> list
 
 
 def _of_part(graph: Graph, environment: cl.Environment, options: Options) -> list[DumpedKernel]:
-    """A kernel for each launch; or only the first one that fails to build."""
+    """Return a kernel for each launch of a graph, or only the first one that fails to build."""
     recording, cache = copy.copy(environment), _RecordingCache(environment.context)
     recording.program_cache = cache
     shapes = [value.shape for value in graph.inputs]
@@ -121,7 +121,7 @@ def _argument(parameter: Parameter, baked: bool) -> dict[str, Any]:
 
 
 def require_own_folder(folder: Path) -> None:
-    """Missing, empty, or holding an earlier dump and nothing else."""
+    """Raise unless the folder is missing, empty, or holds only an earlier dump."""
     try:
         names = [path.name for path in folder.iterdir()] if folder.exists() else []
     except OSError as error:
@@ -135,7 +135,7 @@ def require_own_folder(folder: Path) -> None:
 def write(
     kernels: Sequence[DumpedKernel], folder: Path, device: cl.CLDevice, binary: bool
 ) -> dict[str, Any]:
-    """Returns the index. File names come from the registry, and model text goes only into JSON."""
+    """Write the files and return the index. No text from the model goes into a file's name."""
     require_own_folder(folder)
     files: dict[str, bytes] = {}
     for number, kernel in enumerate(kernels):

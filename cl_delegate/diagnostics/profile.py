@@ -27,7 +27,7 @@ _RUNS = 9
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelProfile:
-    """Medians. `start_us` counts the device's busy time only, without the gaps between launches."""
+    """Holds one operation's median times. `start_us` leaves out the gaps between launches."""
 
     operators: tuple[str, ...]
     variant: str
@@ -43,7 +43,7 @@ class KernelProfile:
 def profile_graph(
     graph: Graph, environment: cl.Environment, options: Options
 ) -> list[KernelProfile]:
-    """Of a graph with control flow, each plain part once, one after the other."""
+    """Time each operation. With control flow, each straight-line part is timed once, in order."""
     kernels: list[KernelProfile] = []
     for part in plain_parts(graph):
         launches = kernels[-1].launch + 1 if kernels else 0
@@ -92,7 +92,7 @@ def _profile_part(
 
 
 def _spans(executable: Executable, queue: cl.ProfilingCommandQueue) -> list[tuple[int, int]]:
-    """The start and duration of each operation in one run, in nanoseconds."""
+    """Run once, and return each operation's start and duration in nanoseconds."""
     queue.reset()
     events = [bound.enqueue(queue) for bound in executable.kernels]
     spans, now = [], 0
@@ -107,7 +107,7 @@ def _spans(executable: Executable, queue: cl.ProfilingCommandQueue) -> list[tupl
 
 
 def _flops(node: Node) -> int:
-    """Two for each term of a product, and one for each element of anything else."""
+    """Count two operations for each term of a product, or else one for each element."""
     if node.op in ("CONV_2D", "FULLY_CONNECTED", "DEPTHWISE_CONV_2D"):
         return 2 * node.output.rows * node.input(1).size
     if node.op in ("TRANSPOSE_CONV", "Convolution2DTransposeBias"):
@@ -126,7 +126,7 @@ def _least_bytes(step: Step, compiled: CompiledGraph) -> int:
 
 
 def trace_document(kernels: Sequence[KernelProfile]) -> dict[str, Any]:
-    """Chrome's trace format, which Perfetto opens. Overlapping stages get separate tracks."""
+    """Return a trace in Chrome's format, for Perfetto. Overlapping stages get separate tracks."""
     events, busy_until = [], list[float]()
     for kernel in sorted(kernels, key=lambda kernel: kernel.start_us):
         track = next(

@@ -45,7 +45,7 @@ def build_from_source(
 
 
 class _Silence:
-    """Warning filters belong to the process, so builds that overlap share one change of them."""
+    """Hides compiler warnings. Filters are process-wide, so overlapping builds share one change."""
 
     def __init__(self) -> None:
         self._lock, self._builds, self._filters = threading.RLock(), 0, contextlib.ExitStack()

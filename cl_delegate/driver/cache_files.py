@@ -1,4 +1,4 @@
-"""Files that may be lost or damaged at any time."""
+"""Stores cache files, which may be lost or damaged at any time."""
 
 from __future__ import annotations
 
@@ -20,13 +20,14 @@ def key_of(*parts: object) -> str:
 
 
 class SealedFiles:
-    """A bounded folder. A file is `header`, the SHA-256 of its key and content, and the content.
+    """Keeps checksummed files in a folder of bounded size.
 
-    One that cannot be read or written is a miss, and no error.
+    A file is `header`, the SHA-256 of its key and content, and the content. A file that cannot be
+    read or written is a cache miss, and no error.
     """
 
     def __init__(self, folder: Path, header: bytes, max_bytes: int, mode: int = 0o777) -> None:
-        """`mode` gives the folder's permissions, and without the right to execute the files'."""
+        """Use `mode` as the folder's permissions, and without the execute bits as the files'."""
         self._folder, self._header, self._max_bytes, self._mode = folder, header, max_bytes, mode
         self._bytes_until_trim = 0
 
@@ -62,7 +63,7 @@ class SealedFiles:
                 file.write(content)
 
     def _restrict_folder(self) -> None:
-        """Takes permissions beyond `mode` from a folder that existed, if it is this user's."""
+        """Remove permissions beyond `mode` from an existing folder, if this user owns it."""
         if (found := self._folder.stat().st_mode) & 0o777 & ~self._mode:
             with contextlib.suppress(OSError):
                 self._folder.chmod(found & (0o7000 | self._mode))
@@ -76,7 +77,7 @@ class SealedFiles:
         return self._header + digest.digest()
 
     def _trim(self, size: int) -> None:
-        """Removes the least recently used files beyond `size`, as others may be doing too."""
+        """Remove the least recently used files beyond `size` bytes. Other processes may race."""
         own = []
         for path in self._folder.glob("[0-9a-f]" * 64 + ".bin"):
             with contextlib.suppress(OSError):

@@ -12,6 +12,7 @@ from cl_delegate.errors import DeviceError
 
 @contextlib.contextmanager
 def driver_errors(action: str) -> Iterator[None]:
+    """Guard calls to the driver. `action` completes the message "could not ..."."""
     claim_driver()
     try:
         with driver_call:

@@ -64,7 +64,7 @@ def _rank(device: pyopencl.Device) -> tuple[bool, bool, int]:
 
 
 def _best_of(devices: list[pyopencl.Device]) -> pyopencl.Device:
-    """One that cannot run a kernel is chosen only if none can, for the error that it gives."""
+    """Pick the most powerful device, passing over any that `doctor` found unable to run kernels."""
     ranked = sorted(devices, key=_rank, reverse=True)
     for device in ranked:
         if health.BASICS not in health.failed_features(device):

@@ -1,4 +1,4 @@
-"""What failed when `cl-delegate doctor` last ran, in a file for each device and driver.
+"""Records the features that failed when `cl-delegate doctor` last ran, for each device and driver.
 
 A feature is one of the names here, a storage or a convolution variant, or a form of one of the last
 two, such as "matmul in half". Users keep these files, so a change of what those names mean needs a
@@ -38,7 +38,7 @@ def refusal(device_name: str, feature: str) -> str:
 
 
 def ignore_records() -> None:
-    """For the process that runs the checks."""
+    """Disregard earlier findings in this process, so that it can check every feature again."""
     global _ignored
     _ignored = True
 
@@ -66,7 +66,7 @@ def failed_features(device: pyopencl.Device) -> frozenset[str]:
 
 
 def remember(path: Path, failures: Mapping[str, str]) -> None:
-    """Replaces the record. A device without failures has none."""
+    """Replace the record. A device without failures has none."""
     try:
         if failures:
             path.parent.mkdir(parents=True, exist_ok=True)

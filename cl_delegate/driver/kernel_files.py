@@ -19,14 +19,14 @@ def read_kernel_file(name: str) -> str:
 
 @dataclasses.dataclass
 class _Conditional:
-    """The state of one `#if` block while its lines are read."""
+    """Tracks the state of one `#if` block while its lines are read."""
 
     is_decided: bool = False  # A branch so far is known to be taken, so no later one is.
     is_emitted: bool = False  # The compiler has to decide a branch, and needs an `#endif`.
     keeps_lines: bool = True
 
     def enter_branch(self, line: str, kind: str, condition: bool | None) -> str | None:
-        """Returns the directive that the compiler must see in place of `line`, if any."""
+        """Return the directive that the compiler must see in place of `line`, if any."""
         self.keeps_lines = not self.is_decided and condition is not False
         if not self.keeps_lines:
             return None
@@ -38,7 +38,7 @@ class _Conditional:
 
 
 def apply_switches(source: str, defines: Mapping[str, int]) -> str:
-    """Resolves the branches whose condition is `NAME` or `!NAME`, for a name in `defines`.
+    """Resolve the branches whose condition is `NAME` or `!NAME`, for a name in `defines`.
 
     A branch that is not taken may then name arguments that do not exist.
     """

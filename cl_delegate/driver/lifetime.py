@@ -26,7 +26,7 @@ _lock = threading.RLock()
 def enqueue_holding(
     queue: pyopencl.CommandQueue, objects: object, enqueue: Callable[[], pyopencl.Event | None]
 ) -> pyopencl.Event:
-    """Calls `enqueue`, and holds `objects` until the queue has passed the commands so far.
+    """Call `enqueue`, and hold `objects` until the queue has passed the commands so far.
 
     `enqueue` returns the event of its last command, if it has one.
     """
@@ -46,7 +46,7 @@ def _hold(queue: pyopencl.CommandQueue, event: pyopencl.Event, objects: object) 
 
 
 def release_finished() -> None:
-    """Drops the objects of finished commands. It never waits for the device."""
+    """Drop the objects of finished commands. It never waits for the device."""
     lock: Any = _lock
     # A signal handler or a finalizer may have interrupted this function, or a fork copied its lock.
     if not _held or lock._is_owned() or not process.owns_driver():  # noqa: SLF001
@@ -68,7 +68,7 @@ def _has_finished(event: pyopencl.Event) -> bool:
 
 
 def flush_unfinished() -> int:
-    """Submits the commands that still hold objects, and returns the number of their queues."""
+    """Submit the commands that still hold objects, and return the number of their queues."""
     release_finished()
     for queue in list(_held):
         with contextlib.suppress(pyopencl.Error):
@@ -77,17 +77,17 @@ def flush_unfinished() -> int:
 
 
 def keep_for_ever() -> None:
-    """Keeps the interpreter's exit from freeing what unfinished commands use."""
+    """Keep the interpreter's exit from freeing what unfinished commands use."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held))
 
 
 def depend_on(view: Any, memory: pyopencl.MemoryObjectHolder) -> None:
-    """Makes a sub-buffer or an image hold the object under it, and so that object's host array."""
+    """Make a sub-buffer or an image hold the object under it, and so that object's host array."""
     view._underlying_memory = memory  # noqa: SLF001
 
 
 def parent_of(buffer: Any) -> Any:
-    """Returns the buffer that a sub-buffer is a part of, or None for a whole buffer."""
+    """Return the buffer that a sub-buffer is a part of, or None for a whole buffer."""
     parent = buffer.associated_memobject
     if parent is not None:
         depend_on(parent, buffer)  # It is a new Python object, which knows of no host array.

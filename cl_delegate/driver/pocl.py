@@ -1,4 +1,4 @@
-"""Cures for the ways in which the pip-installed CPU driver (PoCL 3.0) crashes or cannot compile."""
+"""Works around the crashes and build failures of the pip-installed CPU driver (PoCL 3.0)."""
 
 import ctypes
 import functools
@@ -39,7 +39,7 @@ def is_pocl_cpu(device: pyopencl.Device) -> bool:
 
 
 def allocation_flags(device: pyopencl.Device) -> int:
-    """Returns the flags for new memory without content.
+    """Return the flags for new memory without content.
 
     PoCL allocates at the first use, and crashes there if that fails. ALLOC_HOST_PTR makes it
     allocate at once and report a failure.
@@ -56,7 +56,7 @@ def prepare(device: pyopencl.Device) -> None:
 
 @functools.cache
 def name_unknown_processor(device: pyopencl.Device) -> None:
-    """Lets PoCL compile on a processor newer than its LLVM, such as Zen 5.
+    """Let PoCL compile on a processor newer than its LLVM, such as Zen 5.
 
     LLVM calls such a processor "generic", a name that its own compiler then rejects, and PoCL 3
     has no setting for it. The name follows the target triple in the driver's device record, so
@@ -78,7 +78,7 @@ def name_unknown_processor(device: pyopencl.Device) -> None:
 
 
 def _peek(address: int, size: int) -> bytes:
-    """Reads this process's memory; a bad address gives no bytes instead of a crash."""
+    """Read this process's memory; a bad address gives no bytes instead of a crash."""
     try:
         with open("/proc/self/mem", "rb", buffering=0) as memory:
             memory.seek(address)
@@ -89,7 +89,7 @@ def _peek(address: int, size: int) -> bytes:
 
 @functools.cache
 def _require_linker(platform_version: str) -> None:
-    """PoCL aborts the process at its first launch if it cannot link."""
+    """Raise if PoCL cannot link, since it would abort the process at its first launch."""
     has_libgcc = glob.glob("/usr/lib*/gcc/*/*/libgcc.a")
     has_libc = glob.glob("/usr/lib*/libc.so") or glob.glob("/usr/lib/*/libc.so")
     if shutil.which("ld") and has_libgcc and has_libc:

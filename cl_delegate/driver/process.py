@@ -38,7 +38,7 @@ _contexts: dict[int, int | None] = {}  # By the addresses of their devices.
 
 
 def claim() -> None:
-    """The first process to use the driver keeps it."""
+    """Record this process as the driver's owner, or raise if it is a fork of the owner."""
     global _owner
     if _owner is None:
         with _lock:
@@ -59,14 +59,15 @@ def owns_driver() -> bool:
 
 
 def at_very_end(step: Callable[[], object]) -> None:
-    """Runs `step` at the process's exit, after every `atexit` handler. The latest runs first."""
+    """Register `step` to run at exit, after every `atexit` handler. The latest runs first."""
     _last_exit_steps.append(step)
 
 
 class _AfterExitHandlers:
-    """`atexit` drops its handlers' arguments once all have run, and before threads are ended.
+    """Runs the last exit steps when `atexit` drops its handlers' arguments.
 
-    A handler of our own would run before those registered earlier, which may still use a model.
+    That happens after all handlers and before threads are ended. An ordinary handler would run
+    before those registered earlier, which may still use a model.
     """
 
     def __del__(self) -> None:
@@ -75,7 +76,7 @@ class _AfterExitHandlers:
 
 
 def keeping_signal_handlers(call: Callable[[], _Result]) -> _Result:
-    """Calls the driver, and puts back the signal handlers that its compiler replaced.
+    """Call the driver, and put back the signal handlers that its compiler replaced.
 
     LLVM installs its own once, at PoCL's start or at a first build. They swallow SIGUSR1, and
     delete the files of a running build at other signals. SIGFPE stays with the driver, which
@@ -94,7 +95,7 @@ def keeping_signal_handlers(call: Callable[[], _Result]) -> _Result:
 
 
 def with_signals_blocked(call: Callable[[], _Result]) -> _Result:
-    """Calls the driver so that the threads and programs that it starts inherit blocked signals.
+    """Call the driver so that the threads and programs that it starts inherit blocked signals.
 
     A terminal sends Ctrl-C to PoCL's linker too, and PoCL aborts the process if a link fails.
     """
@@ -113,7 +114,7 @@ def with_signals_blocked(call: Callable[[], _Result]) -> _Result:
 
 
 def sparing_signals(start: Callable[[], _Result]) -> _Result:
-    """Makes a call that may start a driver, and leaves the process's signals as they were."""
+    """Make a call that may start a driver, and leave the process's signals as they were."""
     return with_signals_blocked(lambda: keeping_signal_handlers(start))
 
 
@@ -129,14 +130,14 @@ def _signal_action(number: int) -> "ctypes.Array[ctypes.c_void_p]":
 
 
 def _belongs_to_compiler(handler: int | None) -> bool:
-    """Tells the driver's handlers from one that the program has installed in the meantime."""
+    """Tell the driver's handlers from one that the program has installed in the meantime."""
     library = _CRecord()
     path = library[0] if _libc().dladdr(ctypes.c_void_p(handler), library) else None
     return bool(path and _COMPILER_LIBRARY.search(ctypes.string_at(path)))
 
 
 def begin_start(may_open_gpu: Callable[[], bool]) -> None:
-    """Loads the drivers, unless that is done; and opens a GPU, if all of them are alike."""
+    """Start loading the drivers in a thread, and opening a GPU if all GPUs are the same model."""
     global _listing
     if _owner is not None:
         return claim()
@@ -152,7 +153,11 @@ def begin_start(may_open_gpu: Callable[[], bool]) -> None:
 
 
 def await_listing() -> None:
-    """Precedes any other: PoCL hands a second thread devices that the first is still making."""
+    """Wait for the background listing of devices.
+
+    Call this before listing them again: PoCL hands a second thread devices that the first is still
+    creating.
+    """
     with _lock:
         listing = _listing
     if listing is not None:
@@ -160,12 +165,13 @@ def await_listing() -> None:
 
 
 def begin_context(device: int) -> None:
+    """Start creating a context for the device at that address, in a thread."""
     if library := _library():
         _after_the_others(lambda: _open(library, device))
 
 
 def context_of(device: int) -> int | None:
-    """The one that was begun, once it is ready. If that failed, pyopencl can say why."""
+    """Wait for the context that `begin_context` started, and return its address or None."""
     _await_start()
     return _contexts.get(device)
 
@@ -176,16 +182,17 @@ def _await_start() -> None:
 
 
 def _after_the_others(work: Callable[[], object]) -> threading.Thread:
+    """Run `work` in a new thread, once all earlier background work has finished."""
     global _latest
 
-    def in_turn(earlier: threading.Thread | None) -> None:
+    def after_earlier(earlier: threading.Thread | None) -> None:
         if earlier is not None:
             earlier.join()
         sparing_signals(work)
 
     with _lock:
         # No daemon: a driver may crash if the process ends under it.
-        thread = threading.Thread(None, in_turn, "cl-delegate-start", [_latest], daemon=False)
+        thread = threading.Thread(None, after_earlier, "cl-delegate-start", [_latest], daemon=False)
         thread.start()
         _latest = thread
     return thread
@@ -220,7 +227,7 @@ def _open(library: ctypes.CDLL, device: int) -> None:
 
 @functools.cache
 def _library() -> ctypes.CDLL | None:
-    """pyopencl's extension, through which the names of its own OpenCL loader are found."""
+    """Load pyopencl's extension with ctypes, to reach the OpenCL loader that it links."""
     package = importlib.util.find_spec("pyopencl")
     if package is None or package.origin is None:
         return None
@@ -237,7 +244,7 @@ def _library() -> ctypes.CDLL | None:
 
 
 def _give_pocl_a_writable_cache() -> None:
-    """Without one it lists no device, or fails every build."""
+    """Give PoCL a temporary cache if its own is read-only, since it cannot work without one."""
     if sys.platform == "win32" or os.environ.get("POCL_CACHE_DIR"):
         return
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -1,6 +1,6 @@
-"""What particular drivers get wrong. No other code goes by a vendor's name.
+"""Lists what particular drivers get wrong.
 
-These are faults that no query or short probe reveals. But for NVIDIA's, they are known from
+These are faults that no query or short probe reveals. Except for NVIDIA's, they are known from
 TFLite's GPU delegate and from the drivers' issue trackers, and have not been seen on hardware here.
 docs/troubleshooting.md lists them, with those that the kernels avoid on every device.
 """
@@ -17,7 +17,7 @@ from cl_delegate.driver.discovery import is_cpu, is_gpu
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Quirks:
-    """The defaults describe a driver that has none."""
+    """Describes one driver's faults. The defaults describe a driver that has none."""
 
     refusal: str | None = None  # Why the device cannot be used at all.
     launches_per_flush: int | None = None
@@ -26,7 +26,7 @@ class Quirks:
     writes_single_layer_arrays: bool = True
     has_accurate_half: bool = True  # Arithmetic; storing halves is exact everywhere.
     understates_kernel_groups: bool = False
-    builds_side_by_side: bool = False  # Known to be safe, and faster, in several threads.
+    builds_in_parallel: bool = False  # Known to be safe, and faster, in several threads.
     unoptimized_kernels: tuple[str, ...] = ()
     max_work_group_size: int | None = None
     max_allocation_size: int | None = None
@@ -54,7 +54,7 @@ def quirks_of(device: pyopencl.Device) -> Quirks:
         return Quirks(max_work_group_size=1)  # Whatever it says, once a kernel has a barrier.
     # Not by an extension: PoCL's CUDA back end lists NVIDIA's too.
     is_nvidia = "nvidia" in device.platform.name.lower()
-    return Quirks(understates_kernel_groups=is_nvidia, builds_side_by_side=is_nvidia)
+    return Quirks(understates_kernel_groups=is_nvidia, builds_in_parallel=is_nvidia)
 
 
 def _number(pattern: str, text: str) -> int | None:

@@ -11,7 +11,7 @@ from typing import Any
 from cl_delegate.driver import lifetime
 
 # A kernel may never end, and a queue may wait for an event that nobody sets.
-_PATIENCE_SECONDS = 30.0
+_EXIT_TIMEOUT_SECONDS = 30.0
 
 _callers: list[int] = []  # The thread of each call that is under way.
 _exiting_thread: int | None = None
@@ -43,7 +43,7 @@ def _stop_if_daemon() -> None:
 
 
 def is_abandoned(lock: Any) -> bool:
-    """Says whether the process is ending and another thread holds the lock, perhaps for ever."""
+    """Return whether the process is ending and another thread holds the lock, perhaps for ever."""
     if _exiting_thread != threading.get_ident():
         return False
     if is_free := lock.acquire(blocking=False):
@@ -52,7 +52,7 @@ def is_abandoned(lock: Any) -> bool:
 
 
 def would_deadlock(lock: Any) -> bool:
-    """Says whether this thread must not wait for its turn at an `RLock`.
+    """Return whether waiting for an `RLock` would be unsafe in this thread.
 
     A signal handler, a finalizer or a progress callback may run in the thread that holds it.
     """
@@ -61,14 +61,14 @@ def would_deadlock(lock: Any) -> bool:
 
 
 def leave_driver() -> None:
-    """Stops daemon threads at their next call, and waits for the driver to become idle.
+    """Stop daemon threads at their next call, and wait for the driver to become idle.
 
     Queued work counts too: PoCL compiles at a kernel's first launch, and an exit destroys its
     compiler.
     """
     global _exiting_thread
     _exiting_thread = threading.get_ident()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         if set(_callers) <= {_exiting_thread} and lifetime.flush_unfinished() == 0:
             return

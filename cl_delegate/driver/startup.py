@@ -1,4 +1,4 @@
-"""Readies pyopencl for this process."""
+"""Prepares pyopencl for use in this process."""
 
 import importlib
 import threading
@@ -13,7 +13,10 @@ _lock = threading.RLock()
 
 
 def claim_driver() -> None:
-    """Precedes any use of the driver, and any lock: a fork copies locks as they are held."""
+    """Prepare the driver once, and raise in a forked child.
+
+    Call this before using the driver or taking a lock, since a fork copies locks that are held.
+    """
     global _is_ready
     process.claim()
     if not _is_ready:
@@ -29,7 +32,7 @@ class _Stubs(dict[Any, Any]):
 
 
 def _keep_launch_stubs_in_memory() -> None:
-    """pyopencl unpickles one for each kernel, from a database that may be damaged or read-only."""
+    """Keep pyopencl from unpickling launch stubs from a database that may be damaged."""
     package = vars(pyopencl)
     setting, package["_PYOPENCL_NO_CACHE"] = package.get("_PYOPENCL_NO_CACHE", False), True
     try:

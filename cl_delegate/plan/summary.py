@@ -1,4 +1,4 @@
-"""What a user can read of a compiled model."""
+"""Defines the public summary of a compiled model."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from cl_delegate.options import TensorStorageType
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlannedOperation:
-    """One kernel body. The last five fields describe the tensor that it writes."""
+    """Describes one operation. The last five fields describe the tensor that it writes."""
 
     operators: tuple[str, ...]
     nodes: tuple[int, ...]  # Their indices in the model.
@@ -26,7 +26,7 @@ class PlannedOperation:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """The work of one run, in order. It prints as a table."""
+    """Lists the operations of one run, in order. It prints as a table."""
 
     operations: tuple[PlannedOperation, ...]
     launches: int

@@ -55,7 +55,7 @@ class BatchPredictor:
 
     @property
     def model(self) -> Model:
-        """Loaded at its first use, on the GPU that Ray gave this process unless `device` is set."""
+        """The model, loaded at first use on the GPU that Ray assigned, unless `device` is set."""
         if self._model is None:
             device = self._options.get("device")
             chosen: dict[str, Any] = {"device": _device_from_ray() if device is None else device}
@@ -83,7 +83,7 @@ class BatchPredictor:
         return {**batch, **added}
 
     def _results(self, columns: list[Rows]) -> Iterator[Rows]:
-        """The outputs of each row."""
+        """Yield the outputs for each row."""
         wanted, count = self.model.inputs, len(columns[0])
         if any(rows[0].ndim != len(i.shape) - 1 for rows, i in zip(columns, wanted, strict=True)):
             yield from map(self._run, zip(*columns, strict=True))  # Each row is a whole input.
@@ -125,7 +125,7 @@ def _columns(argument: str, given: Sequence[str] | None, values: Sequence[Value]
 
 
 def _column(rows: Rows, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Rows of different shapes become an array of objects, which is how Ray holds them."""
+    """Stack rows into a column. Rows of different shapes form an object array, as in Ray."""
     if len({row.shape for row in rows}) <= 1:
         return np.array(rows, dtype)
     return np.fromiter(rows, object, len(rows))

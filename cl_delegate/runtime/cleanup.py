@@ -15,6 +15,8 @@ _Result = TypeVar("_Result")
 
 
 def freeing_on_failure(allocate: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Decorate a function so that its errors keep none of its local variables alive."""
+
     @functools.wraps(allocate)
     def guarded(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
         try:

@@ -1,7 +1,8 @@
-"""How a chain's timed-out wait reaches the caller.
+"""Reports to the caller that a wait in a chain has timed out.
 
-A run that returns arrays gets its fault word with them. A run whose results stay on the device
-writes to one word for the whole queue, which is read whenever such data reaches the host.
+The chain then sets an int, the fault word. A run that returns arrays downloads its word with them.
+A run whose results stay on the device writes to one word for the whole queue, which is read
+whenever such data reaches the host.
 """
 
 import weakref
@@ -31,6 +32,9 @@ def shared_word(environment: Environment) -> BufferResource:
 
 
 def check_shared_word(environment: Environment) -> None:
-    """The word is never cleared: any tensor on the device may descend from the failed run."""
+    """Raise if the queue's fault word is set.
+
+    The word is never cleared, since any tensor on the device may descend from the failed run.
+    """
     if environment.queue in _words and _words[environment.queue].read_data(environment.queue)[0]:
         raise timed_out()

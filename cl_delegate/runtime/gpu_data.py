@@ -1,4 +1,4 @@
-"""A Tensor's content, lent to kernels of the user's."""
+"""Exposes a Tensor's memory to a user's own kernels."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class TensorRef:
         self._queue = queue
 
     def release(self) -> None:
-        """Safe as soon as your kernels are enqueued, and safe to call twice."""
+        """Drop the reference. This is safe once your kernels are enqueued, and safe to repeat."""
         buffer, self._buffer = self._buffer, None
         # For the user's kernels the driver keeps a buffer, but not a host array under it.
         if buffer is not None and self._queue is not None and lies_in_host_array(buffer):
@@ -33,7 +33,7 @@ class TensorRef:
 
 
 class GpuData:
-    """`buffer` holds `buf_size` bytes, dense and row-major, for commands on `queue`."""
+    """Exposes `buffer`, with `buf_size` bytes in row-major order, for commands on `queue`."""
 
     def __init__(self, buffer: cl.Buffer, queue: pyopencl.CommandQueue) -> None:
         self.buf_size = buffer.size_in_bytes

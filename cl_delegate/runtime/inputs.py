@@ -18,7 +18,7 @@ from cl_delegate.runtime.tensor import Tensor, environment_of, is_device_array, 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TensorInfo:
-    """An input or output of a model. `shape_signature` has -1 where a size may change."""
+    """Describes an input or output of a model. `shape_signature` has -1 where a size may change."""
 
     name: str
     shape: tuple[int, ...]
@@ -50,7 +50,7 @@ def checked_input(given: Any, expected: Value, environment: Environment) -> NDAr
 
 
 def checked_array(given: Any, expected: Value) -> NDArray[Any]:
-    """C-contiguous and in native byte order. No element type is converted."""
+    """Return the input as a C-contiguous array in native byte order. Raise if it does not fit."""
     try:
         array = np.asarray(given, order="C")
     except ValueError as error:
@@ -84,7 +84,7 @@ def _require_allowed_shape(shape: Shape, expected: Value) -> None:
 
 
 def check_destinations(out: Any, regions: Sequence[Region]) -> None:
-    """The arrays that `run(..., out=)` is to fill."""
+    """Raise unless `out` has a writable array of the right shape and type for each output."""
     if not isinstance(out, list | tuple) or len(out) != len(regions):
         raise InputError(f"out must be a list of {len(regions)} arrays, one for each output")
     for position, (array, (_, _, shape, dtype)) in enumerate(zip(out, regions, strict=True)):

@@ -1,4 +1,4 @@
-"""`load`. It imports the rest of the package while the driver starts."""
+"""Defines `load`, which imports the rest of the package while the driver starts."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def load(
     storage: TensorStorageType | str | None = None,
     **options: Any,
 ) -> Model:
-    """Reads a .tflite model, and compiles it for a device. `Options` lists the other keywords."""
+    """Read a .tflite model, and compile it for a device. `Options` lists the other keywords."""
     chosen = make_options(device=device, precision=precision, storage=storage, **options)
     chosen = options_for_model(chosen, is_file=isinstance(path_or_bytes, str | os.PathLike))
     content, origin = content_of(path_or_bytes)
@@ -59,7 +59,7 @@ def load(
 
 
 def _takes_the_best_gpu(options: Options) -> bool:
-    """Unless `doctor` has found a fault in some device, which may then be passed over."""
+    """Return whether the best GPU is asked for, and `doctor` has ruled out no device."""
     from cl_delegate.folders import doctor_folder
 
     default = os.environ.get(DEVICE_VARIABLE) or "gpu"

@@ -1,4 +1,4 @@
-"""The model that `load` returns."""
+"""Defines the model that `load` returns."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 class Restoration(NamedTuple):
-    """A model's stored first plan, and what reads the model if a run needs another."""
+    """Holds a model's stored plan, and a function that parses the file if a run needs another."""
 
     plan: ExecutionPlan
     read_network: Callable[[], Network]
@@ -44,7 +44,7 @@ def _declared_shapes(graph: Graph) -> list[Shape]:
 
 
 def _output_info(value: Value, shape: Shape | None) -> TensorInfo:
-    """If only a run can tell the shape, any size that the file does not fix may change."""
+    """Describe an output. If only a run can tell its shape, mark unfixed sizes as changing."""
     if shape is None and not value.shape_signature:
         value = dataclasses.replace(value, shape_signature=(-1,) * len(value.shape))
     return info_of(value, shape)
@@ -61,12 +61,12 @@ def find_signature(network: Network, key: str | None) -> Signature:
 
 
 class Model:
-    """A model that is ready to run; `load` makes one. Threads may share it."""
+    """Runs a model that `load` has compiled. Threads may share it."""
 
     def __init__(
         self, network: Network, options: Options, restoration: Restoration | None = None
     ) -> None:
-        """With a `restoration`, the network is an outline: its graphs have no nodes."""
+        """Plan the main graph, or load the `restoration`, whose graphs have no nodes."""
         self._network: Network | None = network
         self._is_closed = False
         self._restored: tuple[InferenceContext, Callable[[], Network]] | None = None
@@ -115,7 +115,7 @@ class Model:
     def run(
         self, *inputs: Any, keep_on_gpu: bool = False, out: Sequence[NDArray[Any]] | None = None
     ) -> list[Any]:
-        """Takes arrays or Tensors, and returns new arrays, both in the model's order.
+        """Run the model on arrays or Tensors, and return new arrays, both in the model's order.
 
         With `keep_on_gpu` it returns Tensors, without waiting. With `out` it fills those arrays.
         """
@@ -124,10 +124,10 @@ class Model:
         return self._run(0, inputs, keep_on_gpu, out)
 
     def stream(self, items: Iterable[Any]) -> Iterator[list[NDArray[Any]]]:
-        """Yields what `run` would for each item: an input, or a tuple of them.
+        """Yield what `run` would return for each item, which is an input or a tuple of inputs.
 
-        It takes one item ahead, whose copies then overlap the work on the one before; but not
-        for a model with state, control flow or sizes that data decide.
+        It reads one item ahead, whose copies then overlap the work on the one before. It does not
+        do so for a model with state, control flow or sizes that depend on data.
         """
         channels: deque[Channel] = deque()
         context, running, checked = None, None, freeing_on_failure(self._checked)
@@ -159,7 +159,7 @@ class Model:
             yield running()
 
     def signature(self, key: str | None = None) -> Callable[..., dict[str, Any]]:
-        """A function from inputs by name to outputs by name. A sole signature needs no key."""
+        """Return a function from named inputs to named outputs. A sole signature needs no key."""
         entry = find_signature(self._open_network(), key)
 
         def run_signature(**inputs: Any) -> dict[str, Any]:
@@ -173,7 +173,7 @@ class Model:
         return run_signature
 
     def reset_state(self) -> None:
-        """Returns the model to its state at load. A model without variables is always in it."""
+        """Restore the model's variables to their state at load, if it has any."""
         try:
             with self._session.lock:
                 self._open_network()
@@ -182,7 +182,7 @@ class Model:
             self._free_if_closed()
 
     def close(self) -> None:
-        """Frees the device memory. Results that were returned stay valid.
+        """Free the device memory. Results that were returned stay valid.
 
         It never waits, so a signal handler may call it. A run that is under way, in this thread or
         another, frees the memory when it ends.
@@ -197,7 +197,7 @@ class Model:
         self.close()
 
     def _free_if_closed(self) -> None:
-        """Follows every use of the lock, since `close` leaves its work to the lock's holder."""
+        """Finish a `close` that found the lock taken. Call this after every use of the lock."""
         if self._is_closed:
             self._session.if_idle(self._free)
 
@@ -207,7 +207,7 @@ class Model:
         release_finished()
 
     def _open_planned(self, main: Graph, options: Options) -> tuple[Plan, Sequence[Shape | None]]:
-        """Gives the first plan, and its output shapes."""
+        """Open the session, and return the main graph's plan summary and output shapes."""
         # A restored model needs neither, and they import every operator.
         from cl_delegate.compiler.control_flow.shape_inference import works_at_other_sizes
         from cl_delegate.compiler.passes.precision import require_named_nodes
@@ -293,4 +293,4 @@ def store_outline(model: Model, file_digest: str) -> None:
 
 def cached_contexts(model: Model) -> list[InferenceContext]:
     """Return the loaded plans in the model's plan cache."""
-    return [piece.context for piece in model._session.plans.pieces.values()]
+    return [segment.context for segment in model._session.plans.segments.values()]

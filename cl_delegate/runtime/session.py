@@ -1,6 +1,6 @@
-"""One model on one device: its plans and its state.
+"""Holds the plans and the state of one model on one device.
 
-A stored model runs without the compiler, which is slow to import. So that is imported on demand.
+A stored model runs without the compiler, which is slow to import, so that is imported on demand.
 """
 
 from __future__ import annotations
@@ -32,7 +32,10 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """Hold `lock` to use a context. Sessions that are given one `state` share their variables."""
+    """Finds or builds a model's plans. Hold `lock` while using one.
+
+    Sessions that are given the same `state` share their variables.
+    """
 
     def __init__(self, options: Options, state: State | None = None) -> None:
         self.environment = with_cache_folder(Environment.shared(options.device), options.cache_dir)
@@ -68,16 +71,16 @@ class Session:
         if graph not in self._is_staged:
             self._is_staged[graph] = self._needs_stages(graph)
         if not self._is_staged[graph]:
-            piece = self.plans.get(graph, shapes)
-            if piece.outputs is graph.outputs:
-                return piece.context
+            segment = self.plans.get(graph, shapes)
+            if segment.outputs is graph.outputs:
+                return segment.context
             self._is_staged[graph] = True
         from cl_delegate.runtime.staged_run import StagedGraph
 
         return StagedGraph(self.environment, graph, shapes, self._stages, self.plans, self.state)
 
     def is_one_plan(self, graph: Graph) -> bool:
-        """As far as planning it has shown."""
+        """Return whether the graph has been planned, and needed only one plan so far."""
         return not self._is_staged.get(graph, True)
 
     @freeing_on_failure
@@ -86,7 +89,7 @@ class Session:
             return self.context_for(graph, [item.shape for item in inputs]).run(inputs)
 
     def if_idle(self, action: Callable[[], None]) -> None:
-        """Calls `action` under the lock, unless some thread holds that, this one included."""
+        """Call `action` under the lock, unless some thread holds that, this one included."""
         claim_driver()
         if not would_deadlock(self._lock) and self._lock.acquire(blocking=False):
             try:
@@ -96,7 +99,7 @@ class Session:
 
     def close(self) -> None:
         if "plans" in vars(self):
-            self.plans.pieces.clear()
+            self.plans.segments.clear()
         vars(self).pop("_stages", None)
         self.state.clear()
         self._is_staged.clear()

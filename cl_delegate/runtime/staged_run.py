@@ -1,4 +1,4 @@
-"""Runs a graph that is more than one plan: with state, control flow, or sizes that data decide."""
+"""Runs a graph that takes several plans: it has state, control flow or data-dependent sizes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _Frame = dict[Value, Any]
 
 
 def initial_content(variable: Value) -> NDArray[Any]:
-    """As in LiteRT, only int8 starts at its zero point."""
+    """Return a variable's first value: zeros, or as in LiteRT the zero point for int8."""
     quantization = variable.quantization if variable.dtype == np.int8 else None
     zero = np.array(quantization.zero_points[0] if quantization else 0).astype(variable.dtype)
     return np.full(variable.shape, zero)
@@ -38,7 +38,7 @@ def initial_content(variable: Value) -> NDArray[Any]:
 
 @dataclasses.dataclass
 class StagedGraph:
-    """A graph at one set of input shapes. Tensors stay on the device between its plans."""
+    """Runs a graph at one set of input shapes. Tensors stay on the device between its plans."""
 
     environment: Environment
     graph: Graph
@@ -49,22 +49,22 @@ class StagedGraph:
 
     @property
     def summary(self) -> Plan:
-        """Of the parts that need no data, each once."""
-        return self._forecast[0]
+        """The joined summaries of the plans whose shapes do not depend on data."""
+        return self._inferred[0]
 
     @property
     def output_shapes(self) -> Sequence[Shape | None]:
-        """None where only a run can tell."""
-        return self._forecast[1]
+        """The shape of each output, or None where it depends on data."""
+        return self._inferred[1]
 
     @functools.cached_property
-    def _forecast(self) -> tuple[Plan, Sequence[Shape | None]]:
+    def _inferred(self) -> tuple[Plan, Sequence[Shape | None]]:
         parts = []
 
         def build(block: Graph, shapes: Sequence[Shape]) -> dict[Value, Shape]:
-            piece = self.plans.get(block, shapes)
-            parts.append(piece.context.summary)
-            return dict(zip(piece.outputs, piece.context.output_shapes, strict=True))
+            segment = self.plans.get(block, shapes)
+            parts.append(segment.context.summary)
+            return dict(zip(segment.outputs, segment.context.output_shapes, strict=True))
 
         self.plans.runs += 1
         shapes = Forecast(self.stages, build).follow(self.graph, self.shapes)
@@ -84,7 +84,7 @@ class StagedGraph:
 
     def run_resident(self, inputs: Inputs) -> list[Tensor]:
         def detach(results: list[Any]) -> list[Any]:
-            """A result must not share memory with an input or a variable: kernels may write it."""
+            """Copy each result that shares memory with an input or a variable."""
             shared = {id(item) for item in (*inputs, *self.state.values())}
             return [
                 self._copied(x) if id(x) in shared or not isinstance(x, Tensor) else x
@@ -99,7 +99,7 @@ class StagedGraph:
         return self.plans.get(_identity(item.dtype), [item.shape]).context.run_resident([item])[0]
 
     def _transaction(self, inputs: Inputs, finish: Any) -> list[Any]:
-        """A run that fails or is interrupted leaves the state as it was."""
+        """Run the graph and `finish` its results. Restore the state if either fails."""
         before = dict(self.state)
         self.plans.runs += 1
         try:
@@ -132,11 +132,14 @@ class StagedGraph:
             frame[value] = self._load(named(variable), value)
         graph = block.graph if block.graph.outputs else None
         while graph is not None:
-            facts = {value: np.asarray(frame[value]) for value in self.plans.awaited_inputs(graph)}
-            piece = self.plans.get(graph, [frame[value].shape for value in graph.inputs], facts)
-            results = piece.context.run_resident([frame[value] for value in piece.inputs])
-            frame |= zip(piece.outputs, results, strict=True)
-            graph = piece.rest
+            known = {
+                value: np.asarray(frame[value])
+                for value in self.plans.shape_determining_inputs(graph)
+            }
+            segment = self.plans.get(graph, [frame[value].shape for value in graph.inputs], known)
+            results = segment.context.run_resident([frame[value] for value in segment.inputs])
+            frame |= zip(segment.outputs, results, strict=True)
+            graph = segment.rest
         for variable, value in block.stores.items():
             (content,) = _contents([value], frame)
             is_new = value in block.graph.outputs  # Else it may be memory of the caller's.

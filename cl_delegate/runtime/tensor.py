@@ -1,4 +1,4 @@
-"""Arrays that live on the device."""
+"""Defines the arrays that live on the device."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _host_threshold = 128
 
 
 def set_host_threshold(elements: int) -> int:
-    """Sets the size up to which data stays, and is computed, on the host. Returns the old one."""
+    """Set the size up to which data stays, and is computed, on the host. Return the old one."""
     global _host_threshold
     if isinstance(elements, bool) or not isinstance(elements, int) or elements < 0:
         raise InputError(f"the threshold is a number of elements, not {elements!r}")
@@ -45,7 +45,7 @@ def is_small(elements: int) -> bool:
 
 
 class Tensor(TensorOperators):
-    """An array on the device: from `tensor`, an eager operator, or `run(..., keep_on_gpu=True)`."""
+    """Holds an array on the device, from `tensor`, an eager operator or `keep_on_gpu=True`."""
 
     _is_over_host_array = False
 
@@ -74,7 +74,7 @@ class Tensor(TensorOperators):
 
     @freeing_on_failure
     def numpy(self) -> NDArray[Any]:
-        """Waits for the data, and returns it as a new array."""
+        """Wait for the data, and return it as a new array."""
         if (array := self._on_host()) is not None:
             return array.copy()
         array = self._stored().read_data(self._environment.queue).reshape(self._shape)
@@ -82,11 +82,11 @@ class Tensor(TensorOperators):
         return array
 
     def data_to_gpu(self) -> GpuData:
-        """The content as a dense, row-major OpenCL buffer, for kernels of your own."""
+        """Return the data as a dense, row-major OpenCL buffer, for kernels of your own."""
         return GpuData(self._dense_buffer(), self._environment.queue.handle)
 
     def release(self) -> None:
-        """Gives up the memory now. Work that is already queued can still read it."""
+        """Give up the memory now. Work that is already queued can still read it."""
         self._content = None
         lifetime.release_finished()
 
@@ -119,7 +119,7 @@ class Tensor(TensorOperators):
         return stored
 
     def _dense_buffer(self) -> cl.Buffer:
-        """The content in row-major order, converted on the device if it is sliced."""
+        """Return the data in row-major order, converted on the device if it is sliced."""
         stored, context = self._stored(), self._environment.context
         if not self._descriptor.is_dense:
             sliced, stored = (
@@ -158,7 +158,7 @@ def tensor(
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Copies an array to the device, dense or in `storage`.
+    """Copy an array to the device, dense or in `storage`.
 
     A `pyopencl.array.Array`, or a `pyopencl.Buffer` with its `shape` and `dtype`, is used in place.
     """
@@ -189,7 +189,7 @@ def tensor(
 
 
 def _in_32_bits(item: Any) -> Any:
-    """Python's numbers have no width of their own. An integer that does not fit keeps 64 bits."""
+    """Convert Python's numbers to float32 or int32. Integers that do not fit keep 64 bits."""
     if not isinstance(item, int | float | list | tuple):
         return item
     array = np.asarray(item)
@@ -200,7 +200,7 @@ def _in_32_bits(item: Any) -> Any:
 
 
 def is_device_array(item: Any) -> bool:
-    """pyopencl.array is slow to import, and whoever has one of its arrays has done so."""
+    """Return whether this is a pyopencl array, without the slow import of pyopencl.array."""
     module = sys.modules.get("pyopencl.array")
     return module is not None and isinstance(item, module.Array)
 
@@ -232,7 +232,7 @@ def _over_buffer(
 
 
 def synchronize() -> None:
-    """Waits until every Tensor has its data."""
+    """Wait until every Tensor has its data."""
     for environment in list(_environments):
         environment.queue.finish()
         faults.check_shared_word(environment)

@@ -27,7 +27,7 @@ _POISON = 12345.0
 
 
 class KernelTrial:
-    """The first choice that it times gives the output that the others must match."""
+    """Times candidates. The first one gives the output that the others must match."""
 
     def __init__(
         self,
@@ -36,13 +36,13 @@ class KernelTrial:
         step: Step,
         gpu_lock: contextlib.AbstractContextManager[Any] | None = None,
     ) -> None:
-        """Processes that share a `gpu_lock` do not disturb each other's times."""
+        """Take a `gpu_lock` that processes share, so that only one times at once."""
         self._environment, self._compiled, self._step = environment, compiled, step
         self._gpu_lock = gpu_lock or contextlib.nullcontext()
         self._expected: NDArray[Any] | None = None
 
     def seconds(self, choice: Choice) -> float | None:
-        """None for a candidate that does not build, or whose output is wrong."""
+        """Return a candidate's median time, or None if it does not build or is wrong."""
         queue = cl.ProfilingCommandQueue(self._environment.context)
         step = lower(self._step.group, choice, self._compiled.storage)
         try:
@@ -62,7 +62,7 @@ class KernelTrial:
         return float(np.median(times)) / 1e3 / repeats
 
     def _set_objects(self, step: Step) -> cl.Tensor:
-        """Made anew each time, so that the trials of a whole model hold no memory."""
+        """Allocate and fill the step's tensors anew, and return its result."""
         context, arguments = self._environment.context, step.operation.arguments
         seeds = {value: seed for seed, value in enumerate(self._step.reads.values())}
 

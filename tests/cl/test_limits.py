@@ -178,7 +178,7 @@ NVIDIA_QUERY = "cl_nv_device_attribute_query"
         (driver("Intel(R) Core(TM) i7", kind="CPU", platform="Apple"), {"max_work_group_size": 1}),
         (
             driver("NVIDIA H100", platform="NVIDIA CUDA", extensions=NVIDIA_QUERY),
-            {"understates_kernel_groups": True, "builds_side_by_side": True},
+            {"understates_kernel_groups": True, "builds_in_parallel": True},
         ),
         (
             driver("NVIDIA H100", platform="Portable Computing Language", extensions=NVIDIA_QUERY),

@@ -36,7 +36,7 @@ def test_files_are_what_a_load_builds(tmp_path, flags):
         if len(flags) == 1
         else {"chaining": False, "storage": "TEXTURE_2D", "precision": "f16"}
     )
-    (context,) = (p.context for p in cld.load("model", **options)._session.plans.pieces.values())
+    (context,) = (p.context for p in cld.load("model", **options)._session.plans.segments.values())
     for entry, bound in zip(index["kernels"], context.executable.kernels, strict=True):
         launch = bound.launch
         source = (tmp_path / "dump" / entry["file"]).read_text()

@@ -155,7 +155,7 @@ def test_an_image_buffer_over_a_part_of_a_buffer(environment):
         np.testing.assert_array_equal(found, data[step // 4 :][:8])
 
 
-class TestBorrowedInputs:
+class TestZeroCopyInputs:
     SIZE = host_memory.MAP_FROM // 4
 
     @pytest.fixture
@@ -200,13 +200,13 @@ class TestBorrowedInputs:
         assert not model.run(memory[: self.SIZE], y)[0].any()
         assert len(lent) == 1
 
-    def test_an_array_that_another_thread_has_lent_is_copied(self, context, model, memory, lent):
-        other_run, x = host_memory.BorrowedArrays(context, ()), memory[: self.SIZE]
+    def test_an_array_that_another_thread_has_wrapped_is_copied(self, context, model, memory, lent):
+        other_run, x = host_memory.ZeroCopyInputs(context, ()), memory[: self.SIZE]
         thread = threading.Thread(target=other_run.buffer_over, args=[memory])
         thread.start()
         thread.join()
         try:
             assert not model.run(x, x)[0].any()
         finally:
-            other_run.give_back()
+            other_run.release()
         assert len(lent) == 1

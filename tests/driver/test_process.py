@@ -103,7 +103,7 @@ def test_exit_gives_up_on_a_queue_that_never_moves():
     code = """
         import pyopencl
         from cl_delegate.driver import shutdown
-        shutdown._PATIENCE_SECONDS = 0.2
+        shutdown._EXIT_TIMEOUT_SECONDS = 0.2
         t = cld.add(x, x)  # Making its plan waits for the queue.
         queue = t.data_to_gpu().queue
         pyopencl.enqueue_barrier(queue, wait_for=[gate := pyopencl.UserEvent(queue.context)])
@@ -119,7 +119,7 @@ def test_a_thread_that_outlives_the_main_one_needs_no_pool():
         import dataclasses
         device = cld.cl.Environment.shared().device
         device.shares_host_memory, transfers._PARALLEL_FROM = False, 1
-        device._quirks = dataclasses.replace(device._quirks, builds_side_by_side=True)
+        device._quirks = dataclasses.replace(device._quirks, builds_in_parallel=True)
         builder = cld.ModelBuilder()
         content = builder.build(builder.op("ABS", builder.op("NEG", builder.input(x.shape))))
         def work():
@@ -153,7 +153,7 @@ def test_a_handler_may_close_the_model_at_any_moment_of_a_run(name):
     wanted, was_reached = cld.load(content).run(*inputs), True
     while was_reached:
         model = cld.load(content)
-        plan = weakref.ref(next(iter(model._session.plans.pieces.values())).context)
+        plan = weakref.ref(next(iter(model._session.plans.segments.values())).context)
         try:
             found, was_reached = interrupted_by(model.close, lambda m=model: m.run(*inputs), moment)
         except cld.InputError as error:
@@ -215,7 +215,7 @@ def test_close_leaves_the_freeing_to_a_run_in_another_thread():
     content = builder.build(builder.op("NEG", builder.input((None,))))
     models.append(cld.load(content, on_progress=close_from_another_thread))
     assert models[0].run(np.ones(3, np.float32))[0].tolist() == [-1] * 3
-    assert not models[0]._session.plans.pieces
+    assert not models[0]._session.plans.segments
 
 
 @needs_linux

@@ -40,7 +40,7 @@ def test_the_oldest_plans_go_when_they_take_too_much_memory(monkeypatch):
     model = cld.load(b.build(b.op("NEG", b.input((None, 4)))))
     for length in range(20):
         model.run(noise((length, 4)))
-    assert len(model._session.plans.pieces) == 8
+    assert len(model._session.plans.segments) == 8
 
 
 def test_changing_lengths():

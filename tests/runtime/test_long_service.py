@@ -65,7 +65,7 @@ def in_each_way(model, x):
 @pytest.fixture(params=[False, True], ids=["copied", "shared memory"])
 def _each_kind_of_transfer(request, environment, monkeypatch):
     monkeypatch.setattr(environment.device, "shares_host_memory", request.param)
-    monkeypatch.setattr(transfers, "_PARALLEL_FROM", transfers._LEND_FROM)
+    monkeypatch.setattr(transfers, "_PARALLEL_FROM", transfers._ZERO_COPY_FROM)
 
 
 @pytest.fixture

@@ -110,7 +110,7 @@ def test_any_batch_with_bounded_plans_and_shared_weights():
         assert_close(model.run(x, y), expected(x, y))
     held = [
         block
-        for context in (piece.context for piece in model._session.plans.pieces.values())
+        for context in (segment.context for segment in model._session.plans.segments.values())
         for block in context.executable.constants
     ]
     assert len(set(held)) <= len(held) // 2
@@ -142,7 +142,7 @@ def test_a_callers_queue(environment, model):
 def test_no_run_overwrites_an_earlier_result(environment, monkeypatch, shares_host_memory):
     """Large outputs are lent from pinned blocks, and only a view of each is kept here."""
     monkeypatch.setattr(environment.device, "shares_host_memory", shares_host_memory)
-    rows = transfers._LEND_FROM // 3
+    rows = transfers._ZERO_COPY_FROM // 3
     model, x, y = cld.load(two_by_two(rows)), noise((rows, 5)), noise((rows, 6))
     kept = [model.run(x, y + number)[1][::2] for number in range(8)]
     del kept[1]

@@ -1,4 +1,4 @@
-"""The time to a first result, and the size of the arena."""
+"""Measures the time to a first result, and the size of the arena."""
 
 import os
 import statistics
@@ -45,7 +45,7 @@ _CACHE_VARIABLES = ("CL_DELEGATE_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR"
 def _first_result(
     engine: str, workload: Workload, half: bool, variables: dict[str, str]
 ) -> tuple[float, float] | None:
-    """Seconds from the start of the process, and from the start of the load."""
+    """Return the seconds to a first result from the start of the process, and of the load."""
     program = _PROLOGUE + _PROGRAMS[engine] + _EPILOGUE
     command = [
         sys.executable,
@@ -70,7 +70,7 @@ def _first_result(
 
 
 def warm_start_seconds(engines: Sequence[str], workload: Workload) -> dict[str, float | None]:
-    """From the start of a process, in f32: the median of some turns. Each has run the model."""
+    """Return each engine's median seconds from process start to a result, in f32, warm."""
     times: dict[str, list[float]] = {engine: [] for engine in engines}
     for engine in [*engines] * _STARTS:
         if result := _first_result(engine, workload, False, {}):
@@ -79,7 +79,7 @@ def warm_start_seconds(engines: Sequence[str], workload: Workload) -> dict[str, 
 
 
 def cold_load_seconds(workload: Workload, half: bool) -> float | None:
-    """From `load`, with the project's and the driver's caches empty."""
+    """Return the seconds from `load` to a result, with our caches and the driver's empty."""
     empty = Path(workload.folder, f"{workload.name}.{half}.cache")
     empty.mkdir()
     times = _first_result(
@@ -95,7 +95,7 @@ def arena_of(workload: Workload) -> tuple[int, int]:
 def arena_bytes(
     model: Path | bytes, shapes: Sequence[tuple[int, ...]] = (), **options: object
 ) -> tuple[int, int]:
-    """The arena's size, and the largest sum of its tensors that are alive at one step."""
+    """Return the arena's bytes, and the most bytes of its tensors that are alive at one step."""
     from cl_delegate.cl import Environment
     from cl_delegate.compiler.pipeline import compile_graph
     from cl_delegate.compiler.schedule.memory_plan import lifetimes_of

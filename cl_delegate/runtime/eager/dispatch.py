@@ -41,14 +41,14 @@ _plans: OrderedDict[Hashable, InferenceContext] = OrderedDict()
 
 @dataclasses.dataclass(frozen=True)
 class Constant:
-    """An operand that the plan is made for: a shape, an axis, or weights to pack."""
+    """Marks an operand whose value the plan is made for: a shape, an axis, or weights to pack."""
 
     data: Any
 
 
 @freeing_on_failure
 def as_operands(*items: Any) -> list[Any]:
-    """Tensors and arrays. Python numbers and lists take the type of the others, or 32 bits."""
+    """Convert operands to Tensors or arrays. Python numbers take the others' type, or 32 bits."""
     known = [tensor(item) if is_device_array(item) else item for item in items]
     typed = [x.dtype for x in known if isinstance(x, Tensor | np.ndarray | np.generic)]
     try:
@@ -81,7 +81,10 @@ def call(
     dtype: DTypeLike | None = None,
     conv_variant: str | None = None,
 ) -> Tensor:
-    """Takes Tensors, arrays, Constants or None. The result has `dtype`, or else the first's."""
+    """Run an operator on Tensors, arrays, Constants or None.
+
+    The result has `dtype`, or else the type of the first operand that is not a constant.
+    """
     claim_driver()
     environment = _common_environment(operands)
     inputs = [item for item in operands if item is not None and not isinstance(item, Constant)]
@@ -133,7 +136,7 @@ def _graph(op: str, operands: Sequence[Any], options: Any, dtype: np.dtype[Any])
 
 
 def _on_host(op: str, operands: Sequence[Any], options: Any, dtype: np.dtype[Any]) -> Any:
-    """Small exact results, from operands that have not left the host."""
+    """Compute a small integer or bool result on the host, or return None if that cannot be done."""
     operator = REGISTRY[op]
     if dtype.kind == "f" or not operator.expression or not operator.evaluate:
         return None
@@ -144,7 +147,7 @@ def _on_host(op: str, operands: Sequence[Any], options: Any, dtype: np.dtype[Any
 
 
 def _prepare(graph: Graph, environment: Environment, variant: str | None) -> InferenceContext:
-    """Sizes stay arguments, so that a new shape seldom needs a new program."""
+    """Load a plan whose sizes are kernel arguments, so that a new shape seldom needs a build."""
     options = Options(conv_variant=variant, chaining=False, bake_sizes=False)
     shapes = [value.shape for value in graph.inputs]
     return prepare(graph, shapes, environment, options, ConstantPool(environment.context)).context

@@ -1,6 +1,6 @@
-"""Operators on Tensors and arrays, through the registry and kernels that models use.
+"""Defines the eager operators, which use the same registry and kernels as models.
 
-Each returns a dense Tensor without waiting. Images are BHWC.
+Each takes Tensors and arrays, and returns a dense Tensor without waiting. Images are BHWC.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def _one(x: Any) -> Any:
 
 
 def _require_numpys_meaning(op: str, x: Any) -> None:
-    """Where numpy gives a wider type, a result in the operand's own would surprise."""
+    """Refuse an operation for which numpy would return a wider type than the operand's."""
     truncates = op in ("DIV", "MEAN") and x.dtype.kind in "iu"
     wraps = op in ("SUM", "REDUCE_PROD") and x.dtype.kind in "iub" and x.dtype.itemsize < 4
     if truncates or wraps:
@@ -53,7 +53,7 @@ def _unary(op: str) -> Callable[[Any], Tensor]:
     def function(x: Any, /) -> Tensor:
         return call(op, as_operands(x), _options(op))
 
-    function.__doc__ = f"{op} of each element."
+    function.__doc__ = f"Apply {op} to each element."
     return function
 
 
@@ -63,7 +63,7 @@ def _binary(op: str, dtype: DTypeLike | None = None) -> Callable[[Any, Any], Ten
         _require_numpys_meaning(op, operands[0])
         return call(op, operands, _options(op), dtype)
 
-    function.__doc__ = f"{op} of two operands of one type, with numpy's broadcasting."
+    function.__doc__ = f"Apply {op} to two operands of one type, with numpy's broadcasting."
     return function
 
 
@@ -74,7 +74,7 @@ def _reduction(op: str) -> Callable[..., Tensor]:
         axes = _integers(range(len(x.shape)) if axis is None else axis)
         return call(op, [x, axes], _options(op, keep_dims=keepdims))
 
-    function.__doc__ = f"{op} over some axes, or over all."
+    function.__doc__ = f"Apply {op} over some axes, or over all."
     return function
 
 
@@ -117,28 +117,28 @@ def gelu(x: Any, /, *, approximate: bool = False) -> Tensor:
 
 
 def softmax(x: Any, /) -> Tensor:
-    """Over the last axis."""
+    """Apply softmax over the last axis."""
     return call("SOFTMAX", as_operands(x), _options("SOFTMAX", beta=1.0))
 
 
 def argmax(x: Any, /, axis: int = -1) -> Tensor:
-    """The first index of the largest element, as int32."""
+    """Return the first index of the largest element along an axis, as int32."""
     return call("ARG_MAX", [_one(x), _integers(axis)], _options("ARG_MAX"), np.int32)
 
 
 def argmin(x: Any, /, axis: int = -1) -> Tensor:
-    """The first index of the smallest element, as int32."""
+    """Return the first index of the smallest element along an axis, as int32."""
     return call("ARG_MIN", [_one(x), _integers(axis)], _options("ARG_MIN"), np.int32)
 
 
 def cast(x: Any, /, dtype: DTypeLike) -> Tensor:
-    """To an integer type, a float is truncated and saturates, and an integer wraps."""
+    """Convert to `dtype`. Going to an integer type, floats truncate and saturate; integers wrap."""
     wanted = dtypes.element_type(dtype, REGISTRY["CAST"].types, "the result of a cast")
     return call("CAST", as_operands(x), _options("CAST"), wanted)
 
 
 def matmul(a: Any, b: Any, /) -> Tensor:
-    """Over the last two axes; the others broadcast."""
+    """Multiply matrices over the last two axes, and broadcast the other axes."""
     return call("BATCH_MATMUL", as_operands(a, b), _options("BATCH_MATMUL"))
 
 
@@ -191,19 +191,21 @@ def _pool(op: str) -> Callable[..., Tensor]:
         fields = _window(padding, size=size, stride=size if stride is None else stride)
         return call(op, as_operands(x), _options(op, **fields))
 
-    function.__doc__ = f"{op}. The stride is the window's size, unless it is given."
+    function.__doc__ = f"Apply {op}. The stride is the window's size, unless it is given."
     return function
 
 
-conv2d = _convolution("CONV_2D", "Convolution with OHWI weights. Fewer inputs there make groups.")
-depthwise_conv2d = _convolution("DEPTHWISE_CONV_2D", "Depthwise convolution with 1HWO weights.")
+conv2d = _convolution(
+    "CONV_2D", "Convolve with OHWI weights, in groups if I is less than the input's channels."
+)
+depthwise_conv2d = _convolution("DEPTHWISE_CONV_2D", "Convolve each channel with 1HWO weights.")
 max_pool2d, average_pool2d = map(_pool, ("MAX_POOL_2D", "AVERAGE_POOL_2D"))
 
 
 def resize(
     x: Any, /, size: Sequence[int], *, method: str = "bilinear", align_corners: bool = False
 ) -> Tensor:
-    """To (height, width), with half-pixel centres unless `align_corners`. Also takes HWC."""
+    """Resize BHWC or HWC to (height, width), with half-pixel centres unless `align_corners`."""
     op = {"bilinear": "RESIZE_BILINEAR", "nearest": "RESIZE_NEAREST_NEIGHBOR"}.get(method)
     if op is None:
         raise InputError(f"method is 'bilinear' or 'nearest', not {method!r}")
@@ -217,7 +219,7 @@ def resize(
 
 
 def pad(x: Any, /, amounts: Sequence[Sequence[int]], value: Any = 0) -> Tensor:
-    """`amounts` has a (before, after) for each axis."""
+    """Pad with `value`. `amounts` has a (before, after) pair for each axis."""
     x = _one(x)
     return call("PADV2", [x, _integers(amounts), as_operands(x, value or x.dtype.type(0))[1]])
 
@@ -237,12 +239,12 @@ def concatenate(parts: Sequence[Any], /, axis: int = 0) -> Tensor:
 
 
 def reverse_channels(x: Any, /) -> Tensor:
-    """BGR to RGB, and back."""
+    """Reverse the last axis, which turns BGR into RGB and back."""
     return index(x, (..., slice(None, None, -1)))
 
 
 def index(x: Any, key: Any) -> Tensor:
-    """numpy's basic indexing."""
+    """Return `x[key]` by numpy's rules for basic indexing."""
     x, entries = _one(x), key if isinstance(key, tuple) else (key,)
     try:
         if not all(

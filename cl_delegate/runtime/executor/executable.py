@@ -140,7 +140,7 @@ def _building(
     No build outlasts the `with` block.
     """
     threads = min(_BUILD_THREADS, len(launches), os.cpu_count() or 1)
-    if threads < 2 or not driver_quirks(device).builds_side_by_side:
+    if threads < 2 or not driver_quirks(device).builds_in_parallel:
         yield map(build, launches)
         return
     pool = ThreadPoolExecutor(threads, "cl-delegate-build")

@@ -1,7 +1,7 @@
-"""Lends a caller's arrays to a device that shares the host's memory.
+"""Lets a device that shares the host's memory read a caller's arrays without a copy.
 
-OpenCL leaves two USE_HOST_PTR buffers over the same bytes undefined, even if both are only read.
-So no byte is lent twice at a time, within a run or across threads. Such an input is copied instead.
+OpenCL leaves two USE_HOST_PTR buffers over the same bytes undefined, even if both are only read. So
+no byte is wrapped twice at a time, within a run or across threads. Such an input is copied instead.
 """
 
 from __future__ import annotations
@@ -18,19 +18,19 @@ from cl_delegate.cl import CLContext
 # From this size, wrapping host memory in a buffer costs less than copying it.
 MAP_FROM = 64 << 10
 
-# The ranges of addresses that each run has borrowed, by the id of its `BorrowedArrays`.
-_borrowed: dict[int, list[tuple[int, int]]] = {}
+# The ranges of addresses that each run has wrapped, by the id of its `ZeroCopyInputs`.
+_wrapped: dict[int, list[tuple[int, int]]] = {}
 
 
-class BorrowedArrays:
-    """The inputs that one run reads in place. They must not change until `give_back`."""
+class ZeroCopyInputs:
+    """Tracks the inputs that one run reads in place. They must not change until `release`."""
 
     def __init__(self, context: CLContext, out: Sequence[NDArray[Any]]) -> None:
         self._context, self._out = context, out
         self._buffers: dict[tuple[int, int], pyopencl.Buffer] = {}
 
     def buffer_over(self, array: NDArray[Any]) -> pyopencl.Buffer | None:
-        """Wraps a C-contiguous array, or returns None if it is better or safer to copy it."""
+        """Wrap a C-contiguous array, or return None if it is faster or safer to copy it."""
         if array.nbytes < MAP_FROM or (start := array.ctypes.data) % 32:
             return None
         span = start, (end := start + array.nbytes)
@@ -39,9 +39,9 @@ class BorrowedArrays:
         if any(np.may_share_memory(array, result) for result in self._out):
             return None
         # Claiming before looking needs no lock: of two threads, at least one sees the other.
-        own = _borrowed.setdefault(id(self), [])
+        own = _wrapped.setdefault(id(self), [])
         own.append(span)
-        claims = [claim for spans in _borrowed.copy().values() for claim in spans]
+        claims = [claim for spans in _wrapped.copy().values() for claim in spans]
         if sum(first < end and start < last for first, last in claims) > 1:
             own.pop()
             return None
@@ -49,6 +49,6 @@ class BorrowedArrays:
         buffer = self._buffers[span] = pyopencl.Buffer(self._context.handle, flags, hostbuf=array)
         return buffer
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._buffers.clear()
-        _borrowed.pop(id(self), None)
+        _wrapped.pop(id(self), None)

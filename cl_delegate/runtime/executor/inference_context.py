@@ -24,7 +24,7 @@ from cl_delegate.runtime import faults
 from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.executable import Executable
-from cl_delegate.runtime.executor.host_memory import BorrowedArrays
+from cl_delegate.runtime.executor.host_memory import ZeroCopyInputs
 from cl_delegate.runtime.executor.transfers import (
     Download,
     Downloader,
@@ -37,7 +37,7 @@ Inputs = Sequence[NDArray[Any] | Tensor]
 
 
 class Channel:
-    """Buffers for the io_buffers of one run, with their transfers on `queue`."""
+    """Holds one set of I/O buffers, and makes their transfers on `queue`."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Channel:
         io_buffers: Sequence[pyopencl.Buffer],
         regions: Sequence[Region],
     ) -> None:
-        """The last of `regions` is the fault word."""
+        """Take the outputs' regions, followed by that of the fault word."""
         self.queue = queue
         self.uploaders = [Uploader(queue, buffer) for buffer in io_buffers[:-1]]
         self.downloader = Downloader(queue, io_buffers[-1], regions)
@@ -53,17 +53,19 @@ class Channel:
         self.had_tensors = False
         self.clear_fault()
 
-    def load(self, inputs: Inputs, borrowed: BorrowedArrays | None = None) -> list[pyopencl.Buffer]:
-        """Returns the buffers that hold the inputs, once the queue gets there.
+    def load(
+        self, inputs: Inputs, zero_copy: ZeroCopyInputs | None = None
+    ) -> list[pyopencl.Buffer]:
+        """Enqueue the uploads, and return the buffers that will hold the inputs.
 
-        With `borrowed`, arrays are read in place where that is possible.
+        With `zero_copy`, arrays are read in place where that is possible.
         """
         buffers, self.had_tensors = [], False
         for item, uploader in zip(inputs, self.uploaders, strict=True):
             if isinstance(item, Tensor):
                 buffers.append(dense_buffer_of(item).handle)
                 self.had_tensors = True
-            elif borrowed and (in_place := borrowed.buffer_over(item)) is not None:
+            elif zero_copy and (in_place := zero_copy.buffer_over(item)) is not None:
                 buffers.append(in_place)
             else:
                 uploader.upload(item)
@@ -71,7 +73,7 @@ class Channel:
         return buffers
 
     def await_uploads(self) -> None:
-        """Best done while the device works: dropping their events would delay the next run."""
+        """Wait for the uploads. Call this while the device works, so that the next run need not."""
         for uploader in self.uploaders:
             uploader.wait()
 
@@ -80,7 +82,7 @@ class Channel:
 
 
 class InferenceContext:
-    """It takes one call at a time, under the lock of its session."""
+    """Runs a loaded plan and moves its inputs and outputs. Calls must not overlap."""
 
     def __init__(
         self, environment: cl.Environment, plan: ExecutionPlan, executable: Executable
@@ -100,12 +102,12 @@ class InferenceContext:
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
         home, queue, executable = self.home, self._environment.queue, self.executable
-        mapped, fault, borrowed = None, home.fault, None
+        mapped, fault, zero_copy = None, home.fault, None
         if queue.context.device.shares_host_memory and not any(map(is_over_host_array, inputs)):
-            borrowed = BorrowedArrays(queue.context, out)
+            zero_copy = ZeroCopyInputs(queue.context, out)
         with driver_call:
             try:
-                io_buffers = [*home.load(inputs, borrowed), home.downloader.buffer]
+                io_buffers = [*home.load(inputs, zero_copy), home.downloader.buffer]
                 if self._maps_outputs:
                     mapped = MappedOutputs(queue, io_buffers[-1].size, fault.offset)
                     io_buffers[-1], fault = (
@@ -124,12 +126,12 @@ class InferenceContext:
                     raise DeviceError(f"the run failed: {error}") from error
                 raise
             finally:
-                executable.bind(executable.io_buffers, home.fault)  # Lets go of that memory.
-                if borrowed:
-                    borrowed.give_back()
+                executable.bind(executable.io_buffers, home.fault)  # Drops the caller's memory.
+                if zero_copy:
+                    zero_copy.release()
 
     def run_resident(self, inputs: Inputs) -> list[Tensor]:
-        """Returns without waiting. The results get memory of their own."""
+        """Enqueue a run, and return Tensors with memory of their own, without waiting."""
         environment, executable = self._environment, self.executable
         outputs = cl.Buffer(environment.context, executable.io_buffers[-1].size).handle
         fault = faults.shared_word(environment) if executable.chains else self.home.fault
@@ -148,7 +150,7 @@ class InferenceContext:
         return tensors
 
     def new_channel(self) -> Channel:
-        """With a queue of its own, so that its copies overlap another channel's work."""
+        """Create a channel with its own queue, so that its copies overlap other channels' work."""
         context = self._environment.context
         io_buffers = [
             cl.Buffer(context, buffer.size).handle for buffer in self.executable.io_buffers
@@ -156,7 +158,7 @@ class InferenceContext:
         return Channel(cl.CLCommandQueue(context), io_buffers, self._regions)
 
     def start(self, channel: Channel, inputs: Inputs) -> Download:
-        """The channel's run before must have finished."""
+        """Enqueue a run and its download on a channel whose previous run has finished."""
         queue = self._environment.queue.handle
         with driver_errors("run the model"):
             self.executable.bind([*channel.load(inputs), channel.downloader.buffer], channel.fault)
@@ -172,7 +174,7 @@ class InferenceContext:
 
     @freeing_on_failure
     def finish(self, channel: Channel, download: Download) -> list[NDArray[Any]]:
-        """It needs no lock."""
+        """Wait for a run that `start` began, and return its results. It needs no lock."""
         claim_driver()
         with driver_call:
             return self._results_of(channel, download, ())

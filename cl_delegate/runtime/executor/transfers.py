@@ -20,14 +20,14 @@ from cl_delegate.runtime.executor.host_memory import MAP_FROM
 
 Bytes = NDArray[np.uint8]
 
-# An upload goes in pieces, so that the device fetches one while the host fills the next. A piece
+# An upload goes in chunks, so that the device fetches one while the host fills the next. A chunk
 # costs as much to enqueue as this many bytes do to fetch.
-_PIECE_COST = 150_000
+_CHUNK_COST = 150_000
 # From this size, one core copies more slowly than the bus carries.
 _PARALLEL_FROM = 4 << 20
 # From this size, an output is handed over in pinned memory instead of being copied out of it.
-_LEND_FROM = 128 << 10
-_MAX_LENT_BLOCKS = 3
+_ZERO_COPY_FROM = 128 << 10
+_MAX_ZERO_COPY_BLOCKS = 3
 _PAGE = 4096
 
 
@@ -49,7 +49,7 @@ def _staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
 
 
 class MappedOutputs:
-    """New host memory that a device which shares it writes into directly."""
+    """Allocates host memory for one run's outputs, for a device that can write to it directly."""
 
     @staticmethod
     def pays(queue: CLCommandQueue, size: int) -> bool:
@@ -63,7 +63,7 @@ class MappedOutputs:
         self.buffer = pyopencl.Buffer(queue.context.handle, flags, hostbuf=self._block)
 
     def map(self) -> Download:
-        """Mapping is what makes the device's writes visible."""
+        """Map the buffer, which makes the device's writes visible to the host."""
         queue, access = self._queue.handle, pyopencl.map_flags.READ
         mapped, _ = pyopencl.enqueue_map_buffer(
             queue, self.buffer, access, 0, self._block.shape, self._block.dtype
@@ -78,10 +78,10 @@ class Uploader:
         self.buffer = buffer
         self.pending: list[pyopencl.Event] = []
         self._queue = queue
-        self._pieces: list[tuple[slice, Bytes]] = []
+        self._chunks: list[tuple[slice, Bytes]] = []
 
     def upload(self, array: NDArray[Any]) -> None:
-        """Takes a C-contiguous array, of the same size each time."""
+        """Start copying a C-contiguous array, which must have the same size each time."""
         queue, size = self._queue.handle, array.nbytes
         if not size:
             return
@@ -89,8 +89,8 @@ class Uploader:
             # Intel's blocking write returns early, and dropping its event would hold the GIL.
             pyopencl.enqueue_copy(queue, self.buffer, array).wait()
             return
-        # After an interruption, threads may still be filling the pieces, so they are not kept.
-        pieces, self._pieces = self._pieces or self._new_pieces(size), []
+        # After an interruption, threads may still be filling the chunks, so they are not kept.
+        chunks, self._chunks = self._chunks or self._new_chunks(size), []
         self.wait()
         content = array.reshape(-1).view(np.uint8)
 
@@ -98,26 +98,26 @@ class Uploader:
             part[1][...] = content[part[0]]
             return part
 
-        filled: Iterator[tuple[slice, Bytes]] = map(fill, pieces)
+        filled: Iterator[tuple[slice, Bytes]] = map(fill, chunks)
         if size >= _PARALLEL_FROM:
             try:
-                filled = _copying_threads().map(fill, pieces)
+                filled = _copying_threads().map(fill, chunks)
             except RuntimeError:  # The main thread has ended, or there is no memory for a thread.
-                filled = map(fill, pieces := self._new_pieces(size))
-        for span, piece in filled:
+                filled = map(fill, chunks := self._new_chunks(size))
+        for span, chunk in filled:
             self.pending.append(
                 pyopencl.enqueue_copy(
-                    queue, self.buffer, piece, dst_offset=span.start, is_blocking=False
+                    queue, self.buffer, chunk, dst_offset=span.start, is_blocking=False
                 )
             )
-        self._pieces = pieces
+        self._chunks = chunks
 
     def wait(self) -> None:
         while self.pending:
             self.pending.pop().wait()  # Dropping it would wait too, but hold the GIL.
 
-    def _new_pieces(self, size: int) -> list[tuple[slice, Bytes]]:
-        staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _PIECE_COST))
+    def _new_chunks(self, size: int) -> list[tuple[slice, Bytes]]:
+        staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _CHUNK_COST))
         edges = [0, *(size * i // count // 256 * 256 for i in range(1, count)), size]
         return [(slice(a, b), staging[a:b]) for a, b in itertools.pairwise(edges)]
 
@@ -129,20 +129,20 @@ class Download(NamedTuple):
 
 
 class Downloader:
-    """Brings back all regions of a buffer in one copy, as arrays that no later run overwrites."""
+    """Downloads all regions of a buffer in one copy, as arrays that no later run overwrites."""
 
     def __init__(
         self, queue: CLCommandQueue, buffer: pyopencl.Buffer, regions: Sequence[Region]
     ) -> None:
         self.buffer = buffer
         self._queue, self._regions = queue, regions
-        self._lends = any(region.size >= _LEND_FROM for region in regions)
+        self._is_zero_copy = any(region.size >= _ZERO_COPY_FROM for region in regions)
         # Staging blocks, and the array through which a caller may still see each.
         self._blocks: list[Bytes] = []
-        self._loans: dict[int, weakref.ref[Bytes]] = {}
+        self._views: dict[int, weakref.ref[Bytes]] = {}
 
     def start(self, after: list[pyopencl.Event] | None = None) -> Download:
-        """One download at a time."""
+        """Start the copy once the events in `after` are complete. Downloads must not overlap."""
         block, may_keep = self._free_block()
         event = pyopencl.enqueue_copy(
             self._queue.handle, block, self.buffer, is_blocking=False, wait_for=after
@@ -150,7 +150,7 @@ class Downloader:
         return Download(event, block, may_keep)
 
     def finish(self, download: Download, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
-        """`out` takes the first regions."""
+        """Wait for the copy, and return an array for each region. The first ones fill `out`."""
         download.event.wait()
         arrays = []
         for position, (offset, size, shape, dtype) in enumerate(self._regions):
@@ -159,19 +159,24 @@ class Downloader:
                 out[position][...] = view
                 arrays.append(out[position])
             else:
-                arrays.append(view if download.may_keep and size >= _LEND_FROM else view.copy())
+                arrays.append(
+                    view if download.may_keep and size >= _ZERO_COPY_FROM else view.copy()
+                )
         return arrays
 
     def _free_block(self) -> tuple[Bytes, bool]:
-        """The last block is never lent, so there is always one."""
+        """Return a staging block that no caller can see, and whether results may stay in it.
+
+        Results never stay in the last block, so one is always free.
+        """
         index = 0
-        while index in self._loans and self._loans[index]() is not None:
+        while index in self._views and self._views[index]() is not None:
             index += 1
         if index == len(self._blocks):
             self._blocks.append(_staging_bytes(self._queue, self.buffer.size))
-        if not self._lends or index == _MAX_LENT_BLOCKS:
+        if not self._is_zero_copy or index == _MAX_ZERO_COPY_BLOCKS:
             return self._blocks[index], False
         # Over a memoryview, this array stays the base of every view that is made from it.
-        loan = np.frombuffer(self._blocks[index].data, np.uint8)
-        self._loans[index] = weakref.ref(loan)
-        return loan, True
+        view = np.frombuffer(self._blocks[index].data, np.uint8)
+        self._views[index] = weakref.ref(view)
+        return view, True

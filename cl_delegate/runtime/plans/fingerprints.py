@@ -1,4 +1,4 @@
-"""Digests of what a stored plan was made from. A wrong match would be a wrong answer."""
+"""Hashes what a stored plan was made from. A false match would give a wrong answer."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MAX_MODEL_BYTES = 1 << 30
 
 @functools.cache
 def of_package() -> str | None:
-    """Its version does not change with each edit, so this reads it. None if it has no source."""
+    """Hash the package's source, since edits keep its version. Return None if it has no source."""
     own, folder = Path(__file__), Path(str(resources.files("cl_delegate.kernels")))
     if own.suffix != ".py" or not own.is_file():
         return None
@@ -34,15 +34,15 @@ def of_package() -> str | None:
 
 
 def of_file(content: bytes) -> str | None:
-    """With the package, which decides how it is read. None if it is too large to be stored."""
+    """Hash a model file and the package that reads it. Return None if it is too large to store."""
     package = of_package() if len(content) <= MAX_MODEL_BYTES else None
     return package and package + hashlib.sha256(content).hexdigest()
 
 
 def of_graph(graph: Graph) -> str | None:
-    """Of every field and constant, by way of a pickle that is never loaded.
+    """Hash every field and constant of a graph, by way of a pickle that is never loaded.
 
-    None if the constants are too large, or if a user's code has a say in the plan.
+    Return None if the constants are too large, or if the graph has a user's operator.
     """
     from cl_delegate.ops.definition import CUSTOM_PREFIX  # Slow, and a stored model needs none.
 

@@ -1,4 +1,4 @@
-"""The built plans of one model, by graph, input shapes and awaited data."""
+"""Caches one model's loaded plans by graph, input shapes and shape-determining inputs."""
 
 from __future__ import annotations
 
@@ -22,18 +22,21 @@ from cl_delegate.runtime.executor.inference_context import InferenceContext, loa
 from cl_delegate.runtime.plans.building import prepare
 from cl_delegate.runtime.plans.stored_plans import StoredPlans
 
-# The declared shapes, and the first others, get kernels with their sizes built in, and are stored.
+# So many of a graph's first plans get kernels with their sizes as constants, and are stored.
 _BAKED_PLANS = 2
 _MIN_PLANS, _MAX_PLANS = 8, 512
 _MAX_BYTES = 1 << 30
 
-# A graph, followed by its input shapes and the content of its awaited inputs.
+# A graph, followed by its input shapes and the values of its shape-determining inputs.
 _Key = tuple[Any, ...]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Piece:
-    """As much of a graph as could be planned. `rest` needs data that this computes."""
+class PlanSegment:
+    """Holds the plan for as much of a graph as could be planned before running any of it.
+
+    `rest` is the remainder, whose shapes depend on data that this segment computes.
+    """
 
     context: InferenceContext
     inputs: list[Value]
@@ -44,7 +47,7 @@ class Piece:
 
     @property
     def own_bytes(self) -> int:
-        """The memory that it shares with no other plan."""
+        """The bytes of memory that the segment shares with no other plan."""
         io_bytes = sum(buffer.size for buffer in self.context.executable.io_buffers)
         return self.context.summary.arena_bytes + io_bytes + self.host_bytes
 
@@ -63,48 +66,52 @@ class PlanCache:
         constants: ConstantPool,
         stored: StoredPlans | None,
     ) -> None:
-        self.pieces = collections.OrderedDict[_Key, Piece]()  # The least recently used first.
-        self.runs = 0  # A staged graph counts them, and keeps the plans of its latest.
+        self.segments = collections.OrderedDict[
+            _Key, PlanSegment
+        ]()  # The least recently used first.
+        self.runs = 0  # Counts the runs of staged graphs, whose latest plans are kept.
         self._environment, self._options = environment, options
         self._constants, self._stored = constants, stored
         self._plans_left = weakref.WeakKeyDictionary[Graph, int]()
-        self._awaited = weakref.WeakKeyDictionary[Graph, list[Value]]()
+        self._shape_inputs = weakref.WeakKeyDictionary[Graph, list[Value]]()
         self._tilings: dict[Hashable, tuple[str, tuple[int, ...]]] = {}
 
-    def awaited_inputs(self, graph: Graph) -> list[Value]:
-        if graph not in self._awaited:
-            self._awaited[graph] = awaited_inputs(graph)
-        return self._awaited[graph]
+    def shape_determining_inputs(self, graph: Graph) -> list[Value]:
+        if graph not in self._shape_inputs:
+            self._shape_inputs[graph] = awaited_inputs(graph)
+        return self._shape_inputs[graph]
 
     def get(
-        self, graph: Graph, shapes: Sequence[Shape], facts: Mapping[Value, NDArray[Any]] = {}
-    ) -> Piece:
-        """`facts` has the content of those inputs that are to be taken as constants."""
-        key = (graph, *shapes, *(data.tobytes() for data in facts.values()))
-        if (piece := self.pieces.get(key)) is None:
-            piece = self.pieces[key] = self._build(graph, shapes, facts)
-            piece.last_run = self.runs
+        self, graph: Graph, shapes: Sequence[Shape], known: Mapping[Value, NDArray[Any]] = {}
+    ) -> PlanSegment:
+        """Return the graph's first segment. `known` has the values of shape-determining inputs."""
+        key = (graph, *shapes, *(data.tobytes() for data in known.values()))
+        if (segment := self.segments.get(key)) is None:
+            segment = self.segments[key] = self._build(graph, shapes, known)
+            segment.last_run = self.runs
             self._evict()
-        self.pieces.move_to_end(key)
-        piece.last_run = self.runs
-        return piece
+        self.segments.move_to_end(key)
+        segment.last_run = self.runs
+        return segment
 
     def adopt(self, graph: Graph, context: InferenceContext) -> None:
-        """Takes the plan of the whole graph at its declared shapes, as its first."""
-        piece = Piece(context=context, inputs=graph.inputs, outputs=graph.outputs, rest=None)
-        self.pieces[(graph, *(value.shape for value in graph.inputs))] = piece
+        """Add an already loaded plan of the whole graph at its declared shapes."""
+        segment = PlanSegment(
+            context=context, inputs=graph.inputs, outputs=graph.outputs, rest=None
+        )
+        self.segments[(graph, *(value.shape for value in graph.inputs))] = segment
         self._plans_left[graph] = _BAKED_PLANS - 1
 
     def _build(
-        self, source: Graph, shapes: Sequence[Shape], facts: Mapping[Value, NDArray[Any]]
-    ) -> Piece:
+        self, source: Graph, shapes: Sequence[Shape], known: Mapping[Value, NDArray[Any]]
+    ) -> PlanSegment:
         graph, outputs, rest = source, source.outputs, None
-        if facts:
-            shapes = [s for v, s in zip(source.inputs, shapes, strict=True) if v not in facts]
+        if known:
+            shapes = [s for v, s in zip(source.inputs, shapes, strict=True) if v not in known]
             graph = source.substituting(
-                {v: dataclasses.replace(v, shape=x.shape, data=x.copy()) for v, x in facts.items()}
+                {v: dataclasses.replace(v, shape=x.shape, data=x.copy()) for v, x in known.items()}
             )
-        left = 0 if facts else self._plans_left.get(source, _BAKED_PLANS)
+        left = 0 if known else self._plans_left.get(source, _BAKED_PLANS)
         make = self._restore_or_prepare if left > 0 else self._prepare_unbaked
         try:
             context = make(graph, shapes)
@@ -112,11 +119,11 @@ class PlanCache:
             outputs, rest = split.ready.outputs, split.rest if split.rest.outputs else None
             context = make(split.ready, shapes)
         self._plans_left[source] = left - 1
-        piece = Piece(context=context, inputs=graph.inputs, outputs=outputs, rest=rest)
+        segment = PlanSegment(context=context, inputs=graph.inputs, outputs=outputs, rest=rest)
         if rest is not None:
             folded = _constants_of(rest) - _constants_of(source)
-            piece.host_bytes = sum(value.size * value.dtype.itemsize for value in folded)
-        return piece
+            segment.host_bytes = sum(value.size * value.dtype.itemsize for value in folded)
+        return segment
 
     def _restore_or_prepare(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext:
         options, environment, stored = self._options, self._environment, self._stored
@@ -135,7 +142,7 @@ class PlanCache:
         tuned = TuningResults.stored_for(environment) if options.use_tuning else TuningResults()
 
         def choose(node: Node, choices: Sequence[Choice]) -> Choice:
-            """Sizes within a factor of four share a tiling, and with it a program."""
+            """Give sizes within a factor of four one tiling, so that they share a program."""
             key = node.subgraph, node.index, node.op, node.output.size.bit_length() // 2
             offered = {(c.variant.name, c.candidate.tiling): c for c in choices}
             if self._tilings.get(key) not in offered:
@@ -151,9 +158,9 @@ class PlanCache:
         budget = min(_MAX_BYTES, device.limits.global_memory_size // 8)
         if device.shares_host_memory:  # Gaps in the host's heap add up to half as much again.
             budget = budget * 2 // 3
-        while len(self.pieces) > _MIN_PLANS:
-            newest = {key[0]: piece for key, piece in self.pieces.items()}
-            spare = {key: p for key, p in self.pieces.items() if p is not newest[key[0]]}
+        while len(self.segments) > _MIN_PLANS:
+            newest = {key[0]: segment for key, segment in self.segments.items()}
+            spare = {key: p for key, p in self.segments.items() if p is not newest[key[0]]}
             if not spare or (
                 len(spare) < _MAX_PLANS and _added_bytes(spare.values(), newest.values()) <= budget
             ):
@@ -165,17 +172,17 @@ class PlanCache:
             self._remove(next(reversed(spare)) if in_use else oldest)
 
     def _remove(self, key: _Key) -> None:
-        """Removes a plan, and those of its `rest`, to which nothing else leads."""
-        if (rest := self.pieces.pop(key).rest) is not None:
-            for later in [later for later in self.pieces if later[0] is rest]:
+        """Remove a plan, and those of its `rest`, to which nothing else leads."""
+        if (rest := self.segments.pop(key).rest) is not None:
+            for later in [later for later in self.segments if later[0] is rest]:
                 self._remove(later)
 
 
-def _added_bytes(spare: Collection[Piece], kept: Collection[Piece]) -> int:
-    """Returns the memory that removing the spare plans would free."""
-    blocks = {block for piece in spare for block in piece.constant_blocks}
-    blocks -= {block for piece in kept for block in piece.constant_blocks}
-    return sum(piece.own_bytes for piece in spare) + sum(b.buffer.size_in_bytes for b in blocks)
+def _added_bytes(spare: Collection[PlanSegment], kept: Collection[PlanSegment]) -> int:
+    """Return the memory that removing the spare plans would free."""
+    blocks = {block for segment in spare for block in segment.constant_blocks}
+    blocks -= {block for segment in kept for block in segment.constant_blocks}
+    return sum(segment.own_bytes for segment in spare) + sum(b.buffer.size_in_bytes for b in blocks)
 
 
 def _constants_of(graph: Graph) -> set[Value]:

@@ -1,8 +1,8 @@
-"""Built plans on disk, so that a later start neither plans nor packs weights.
+"""Keeps plans on disk, so that a later start neither compiles graphs nor packs weights.
 
 There are three kinds of file: a plan, a block of constants that plans may share, and the outline of
-a model, which leads from its bytes to its first plan. Every key covers the package's own source, so
-no release reads another's files.
+a model, which leads from its bytes to its first plan. The keys of plans and outlines cover the
+package's own source, so no release reads another's.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _OPTIONS_WITHOUT_EFFECT = ("device", "cache_dir", "on_progress", "store_plans")
 
 
 class StoredPlans:
-    """For one device and one set of options. Whatever is missing or damaged is planned again."""
+    """Stores plans for one device and one set of options. A damaged file counts as missing."""
 
     def __init__(self, device: CLDevice, options: Options) -> None:
         self._device, self._options = device, options
@@ -46,7 +46,7 @@ class StoredPlans:
         self._digests = weakref.WeakKeyDictionary[Graph, str | None]()
 
     def key_for(self, graph: Graph, shapes: Sequence[Shape]) -> str | None:
-        """None if that plan cannot be stored."""
+        """Return the key of a graph's plan at those shapes, or None if it cannot be stored."""
         if graph not in self._digests:
             self._digests[graph] = fingerprints.of_graph(graph)
         return self._digests[graph] and self._key(self._digests[graph], list(shapes))
@@ -72,7 +72,7 @@ class StoredPlans:
         self._files.write(key, lambda: serialize(plan))
 
     def read_model(self, file_digest: str) -> tuple[Network, ExecutionPlan] | None:
-        """The model without its nodes, and the plan of its main graph at the declared shapes."""
+        """Return a model without its nodes, and its main graph's plan at the declared shapes."""
         outline = self._read_json(self._key(file_digest))
         if outline is None or (plan := self.read(outline["plan"])) is None:
             return None
@@ -84,7 +84,7 @@ class StoredPlans:
         return Network(graphs, signatures), plan
 
     def write_model(self, file_digest: str, network: Network) -> None:
-        """For a model whose main graph is one plan."""
+        """Store the outline of a model whose main graph is one plan."""
         main = network.graphs[0]
         plan = self.key_for(main, [value.shape for value in main.inputs])
         if plan is not None and (key := self._key(file_digest)):
@@ -99,7 +99,7 @@ class StoredPlans:
             self._files.write(key, lambda: json.dumps(outline).encode())
 
     def _key(self, *subject: object) -> str | None:
-        """With all else that a plan depends on."""
+        """Hash `subject` with the package, options, device and tuning results that a plan needs."""
         device, package, tuning = self._device, fingerprints.of_package(), b""
         if self._options.use_tuning:
             with contextlib.suppress(OSError):

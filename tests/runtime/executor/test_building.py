@@ -23,9 +23,9 @@ def describe(op, x):
 SUBJECT = case(describe, (1, 4, 4, 8))
 
 
-def environment_that(environment, monkeypatch, *, builds_side_by_side):
+def environment_that(environment, monkeypatch, *, builds_in_parallel):
     device = cl.CLDevice(environment.device.handle)
-    device._quirks = dataclasses.replace(device._quirks, builds_side_by_side=builds_side_by_side)
+    device._quirks = dataclasses.replace(device._quirks, builds_in_parallel=builds_in_parallel)
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
     return cl.Environment(device)
 
@@ -43,7 +43,7 @@ def watch_builds(monkeypatch, before):
 
 
 def test_builds_overlap_and_none_is_repeated(environment, monkeypatch, tmp_path):
-    own = environment_that(environment, monkeypatch, builds_side_by_side=True)
+    own = environment_that(environment, monkeypatch, builds_in_parallel=True)
     all_three, sources, progress = threading.Barrier(3, timeout=60), [], []
 
     def meet(source):
@@ -66,14 +66,14 @@ def test_builds_overlap_and_none_is_repeated(environment, monkeypatch, tmp_path)
 
 
 def test_other_drivers_build_in_the_callers_thread(environment, monkeypatch, tmp_path):
-    own, threads = environment_that(environment, monkeypatch, builds_side_by_side=False), set()
+    own, threads = environment_that(environment, monkeypatch, builds_in_parallel=False), set()
     watch_builds(monkeypatch, lambda source: threads.add(threading.current_thread()) or source)
     cld.load(SUBJECT.model, own, chaining=False, cache_dir=tmp_path)
     assert threads == {threading.current_thread()}
 
 
 def test_a_failure_names_its_own_program_and_leaves_no_thread(environment, monkeypatch, tmp_path):
-    own = environment_that(environment, monkeypatch, builds_side_by_side=True)
+    own = environment_that(environment, monkeypatch, builds_in_parallel=True)
     watch_builds(monkeypatch, lambda source: source + "}" * ("pool_kernel" in source))
     with pytest.raises(cld.DeviceError, match="failed to build"):
         cld.load(SUBJECT.model, own, chaining=False, cache_dir=tmp_path)

@@ -20,8 +20,8 @@ def planned(monkeypatch):
 
 
 def constant_bytes(model):
-    pieces = model._session.plans.pieces.values()
-    return sum(b.buffer.size_in_bytes for b in {b for p in pieces for b in p.constant_blocks})
+    segments = model._session.plans.segments.values()
+    return sum(b.buffer.size_in_bytes for b in {b for p in segments for b in p.constant_blocks})
 
 
 def test_constants_that_are_folded_for_each_shape_count(monkeypatch):
@@ -45,7 +45,7 @@ def test_weights_that_all_plans_share_do_not_count(monkeypatch):
     model = cld.load(b.build(b.op("GATHER", table, b.input((None,), np.int32))))
     for n in range(1, 21):
         model.run(np.zeros(n, np.int32))
-    assert len(model._session.plans.pieces) == 20
+    assert len(model._session.plans.segments) == 20
 
 
 def test_a_run_of_more_blocks_than_the_bound_is_planned_once(monkeypatch, planned):
@@ -80,5 +80,5 @@ def test_a_loop_through_more_shapes_than_the_bound_keeps_most(monkeypatch, plann
     for _ in range(3):
         assert model.run(np.int32(12), np.ones(1, np.float32))[0].shape == (13,)
         counts.append(len(planned))
-    assert len(model._session.plans.pieces) <= 11
+    assert len(model._session.plans.segments) <= 11
     assert 0 < counts[2] - counts[1] <= 4  # Of the 13 that a run needs.

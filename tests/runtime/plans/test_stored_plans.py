@@ -109,7 +109,9 @@ def test_other_shapes_share_the_restored_weights(plannings):
         for batch in (2, 1, 3, 2):
             assert_close(model.run(x := noise((batch, 6, 6, 8))), right(x))
         assert len(plannings) == expected_plannings
-        executables = [piece.context.executable for piece in model._session.plans.pieces.values()]
+        executables = [
+            segment.context.executable for segment in model._session.plans.segments.values()
+        ]
         assert len({block for executable in executables for block in executable.constants}) == 1
 
 
