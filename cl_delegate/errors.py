@@ -1,4 +1,4 @@
-"""Every error that the package raises."""
+"""The exceptions that the package raises."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ class ModelError(Error):
 
 
 class UnsupportedError(Error):
-    """The model is valid, but needs something that is not implemented. `reasons` lists it all."""
+    """The model is valid, but needs features that are not implemented. `reasons` lists them."""
 
     def __init__(self, *reasons: str) -> None:
         super().__init__(*reasons)
@@ -33,7 +33,7 @@ class DeviceError(Error):
 
 
 def printable(text: str) -> str:
-    """Escapes control codes, for names that come from a file."""
+    """Escape the control characters in a name that comes from a file."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

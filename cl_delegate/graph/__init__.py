@@ -1,4 +1,4 @@
-"""Networks as graphs of nodes and values, free of any file format and of OpenCL."""
+"""The graph IR of nodes and values, independent of any file format and of OpenCL."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ Shape = tuple[int, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Quantization:
-    """real = scale * (stored - zero_point), with one pair or one for each index of `axis`."""
+    """Affine quantization: real = scale * (stored - zero_point).
+
+    There is one scale and zero point for the whole tensor, or one for each index along `axis`.
+    """
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
@@ -53,7 +56,7 @@ class BlockQuantization:
 
 @dataclasses.dataclass(eq=False)
 class Value:
-    """A tensor of the graph: a constant if it has `data`."""
+    """A tensor of the graph. A tensor that has `data` is a constant."""
 
     name: str
     shape: Shape
@@ -61,18 +64,19 @@ class Value:
     data: NDArray[Any] | None = dataclasses.field(default=None, repr=False)
     quantization: Quantization | None = None
     shape_signature: Shape | None = None  # -1 where the size may change.
-    sparsity: dict[str, Any] | None = None  # How the file stored it; `data` is always dense.
-    refusal: str | None = None  # Why no operator can use it.
-    # The least and the greatest float that its producer gives in place of an infinity.
+    sparsity: dict[str, Any] | None = None  # The file's sparse encoding. `data` is always dense.
+    refusal: str | None = None  # The reason why this tensor is unsupported, if it is.
+    # The bounds to which the producer clamps its result, so that infinities become finite.
     limits: tuple[float, float] | None = None
     keep_float: bool = False  # Stored in float32 at every precision.
     # 2 or 4 if the file packs several elements into a byte. `data` has a byte for each.
     packed_bits: int | None = None
-    blocks: BlockQuantization | None = None  # Excludes `quantization`.
-    has_rank: bool = True  # If not, `shape` is () and stands for any shape.
-    is_variable: bool = False  # Keeps its content from run to run. Recurrent operators change it.
+    blocks: BlockQuantization | None = None  # Never set together with `quantization`.
+    has_rank: bool = True  # False if the rank is unknown. `shape` is then ().
+    is_variable: bool = False  # State that recurrent operators update and that lasts between runs.
     is_handle: bool = False  # Names a resource variable.
-    # The quantized or half constant that `data` was expanded from, which the device can hold.
+    # The quantized or half constant that `data` was expanded from. The device can store that
+    # instead.
     compact: Value | None = dataclasses.field(default=None, repr=False)
 
     @classmethod
@@ -107,7 +111,7 @@ class Value:
         return str(self.shape_signature or self.shape).replace("-1", "any")
 
     def allows(self, shape: Shape) -> bool:
-        """Whether its signature, or else its shape, admits that one."""
+        """Return whether `shape` matches the shape signature, or the shape if there is none."""
         if not self.has_rank:
             return True
         allowed = self.shape_signature or self.shape
@@ -116,26 +120,27 @@ class Value:
         )
 
     def as_empty_constant(self) -> Value:
-        """Files give a tensor without elements no data."""
+        """Return a constant copy of an empty tensor, for which model files store no data."""
         return dataclasses.replace(self, data=np.zeros(self.shape, self.dtype))
 
     def intermediate(self, suffix: str, shape: Shape | None = None) -> Value:
-        """A new value of the same type, for a rewrite that needs one."""
+        """Create a temporary tensor of the same type, named after this one."""
         return Value(f"{self.name}/{suffix}", self.shape if shape is None else shape, self.dtype)
 
 
 @dataclasses.dataclass(eq=False)
 class Node:
-    """One operator. An input that the model omits is None."""
+    """One operation of the graph. An optional input that the model omits is None."""
 
     op: str
     inputs: list[Value | None]
     outputs: list[Value]
     options: Any = None
-    index: int = -1  # The operator of the model that it comes from.
-    refusal: str | None = None  # Why its options cannot be honoured.
-    intermediates: list[Value] = dataclasses.field(default_factory=list)  # Only for their scales.
-    subgraph: int = 0  # The graph of the model in which `index` counts.
+    index: int = -1  # The index of the model's operator that this node comes from.
+    refusal: str | None = None  # The reason why the node's options are unsupported, if they are.
+    # Only their scales are used.
+    intermediates: list[Value] = dataclasses.field(default_factory=list)
+    subgraph: int = 0  # The index of the subgraph that `index` refers to.
     part_of: str | None = None  # The model's operator, if this node came from expanding it.
     callees: list[Graph] = dataclasses.field(default_factory=list, repr=False)  # Set by `Network`.
 
@@ -171,21 +176,24 @@ class Node:
     def derive(
         self, op: str, inputs: list[Value | None], output: Value, options: Any = None
     ) -> Node:
-        """A node that does part of this one's work."""
+        """Create a node that does part of this node's work and is reported under its index."""
         return Node(op, inputs, [output], options, self.index, subgraph=self.subgraph)
 
 
 @dataclasses.dataclass(eq=False)
 class Graph:
-    """Nodes in an order in which they can run."""
+    """A list of nodes in execution order, with the graph's inputs and outputs."""
 
     nodes: list[Node]
     inputs: list[Value]
     outputs: list[Value]
-    tensors: list[Value] = dataclasses.field(default_factory=list)  # By their index in a file.
+    tensors: list[Value] = dataclasses.field(default_factory=list)  # Indexed as in the model file.
 
     def substituting(self, stand_ins: Mapping[Value, Value]) -> Graph:
-        """A copy with stand-ins for inputs. One that is a constant is no input any more."""
+        """Return a copy of the graph with inputs replaced.
+
+        An input that is replaced by a constant is dropped from the list of inputs.
+        """
         nodes = [
             dataclasses.replace(node, inputs=[v and stand_ins.get(v, v) for v in node.inputs])
             for node in self.nodes
@@ -210,7 +218,7 @@ class Graph:
 
 @dataclasses.dataclass(frozen=True)
 class Signature:
-    """A named entrance: a graph, and names for the positions of its inputs and outputs."""
+    """A named entry point: a subgraph index, and the positions of its named inputs and outputs."""
 
     graph: int
     inputs: dict[str, int]
@@ -219,13 +227,13 @@ class Signature:
 
 @dataclasses.dataclass
 class Network:
-    """All that a model holds. The first graph is the main one."""
+    """The graphs and signatures of a model. The first graph is the main one."""
 
     graphs: list[Graph]
     signatures: dict[str, Signature] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """Gives each node the graphs that its options name as `callees`, if they all exist."""
+        """Link each node to the subgraphs that it calls, skipping indices that are out of range."""
         for number, graph in enumerate(self.graphs):
             for node in graph.nodes:
                 node.subgraph, wanted = number, getattr(node.options, "callees", ())

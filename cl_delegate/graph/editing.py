@@ -57,7 +57,7 @@ class UseLists:
 
 
 class GraphEditor(UseLists):
-    """Changes a graph in place, in time proportional to each change.
+    """An editor that changes a graph in place, in time proportional to each change.
 
     `graph.nodes` is rewritten only when the `with` block ends, so a pass can loop over it.
     """

@@ -1,4 +1,4 @@
-"""The operators, a file for each family, and the registry of them all."""
+"""The operator registry. Each family of operators has its own module."""
 
 from cl_delegate.ops import detection, quantized, stateful
 from cl_delegate.ops.conv import conv3d, convolution, excitation, transposed

@@ -1,4 +1,4 @@
-"""The checks that every node passes before its operator sees it."""
+"""The checks of arity, types and shapes that are common to all operators."""
 
 from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS, MAX_RANK
 from cl_delegate.graph import Node, Shape
@@ -12,14 +12,18 @@ def check_arity(node: Node) -> None:
     counts, optional = REGISTRY[node.op].inputs, REGISTRY[node.op].optional_inputs
     counts = range(counts, counts + 1) if isinstance(counts, int) else counts
     require(len(node.inputs) in counts, f"it has {len(node.inputs)} inputs")
-    # A short tail, such as a bias, is optional too.
+    # A single trailing input, such as a bias, is optional too.
     required = node.inputs[: counts[0]] if len(counts) <= 2 else node.inputs
     missing = {position for position, value in enumerate(required) if value is None}
     require(missing.issubset(optional), "an input that it needs is missing")
 
 
 def infer_shapes(node: Node) -> list[Shape]:
-    """Raises ModelError or UnsupportedError, with a message that speaks of the node as "it"."""
+    """Validate a node and return the shapes of its outputs.
+
+    Raise ModelError or UnsupportedError. The message calls the node "it", so the caller must prefix
+    the node's label.
+    """
     operator = REGISTRY[node.op]
     check_arity(node)
     require(node.outputs, "it has no output")
@@ -38,7 +42,7 @@ def infer_shapes(node: Node) -> list[Shape]:
 
 
 def can_evaluate(node: Node) -> bool:
-    """Whether its operator's `evaluate` would give the node's result."""
+    """Return whether the node can be constant-folded with its operator's `evaluate`."""
     operator = REGISTRY[node.op]
     known = not operator.reads_data or all(value.data is not None for value in node.operands)
     has_way = operator.evaluate is not None and len(node.outputs) == 1

@@ -1,4 +1,4 @@
-"""Operators that users register."""
+"""The registration of users' custom operators."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -31,11 +31,11 @@ def register_operator(
     scalars: Callable[[list[Shape], bytes], Mapping[str, int | float]] | None = None,
     dtype: DTypeLike = "float32",
 ) -> None:
-    """Makes the custom operator `name` run in models that are loaded from now on.
+    """Register the custom operator `name` for all models that are loaded from now on.
 
     `source` is OpenCL C that writes slice `s` of the pixel (`x`, `y`, `b`) of `args.dst`, from
     `args.src0`, `args.src1` and so on. `shape_rule` and `scalars` get the input shapes and the
-    node's option bytes; they return the output's shape (by default the first input's) and the
+    node's option bytes. They return the output's shape (by default the first input's) and the
     values of `args.<name>`.
     """
     if not name or name in REGISTRY or CUSTOM_PREFIX + name in REGISTRY:

@@ -1,4 +1,4 @@
-"""Operators that are written in terms of others."""
+"""Support for operators that are decomposed into other operators."""
 
 from __future__ import annotations
 
@@ -13,17 +13,20 @@ from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS, MAX_RANK
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import Operator, refuse_if, require
 
-# By how many elements a constant that is computed on the host may outgrow its operands.
+# A step is constant-folded only if its result has at most this many elements more than its
+# operands.
 _FOLDED_GROWTH = 4096
-# The same for the steps to a result that is known to be small.
+# The hard limit on that growth, which applies when the whole node must be folded.
 _MAX_FOLDED_GROWTH = 1 << 26
 _LONGEST_CONSTANT_COUNT = 1 << 20
 
 
 class Decomposition:
-    """Collects the nodes that do one node's work. Calling it adds one, and gives its result.
+    """A builder for the nodes that replace one node.
 
-    An operand may be an array, a list of integers, or a number, which takes the type of the data.
+    Calling the builder with an operator's name adds a node and returns its output. An operand may
+    be a Value, an array, a list of integers, or a number, which takes the type of the first data
+    operand.
     """
 
     def __init__(self, origin: Node, folded_growth: float = _FOLDED_GROWTH) -> None:
@@ -33,7 +36,7 @@ class Decomposition:
     def __call__(
         self, op: str, /, *operands: Any, dtype: DTypeLike | None = None, **options: Any
     ) -> Value:
-        from cl_delegate.ops import REGISTRY  # It imports the modules that import this one.
+        from cl_delegate.ops import REGISTRY  # At module level, this import would be circular.
 
         operator = REGISTRY[op]
         data = [
@@ -74,7 +77,7 @@ class Decomposition:
         return value if value.dtype == dtype else self("CAST", value, dtype=dtype)
 
     def count(self, size: int, trailing_axes: int = 0) -> Value:
-        """0, 1, ... as int32, followed by axes of size 1."""
+        """Return the int32 range 0 to `size` - 1, followed by `trailing_axes` axes of size 1."""
         shape = (size, *[1] * trailing_axes)
         if size <= _LONGEST_CONSTANT_COUNT:
             return Value.constant(np.arange(size, dtype=np.int32).reshape(shape))
@@ -89,7 +92,7 @@ class Decomposition:
         return self("SLICE", value, begins, sizes)
 
     def finish(self, results: Sequence[Value]) -> list[Node]:
-        """The nodes, with the origin's outputs in the place of `results`."""
+        """Return the added nodes, rewired to write `results` to the original node's outputs."""
         made = {node.output for node in self._nodes}
         replaced = {}
         for result, output in zip(results, self._origin.outputs, strict=True):
@@ -122,9 +125,10 @@ def decomposed_operator(
     folds: bool = True,
     **fields: Any,
 ) -> Operator:
-    """`describe` checks the node and adds its parts, which gives the shapes and types too.
+    """Define an operator by its decomposition into other operators.
 
-    With `folds`, every part must have an `evaluate`.
+    `describe` validates a node and adds the replacement nodes, from which the output shapes and
+    types are inferred. If `folds` is true, every operator that it uses must have an `evaluate`.
     """
 
     def results(node: Node, parts: Decomposition) -> list[Value]:
@@ -151,7 +155,10 @@ def decomposed_operator(
 
 
 def typed_like(position: int) -> dict[str, Any]:
-    """The fields of an operator that takes indices beside the data at `position`."""
+    """Return the Operator fields that give the result the type of input `position`.
+
+    Other inputs, such as indices, may then have other types.
+    """
     return {"converts": True, "result_types": lambda node: [node.input(position).dtype]}
 
 
@@ -177,7 +184,7 @@ def sizes_in(node: Node, position: int) -> list[int]:
 
 
 def around(shape: Shape, axis: int) -> tuple[int, int, int]:
-    """The shape as three axes: those before `axis`, it, and those after."""
+    """Collapse a shape to three sizes: before `axis`, along it, and after it."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 

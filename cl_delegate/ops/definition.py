@@ -1,4 +1,4 @@
-"""What an operator consists of."""
+"""The types that define an operator and its kernel variants."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.cost.model import CostModel, Work
 
-# Keeps a custom operator from passing for a builtin of the same name.
+# Keeps a custom operator from being mistaken for a builtin of the same name.
 CUSTOM_PREFIX = "CUSTOM:"
 
 FLOAT = ("float32",)
@@ -25,17 +25,17 @@ ANY_TYPE = (*NUMBERS, "int8", "uint8", "int16", "bool")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Target:
-    """All that the choice of a kernel may know about the device and the options."""
+    """The device properties and options on which kernel selection may depend."""
 
     is_gpu: bool
     compute_units: int
     group_size: int
-    groups_per_unit: int  # Groups that a compute unit should have in flight.
+    groups_per_unit: int  # The work groups that a compute unit should have in flight.
     local_memory: int
     half: bool  # Activations and weights are stored in half.
     capabilities: Capabilities
     costs: CostModel
-    chained: bool  # The operation will be a stage of a chain, and not a launch of its own.
+    chained: bool  # The kernel runs as a stage of a persistent kernel, not as its own launch.
 
     @property
     def parallel_groups(self) -> int:
@@ -43,13 +43,16 @@ class Target:
 
     @functools.cached_property
     def sub_group_size(self) -> int:
-        """The number of work items that run in step."""
+        """The number of work items that run in lockstep."""
         if (unit := self.capabilities.matrix_unit) is not None:
             return unit.sub_group_size
         return max(self.capabilities.sub_group_sizes, default=self.costs.sub_group_size)
 
     def waves(self, tiles: int) -> int:
-        """Counts the waves of a kernel with few registers. Alone, more of its groups fit a unit."""
+        """Count the waves in which the device runs `tiles` work groups of a low-register kernel.
+
+        A separate launch fits three times as many groups on a compute unit as a persistent kernel.
+        """
         return ceil_div(tiles, self.parallel_groups * (1 if self.chained else 3))
 
     def cycles(self, work: Work) -> float:
@@ -63,41 +66,43 @@ class Target:
 
 @dataclasses.dataclass(kw_only=True)
 class KernelCall:
-    """A file of kernels/ with its arguments. The tensor that `writes` names "dst" takes links.
+    """A source file under kernels/, with its arguments.
 
-    One that it names "workspace" can be read too.
+    Fused elementwise code is applied to the tensor that `writes` names "dst". The kernel may also
+    read the tensor that `writes` names "workspace".
     """
 
     file: str
-    # Files that precede it, such as a product's input loader, and macros that precede those.
+    # Source files that precede `file`, such as an input loader. `header` holds macros that precede
+    # them all.
     parts: list[str] = dataclasses.field(default_factory=list)
     header: str = ""
-    statements: str = ""  # A user's code, for STATEMENTS in the file.
+    statements: str = ""  # A custom operator's code, which replaces STATEMENTS in the file.
     tiles: int
     reads: dict[str, Value] = dataclasses.field(default_factory=dict)
     writes: dict[str, Value] = dataclasses.field(default_factory=dict)
-    packed: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)  # Four-vectors.
+    packed: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)  # Read as 4-vectors.
     ints: dict[str, int] = dataclasses.field(default_factory=dict)
     floats: dict[str, float] = dataclasses.field(default_factory=dict)
     defines: dict[str, int] = dataclasses.field(default_factory=dict)
     scratch_bytes: int = 0
-    instructions: int = 100  # An estimate of its length, which the time to build it follows.
-    includes: list[str] = dataclasses.field(default_factory=list)  # Files that linked code needs.
+    instructions: int = 100  # The estimated instruction count, which predicts the build time.
+    includes: list[str] = dataclasses.field(default_factory=list)  # Files that fused code needs.
 
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
-    """One way to run a node. `cycles` is an estimate, good only for comparing."""
+    """One way to run a node. `cycles` is an estimate, meaningful only for ranking candidates."""
 
     build: Callable[[], KernelCall]
     cycles: float = 0.0
     tiling: tuple[int, ...] = ()  # A named tuple, if it has any fields.
-    work: Work | None = None  # What the estimate was made from, so that it can be fitted.
+    work: Work | None = None  # The terms behind `cycles`, for fitting the cost model.
 
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """An algorithm. It offers no candidate for a node that it cannot run."""
+    """One algorithm for an operator. A variant offers no candidates for a node it cannot run."""
 
     name: str
     candidates: Callable[[Node, Target], Iterable[Candidate]]
@@ -110,38 +115,44 @@ class Variant:
 
 @dataclasses.dataclass(frozen=True)
 class Expression:
-    """OpenCL C over four-vectors: {0} and {1} are operands, {T} their type, {name} a float."""
+    """An OpenCL C expression on 4-vectors.
+
+    In `template`, {0} and {1} are operands, {T} is the result's vector type, and {name} is an entry
+    of `floats`.
+    """
 
     template: str
     floats: dict[str, float] = dataclasses.field(default_factory=dict)
-    tables: tuple[int, ...] = ()  # Operands that stand for their whole tensor, to be indexed.
-    include: str | None = None  # The file of kernels/ that defines its functions.
+    tables: tuple[int, ...] = ()  # Operands that are passed as whole tensors, to be indexed.
+    include: str | None = None  # The file under kernels/ that defines the functions it calls.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Operator:
-    """An operator runs as an `expression`, through `variants`, or as the nodes of `decompose`."""
+    """An operator, which runs as an `expression`, as one of `variants`, or by `decompose`."""
 
     name: str
     infer: Callable[[Node], list[Shape]]
     inputs: int | range = 1
-    optional_inputs: Sequence[int] = ()  # Those that a model may leave out, besides a short tail.
+    # Inputs that may be omitted, besides a single trailing one.
+    optional_inputs: Sequence[int] = ()
     options: type | None = None
-    types: Sequence[str] = FLOAT  # Of the output and, unless `converts`, the other inputs.
+    types: Sequence[str] = FLOAT  # The output's types. Inputs must match, unless `converts`.
     converts: bool = False
-    # The usual type of each output, where their number or types are not plain from the above.
+    # Returns each output's default type, where `types` and `converts` do not determine them.
     result_types: Callable[[Node], Sequence[np.dtype[Any]]] | None = None
-    # Integers that must be known when planning. If a run computes one, planning waits for it.
+    # Shape-determining inputs: integers that must be known at compile time. If one is computed at
+    # run time, the node is compiled once its value is known.
     static_inputs: Sequence[int] = ()
-    static_floats: bool = False  # They may be floats too.
-    weights_input: int | None = None  # May be a quantized constant, for float activations.
+    static_floats: bool = False  # The static inputs may also be floats.
+    weights_input: int | None = None  # The input that may be quantized while activations are float.
     evaluate: Callable[[Node], NDArray[Any]] | None = None
     reads_data: bool = True  # False if `evaluate` needs only shapes.
     expression: Callable[[Node], Expression] | None = None
     variants: Sequence[Variant] = ()
     decompose: Callable[[Node], list[Node] | None] | None = None
-    # Replaces the node before any shape is known, such as to compute a size that depends on data.
-    # `infer` then only checks the node, and gives the shapes that a file would declare.
+    # Replaces the node before shape inference, for example to compute a data-dependent size.
+    # `infer` then only validates the node, and returns the shapes that a model file would declare.
     expand: Callable[[Node], list[Node]] | None = None
     custom: bool = False
     internal: bool = False  # Made by the compiler or an eager call, never read from a model.
@@ -149,7 +160,7 @@ class Operator:
 
 
 def only_variant(name: str, build: Callable[[Node, Target], KernelCall]) -> tuple[Variant]:
-    """For an operator with one kernel, in which a work item makes one slice."""
+    """Return the variants of an operator with one kernel, which has a work item per slice."""
 
     def candidates(node: Node, target: Target) -> list[Candidate]:
         cycles = streaming_cycles(tiles_of_slices(node.output, target), target)
@@ -164,7 +175,7 @@ class _StreamingTerms(NamedTuple):
 
 
 def streaming_cycles(tiles: int, target: Target, cycles_per_tile: float = 700) -> float:
-    """Estimates a kernel that waits on memory, from the cycles that one tile takes."""
+    """Estimate the cycles of a memory-bound kernel from the cycles that one tile takes."""
     return target.cycles(
         Work("streaming", _StreamingTerms(1, target.waves(tiles) * cycles_per_tile))
     )
@@ -175,13 +186,13 @@ def same_shape(node: Node) -> list[Shape]:
 
 
 def require(condition: object, fault: str) -> None:
-    """For what every valid model satisfies."""
+    """Raise ModelError unless `condition`, which holds for every valid model, is true."""
     if not condition:
         raise ModelError(fault)
 
 
 def refuse_if(condition: object, reason: str) -> None:
-    """For what is valid, but not implemented."""
+    """Raise UnsupportedError if `condition` is true: the model is valid, but not supported."""
     if condition:
         raise UnsupportedError(reason)
 
@@ -200,7 +211,7 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def tiles_of_slices(value: Value, target: Target) -> int:
-    """For kernels in which a work item makes one slice."""
+    """Count the work groups needed when each work item computes one 4-channel slice of `value`."""
     return ceil_div(value.rows * value.slices, target.group_size)
 
 

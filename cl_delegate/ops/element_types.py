@@ -1,4 +1,4 @@
-"""The sets of element types that operators take. The first of a set is the usual one."""
+"""The sets of element types that operators accept. The first type of a set is its default."""
 
 FLOATS = ("float32", "float16")
 INDICES = ("int32", "int64")

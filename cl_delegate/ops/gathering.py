@@ -1,4 +1,4 @@
-"""Keeps the imports working that earlier releases showed. New code uses `ops.indexing`."""
+"""Aliases that keep released imports working. New code uses `ops.indexing`."""
 
 from cl_delegate.ops.indexing.gathering import flat_indices, indexed_axes
 

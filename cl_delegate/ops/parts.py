@@ -1,4 +1,4 @@
-"""Keeps the imports working that earlier releases showed. New code uses `ops.decomposition`."""
+"""Aliases that keep released imports working. New code uses `ops.decomposition`."""
 
 from cl_delegate.ops.decomposition import Decomposition as Parts
 from cl_delegate.ops.decomposition import decomposed_operator as made_of_parts

@@ -1,4 +1,4 @@
-"""Reads blockwise quantization, whose scales and zero points are other tensors of the graph."""
+"""The reader of blockwise quantization, whose scales and zero points are other tensors."""
 
 from __future__ import annotations
 
@@ -69,7 +69,10 @@ def checked_blocks(
 
 
 def _has_zero_points(fields: BlockFields, tensors: Sequence[Value]) -> bool:
-    """Tell tensor 0 from a field that was left out, which LiteRT allows beside a `block_size`."""
+    """Return whether there are zero points.
+
+    With a `block_size`, LiteRT lets the field be omitted, and it then reads as tensor index 0.
+    """
     if fields.zero_points != 0 or fields.block_shape:
         return fields.zero_points != NO_TENSOR
     first = tensors[0]

@@ -1,4 +1,4 @@
-"""Builds a .tflite model from Python."""
+"""ModelBuilder, which builds a .tflite model from Python."""
 
 from __future__ import annotations
 
@@ -36,13 +36,13 @@ Outputs = Symbol | Sequence[Symbol] | Mapping[str, Symbol]
 
 
 class ModelBuilder:
-    """Collects operators, and writes a model that this package and LiteRT can both run."""
+    """A builder that collects operators, and writes a model for this package and for LiteRT."""
 
     def __init__(self) -> None:
         self._graph = Graph([], [], [])
-        # The same tensors as planning sees them: with the data of shape arithmetic.
+        # Constant-folded copies of integer tensors, so that shapes computed by operators are known.
         self._known: dict[Value, Value] = {}
-        # Shared with the builders of subgraphs. This builder's graph has the place `_index`.
+        # The list is shared with the builders of subgraphs. This builder's graph is at `_index`.
         self._graphs, self._index = [self._graph], 0
         self._signatures: dict[str, Signature] = {}
 
@@ -54,7 +54,7 @@ class ModelBuilder:
         *,
         quantization: Quantization | None = None,
     ) -> Symbol:
-        """Adds an input. A size of None may change from run to run, and is declared as 1."""
+        """Add an input. A size of None may change from run to run, and is declared as 1."""
         name = name or f"input{len(self._graph.inputs)}"
         value = declaring.set_shape(Value(name, (), declaring.checked_type(dtype)), shape)
         self._graph.inputs.append(declaring.quantized(value, quantization))
@@ -101,17 +101,17 @@ class ModelBuilder:
         *,
         quantization: Quantization | None = None,
     ) -> Symbol:
-        """The state of a recurrent operator. It starts at zero, and lasts from run to run."""
+        """Add a recurrent operator's state, which starts at zero and lasts between runs."""
         value = Value("state", tuple(shape), declaring.checked_type(dtype), is_variable=True)
         return Symbol(self, declaring.quantized(value, quantization))
 
     def handle(self) -> Symbol:
-        """Adds an input that names a resource variable, for a subgraph."""
+        """Add an input through which a subgraph receives a resource variable."""
         self._graph.inputs.append(declaring.handle())
         return Symbol(self, self._graph.inputs[-1])
 
     def subgraph(self) -> ModelBuilder:
-        """A builder for another graph of this model: a branch, a loop's body, or a signature."""
+        """Return a builder for another graph of this model: a branch, loop body or signature."""
         builder = ModelBuilder()
         builder._graphs, builder._signatures = self._graphs, self._signatures
         builder._index = len(self._graphs)
@@ -119,7 +119,7 @@ class ModelBuilder:
         return builder
 
     def finish(self, outputs: Outputs, signature: str | None = None) -> int:
-        """Sets this graph's outputs, and returns its index, for options that name a subgraph.
+        """Set this graph's outputs, and return its index for options that name a subgraph.
 
         With `signature`, outputs are given by name, and the graph can be run under that key.
         """
@@ -145,13 +145,13 @@ class ModelBuilder:
         intermediates: Sequence[Quantization | None] = (),
         **options: Any,
     ) -> Any:
-        """Adds an operator, and returns its output, or a list if it has several.
+        """Add an operator, and return its output, or a list if it has several.
 
-        Inputs that are no symbols become constants; Python numbers become float32 or int32.
-        Options have the names of the schema's fields, and enumerations are given by name.
-        A registered operator takes its bytes as `custom_options`. A result has the type and scale
-        of the input unless they are given. `result_shape` is needed where a run computes a size,
-        and by READ_VARIABLE. `intermediates` are the inner scales of an integer LSTM.
+        Inputs that are not symbols become constants; Python numbers become float32 or int32.
+        Options have the names of the schema's fields, and enumerations are given by name. A
+        registered operator takes its bytes as `custom_options`. A result has the type and scale of
+        the input unless they are given. `result_shape` is needed where a size is computed at run
+        time, and by READ_VARIABLE. `intermediates` are the inner scales of an integer LSTM.
         """
         name = CUSTOM_PREFIX + name if CUSTOM_PREFIX + name in REGISTRY else name
         operator = REGISTRY.get(name)
@@ -181,7 +181,7 @@ class ModelBuilder:
         return symbols if len(symbols) != 1 or name.startswith(("SPLIT", "UNPACK")) else symbols[0]
 
     def build(self, outputs: Outputs) -> bytes:
-        """The file's content. Outputs given by name also make a signature, "serving_default"."""
+        """Return the model file's bytes. Named outputs also make a signature, "serving_default"."""
         if self._index:
             raise InputError("a subgraph ends with finish(); only the main graph's builder builds")
         self._signatures.pop(_DEFAULT_SIGNATURE, None)

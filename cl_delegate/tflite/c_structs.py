@@ -1,4 +1,4 @@
-"""Decodes the C structs in which a live LiteRT node holds its options."""
+"""Decoders for the C structs in which the nodes of a LiteRT interpreter hold their options."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cl_delegate.tflite.schema import TENSOR_TYPES
 Read = Callable[[int], bytes]
 Decoder = Callable[[Read, Callable[[int], str]], dict[str, Any]]
 
-# TfLiteType, by code. Zero means none, which stands where the schema has its default.
+# TfLiteType, by code. Zero means "no type", and appears where the schema has its default, FLOAT32.
 C_TENSOR_TYPES = """
     FLOAT32 FLOAT32 INT32 UINT8 INT64 STRING BOOL INT16 COMPLEX64 INT8 FLOAT16 FLOAT64 COMPLEX128
     UINT64 RESOURCE VARIANT UINT32 UINT16 INT4 BFLOAT16 INT2 UINT4 FLOAT8_E4M3FN FLOAT8_E5M2
@@ -27,7 +27,7 @@ _VECTOR_LENGTH = 8
 
 
 def unpack_fields(fields: Sequence[Field], read: Read) -> dict[str, Any]:
-    """An enumeration is an int, and a vector an array with its length after it."""
+    """Decode a C struct. An enumeration is an int, and a vector is an array and then its length."""
 
     def kind_of(field: Field) -> str:
         if field.kind in VECTOR_KINDS:
@@ -68,7 +68,7 @@ class AppendedField:
 
 
 def appended(field: Field, since_version: int, offset: int) -> AppendedField:
-    """Describes a field of the file that newer runtimes have at `offset` bytes of the C struct."""
+    """Describe a field of the file that newer runtimes have at `offset` bytes of the C struct."""
 
     def decode(number: Any) -> dict[str, Any]:
         return {field.name: _decoded(field, number)}
@@ -78,7 +78,7 @@ def appended(field: Field, since_version: int, offset: int) -> AppendedField:
 
 
 def refuse_quant_spec(size: int) -> dict[str, Any]:
-    """Refuses a FULLY_CONNECTED whose `quant_spec` has `size` bytes, unless that is none."""
+    """Refuse a FULLY_CONNECTED that has a `quant_spec`, whose length is `size` bytes."""
     if size > 0:
         raise UnsupportedError("its quant_spec asks for arithmetic that is not implemented")
     return {}
@@ -89,7 +89,7 @@ def in_order(*fields: Field) -> Decoder:
 
 
 def bare_arrays(*fields: Field) -> Decoder:
-    """Arrays of int64 without lengths, which zeros fill."""
+    """Return a decoder for int64 arrays that have no length field and are padded with zeros."""
 
     def decode(read: Read, _: object) -> dict[str, Any]:
         layout = struct.Struct(f"@{_VECTOR_LENGTH}q")

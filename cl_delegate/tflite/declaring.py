@@ -1,4 +1,4 @@
-"""The tensors and options that ModelBuilder declares, from what its caller gives."""
+"""Validation of ModelBuilder's arguments, and their conversion to tensors and options."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def quantized(value: Value, quantization: Quantization | None) -> Value:
     if quantization is not None:
         if value.dtype.kind not in "iu":
             raise InputError(f"a quantized tensor holds integers, not {value.dtype}")
-        scales = np.array(quantization.scales, np.float32).tolist()  # As the file will have them.
+        scales = np.array(quantization.scales, np.float32).tolist()  # Round as the file will.
         zero_points = [int(number) for number in quantization.zero_points]
         try:
             value.quantization = checked_quantization(scales, zero_points, quantization.axis, value)
@@ -114,7 +114,10 @@ def options_of(op: str, given: dict[str, Any]) -> Any:
 def results_of(
     node: Node, dtype: DTypeLike | None, quantization: Quantization | None
 ) -> list[Value]:
-    """Without shapes. What is given concerns the results of the first one's usual type."""
+    """Create the node's output tensors, without shapes.
+
+    `dtype` and `quantization` apply to each output that has the same default type as the first.
+    """
     operator, source = REGISTRY[node.op], _data_input(node)
     if operator.result_types:
         usual = list(operator.result_types(node))
@@ -128,14 +131,14 @@ def results_of(
             value.dtype = value.dtype if dtype is None else checked_type(dtype)
             inherits = source is not None and source.dtype == value.dtype and node.op != "CAST"
             chosen = quantization or (source.quantization if source and inherits else None)
-            if chosen:  # It is checked against a shape that has room for its scales.
+            if chosen:  # The check needs a shape that fits the scales, so set one temporarily.
                 value.shape = (len(chosen.scales),) * (1 + max(0, chosen.axis))
             quantized(value, chosen).shape = ()
     return results
 
 
 def _data_input(node: Node) -> Value | None:
-    """The input whose type a result usually has."""
+    """Return the input from which the outputs take their default type."""
     operator = REGISTRY[node.op]
     others = (*operator.static_inputs, operator.weights_input)
     found = [

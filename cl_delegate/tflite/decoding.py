@@ -1,4 +1,4 @@
-"""What a file and LiteRT's live graph have in common: types, packed data, scales and options."""
+"""The decoding of types, data, scales and options that files and the delegate have in common."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def checked_quantization(
 
 
 def custom_name(name: str) -> str:
-    """Ours keep their bare names, and users' get a prefix."""
+    """Return a custom operator's registry key: a prefixed name, unless the package defines it."""
     return (
         name
         if name in REGISTRY and REGISTRY[name].custom and ":" not in name
@@ -120,7 +120,7 @@ def set_options(node: Node, read_fields: Callable[[], dict[str, Any]]) -> None:
 
 
 def _map_fields(op: str, stored: bytes) -> dict[str, Any]:
-    """Looks up only the known keys, and only as numbers, so no nesting is followed."""
+    """Read options from a FlexBuffers map. Read only known keys, and never follow nesting."""
     option_type: Any = REGISTRY[op].options
     fields = {}
     try:
@@ -134,6 +134,6 @@ def _map_fields(op: str, stored: bytes) -> dict[str, Any]:
                 raise TypeError(f"{field.name} is no number")
             kind: Any = type(field.default)
             fields[field.name] = kind(entry.Value)
-    except Exception as error:  # The library checks nothing, and fails in many ways.
+    except Exception as error:  # The library validates nothing, and fails in many ways.
         raise ModelError(f"the options of a {op} node are damaged: {error!r}") from None
     return fields

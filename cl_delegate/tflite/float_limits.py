@@ -20,7 +20,7 @@ _BOUNDED_ACTIVATIONS = ("RELU6", "RELU_N1_TO_1", "TANH")
 
 
 def set_limits(node: Node) -> None:
-    """Gives the result of a model's node the limits that LiteRT's reference kernel has."""
+    """Set the limits to which LiteRT's reference kernel clamps the node's float result."""
     if len(node.outputs) != 1 or node.output.dtype not in (np.float32, np.float16):
         return
     largest = float(np.finfo(node.output.dtype).max)

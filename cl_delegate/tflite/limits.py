@@ -1,4 +1,4 @@
-"""How much a file may ask of the reader. docs/limits.md states these."""
+"""The resource limits that the reader enforces. docs/limits.md lists them."""
 
 from cl_delegate.errors import ModelError
 from cl_delegate.graph import Graph, Network
@@ -7,15 +7,19 @@ from cl_delegate.ops.stateful.control import COMPOSITE
 MAX_SUBGRAPHS = 10_000
 MAX_NODES = 100_000
 MAX_TENSORS = 300_000
-MAX_OPERANDS = 10_000  # Inputs, or outputs, of a node or a graph.
+MAX_OPERANDS = 10_000  # The most inputs, or outputs, of a node or a graph.
 MAX_NAME_BYTES = 1 << 16
 MAX_INLINED_SIZE = 1_500_000
-# The planner refuses calls before they are this deep, or in a circle.
+# The compiler refuses recursive calls, and nested calls before they reach this depth.
 _FOLLOWED_DEPTH = 64
 
 
 class Budget:
-    """Decomposition of a flatbuffer may point at the same bytes, so a small file can be endless to read."""
+    """A limit on the reader's work.
+
+    Many offsets of a flatbuffer may point at the same bytes, so a small file could otherwise take
+    forever to read.
+    """
 
     def __init__(self, amount: int, what: str) -> None:
         self._left, self._amount, self._what = amount, amount, what
@@ -27,17 +31,20 @@ class Budget:
 
 
 def description_budget(file_size: int) -> Budget:
-    """For what becomes Python objects: tables, names, shapes and scales."""
+    """Return the budget in bytes for tables, names, shapes and scales: the Python objects."""
     return Budget((16 << 20) + 2 * file_size, "bytes of tables for a file of its size")
 
 
 def expansion_budget(file_size: int) -> Budget:
-    """For constants that cannot be used in place: sparse, packed or misaligned ones."""
+    """Return the budget in bytes for sparse, packed or misaligned constants, which are copied."""
     return Budget((32 << 20) + 32 * file_size, "bytes of unpacked data for a file of its size")
 
 
 def require_bounded_inlining(network: Network) -> None:
-    """Each subgraph is planned with its composites inlined, and many may use a large one."""
+    """Raise ModelError if the model would be too large with its composites inlined.
+
+    Many nodes may call one large composite, and each gets its own copy.
+    """
     sizes: dict[Graph, int] = {}
 
     def size_of(graph: Graph, depth: int = 0) -> int:

@@ -1,4 +1,4 @@
-"""How the options of an operator are described."""
+"""The types that describe how a file stores an operator's options."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ VECTOR_KINDS = {"ints": "i", "longs": "q", "floats": "f"}
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """`kind` is a format character of `struct`, a vector's kind, "text", or "unused"."""
+    """One option. `kind` is a `struct` format character, a vector kind, "text", or "unused"."""
 
     name: str
     kind: str = "i"
     default: Any = 0
-    members: Sequence[str] = ()  # Of an enumeration, by code; "" for a code that is refused.
+    members: Sequence[str] = ()  # An enumeration's names by code, with "" for a refused code.
 
     def decode(self, stored: Any) -> Any:
         if not self.members:
@@ -43,8 +43,9 @@ class Row:
 
     union_type: int
     fields: Sequence[Field]
-    second_union: bool = False  # BuiltinOptions2.
-    # For a C struct that is not these fields in order. It gets what `c_struct_fields` does.
+    second_union: bool = False  # The member belongs to BuiltinOptions2.
+    # The decoder for a C struct that does not have these fields in order. It takes the `read` and
+    # `text_at` of `c_struct_fields`.
     from_c_struct: (
         Callable[[Callable[[int], bytes], Callable[[int], str]], dict[str, Any]] | None
     ) = None

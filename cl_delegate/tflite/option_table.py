@@ -1,4 +1,4 @@
-"""The one table that maps the fields of a file onto the operators' option types."""
+"""The table that maps a file's option fields to the operators' option types."""
 
 from __future__ import annotations
 
@@ -107,10 +107,10 @@ BUILTIN_ROWS = {
     **STABLEHLO_ROWS,
     **STATEFUL_ROWS,
 }
-# LiteRT registers no earlier version of these.
+# LiteRT registers no earlier version of these operators.
 LEAST_VERSIONS = {"BROADCAST_TO": 2}
-# The structs of older runtimes end before these. Each entry gives the version of the operator that
-# introduced the field, and then its offset.
+# The C structs of older runtimes end before these fields. Each entry gives the operator version
+# that introduced the field, and then its offset in bytes.
 APPENDED_FIELDS = {
     "CONV_2D": [c_structs.appended(_BIAS_TYPE, 8, 24)],
     "FULLY_CONNECTED": [
@@ -134,7 +134,7 @@ CUSTOM_STRUCTS: dict[str, Sequence[Field]] = {
 
 
 def custom_fields(op: str, stored: bytes) -> dict[str, Any]:
-    """Missing trailing fields are zero, as XNNPACK has it."""
+    """Decode a custom operator's struct. As in XNNPACK, missing trailing fields are zero."""
     fields = CUSTOM_STRUCTS[op]
     numbers = struct.unpack_from(f"<{len(fields)}i", stored.ljust(4 * len(fields), b"\0"))
     return {f.name: f.decode(n) for f, n in zip(fields, numbers, strict=True) if f.kind != "unused"}
@@ -143,12 +143,11 @@ def custom_fields(op: str, stored: bytes) -> dict[str, Any]:
 def c_struct_fields(
     op: str, read: Callable[[int], bytes], text_at: Callable[[int], str]
 ) -> dict[str, Any]:
-    """Decodes a live node's `builtin_data`, of which `read(size)` gives the start.
+    """Decode the `builtin_data` of a LiteRT node.
 
-    `text_at(address)` follows a pointer to a C string.
-
-    The struct has the row's fields, with enumerations as ints and in C's numbering. Those of
-    APPENDED_FIELDS are left unread.
+    `read(size)` returns the struct's first bytes, and `text_at(address)` reads a C string. The
+    struct has the row's fields, with enumerations as ints in C's numbering. The fields in
+    APPENDED_FIELDS are not read.
     """
     if decode := BUILTIN_ROWS[op].from_c_struct:
         return decode(read, text_at)

@@ -1,4 +1,4 @@
-"""Packs and unpacks integers of 2 or 4 bits. The first of a byte is in its lowest bits."""
+"""Packing and unpacking of 2-bit and 4-bit integers. Each byte is filled from its low bits."""
 
 from typing import Any
 

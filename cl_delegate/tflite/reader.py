@@ -1,4 +1,4 @@
-"""Reads a .tflite file into graphs."""
+"""The reader of .tflite files."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _ENDS = "inputs or outputs of a node or a graph"
 
 
 def read_network(source: ModelSource, origin: str | None = None) -> Network:
-    """`origin` is what messages call it, if that is not its path."""
+    """Read a model. Error messages call the model `origin`, or by default its path."""
     content, origin = content_of(source, origin)
     try:
         return _Reader(content).network()
@@ -186,7 +186,7 @@ class _Reader:
     def _bytes(
         self, table: Table, inline_slot: int, offset_slot: int, size_slot: int
     ) -> np.typing.NDArray[np.uint8]:
-        """Data inside the flatbuffer, or after it. An offset of 1 is a placeholder."""
+        """Return data from inside the flatbuffer or after it. An offset of 1 is a placeholder."""
         if (offset := table.scalar(offset_slot, "Q")) > 1:
             stored = file_range(self._content, offset, table.scalar(size_slot, "Q"))
             return np.frombuffer(stored, np.uint8)
@@ -220,7 +220,7 @@ def _builtin_fields(op: str, operator: Table) -> dict[str, Any]:
     type_slot = slots.SECOND_OPTIONS_TYPE if row.second_union else slots.OPTIONS_TYPE
     union_type = operator.scalar(type_slot, "B")
     if table is None or union_type != row.union_type:
-        # LiteRT then fills its struct with zeros, also where the schema has another default.
+        # LiteRT then fills its struct with zeros, even where the schema has another default.
         return {field.name: type(field.default)() for field in row.fields if field.default}
     if unknown := [slot for slot in table.slots_in_use if slot >= len(row.fields)]:
         raise UnsupportedError(f"its options have a field that is not known (slot {unknown[0]})")

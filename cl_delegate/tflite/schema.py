@@ -43,18 +43,18 @@ TENSOR_TYPES = """
     FLOAT32 FLOAT16 INT32 UINT8 INT64 STRING BOOL INT16 COMPLEX64 INT8 FLOAT64 COMPLEX128 UINT64
     RESOURCE VARIANT UINT32 UINT16 INT4 BFLOAT16 INT2 UINT4 FLOAT8_E4M3FN FLOAT8_E5M2
 """.split()  # noqa: SIM905
-# Those that arrays have, under the same name in lower case, and that a device can hold.
+# The types that a device can hold. Their numpy names are the same in lower case.
 READABLE_TYPES = frozenset(
     """
     FLOAT32 FLOAT16 BFLOAT16 FLOAT64 INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 BOOL
     COMPLEX64
     """.split()  # noqa: SIM905
 )
-# Those of which a byte holds several: the type that they are unpacked to, and their bits.
+# The sub-byte types, each with the type that it is unpacked to and its width in bits.
 PACKED_TYPES = {"INT4": ("int8", 4), "INT2": ("int8", 2), "UINT4": ("uint8", 4)}
-# The member of the union QuantizationDetails.
+# The code of BlockwiseQuantization in the union QuantizationDetails.
 BLOCKWISE_DETAILS = 2
-# Codes from here up do not fit the old one-byte field, which then holds this.
+# Operator codes from here up do not fit the old one-byte field, which then holds this value.
 FIRST_WIDE_CODE = 127
 
 

@@ -1,4 +1,4 @@
-"""The bytes of a model. This needs none of the operators, which are slow to import."""
+"""Reading of a model's bytes. This module avoids the operators, which are slow to import."""
 
 import os
 
@@ -10,7 +10,7 @@ MAX_FILE_BYTES = 16 << 30
 
 
 def content_of(source: ModelSource, origin: str | None = None) -> tuple[bytes, str]:
-    """With what messages call it: `origin`, or else its path."""
+    """Return a model's bytes and its name for error messages: `origin`, or by default its path."""
     content, name = _read(source)
     if content[4:8] != schema.IDENTIFIER:
         raise ModelError(
@@ -30,7 +30,7 @@ def _read(source: ModelSource) -> tuple[bytes, str]:
         with open(source, "rb") as file:
             head = file.peek(8)[:8]
             if len(head) == 8 and head[4:] != schema.IDENTIFIER:
-                return head, origin  # It may be a video, or a device that never ends.
+                return head, origin  # Read no further: it may be a video, or an endless device.
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 raise ModelError(f"{origin} exceeds the limit of {MAX_FILE_BYTES:,} bytes")
             return file.read(), origin

@@ -1,4 +1,4 @@
-"""Expands a sparse constant."""
+"""The decoding of sparse constants."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ _MAX_ELEMENTS = 1 << 28
 
 
 def read_sparsity(table: Table, expansion: Budget) -> dict[str, Any]:
-    """In the form of LiteRT's `sparsity_parameters`."""
+    """Read a tensor's sparse encoding, in the form of LiteRT's `sparsity_parameters`."""
     slots, levels = schema.Dimension, list[dict[str, Any]]()
     table.require_length(schema.Sparsity.DIMENSIONS, 2 * MAX_RANK, "sparse dimensions")
     for level in table.tables(schema.Sparsity.DIMENSIONS):
@@ -37,8 +37,9 @@ def read_sparsity(table: Table, expansion: Budget) -> dict[str, Any]:
 
 
 def densify(sparsity: dict[str, Any], values: NDArray[Any], shape: Shape) -> NDArray[Any]:
-    """Walks the levels of the format, each dense or compressed, keeping a position per entry.
+    """Expand sparse values to a dense array.
 
+    Walk the format's levels, each dense or compressed, tracking the flat position of each entry.
     The levels are the tensor's axes in traversal order, then one for each axis that has blocks.
     """
     order, levels = sparsity["traversal_order"].tolist(), sparsity["dim_metadata"]

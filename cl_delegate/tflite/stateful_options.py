@@ -88,7 +88,7 @@ STATEFUL_ROWS = {
         23, [Field("branch_subgraph_indices", "ints")], second_union=True, from_c_struct=_live_case
     ),
 }
-# Custom operators whose options are a FlexBuffers map, with their option type's field names.
+# Custom operators whose options are a FlexBuffers map, keyed by their option type's field names.
 CUSTOM_MAPS = (
     "TFLite_Detection_PostProcess",
     "AudioSpectrogram",

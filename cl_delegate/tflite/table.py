@@ -1,4 +1,4 @@
-"""Reads flatbuffer tables with every offset checked, which the flatbuffers package does not do."""
+"""A flatbuffer reader that checks every offset, which the flatbuffers package does not do."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cl_delegate.errors import ModelError
 from cl_delegate.tflite import limits
 
-# Roughly what a table without fields costs to read, in bytes of a vector that costs the same.
+# The budget charged for a table without fields, in bytes of a vector that is as slow to read.
 _TABLE_COST = 24
 
 
@@ -25,7 +25,10 @@ def file_range(content: bytes, start: int, size: int) -> memoryview:
 
 
 class Table:
-    """Fields are found by slot. `kind` is a format character of `struct`."""
+    """A flatbuffer table.
+
+    Fields are addressed by slot, and `kind` is a `struct` format character.
+    """
 
     def __init__(self, content: bytes, position: int, budget: limits.Budget) -> None:
         self.content = content
@@ -55,7 +58,7 @@ class Table:
         return None if field is None else Table(self.content, self._follow(field), self._budget)
 
     def data(self, slot: int, kind: str = "B") -> NDArray[Any]:
-        """A view, which costs nothing until it is copied."""
+        """Return a view of a vector, without copying it or charging the budget."""
         start, count = self._extent(slot)
         data = file_range(self.content, start, count * struct.calcsize(f"<{kind}"))
         return np.frombuffer(data, f"<{kind}")

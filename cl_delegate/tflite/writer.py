@@ -1,4 +1,4 @@
-"""Writes graphs as a .tflite file."""
+"""The writer of .tflite files."""
 
 from __future__ import annotations
 

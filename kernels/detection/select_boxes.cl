@@ -1,8 +1,9 @@
-// Greedy non-maximum suppression. A group takes one row of scores, and writes a slice that begins
-// (index, score) for each box it chooses, or (-1, 0). The first among equal scores wins.
+// Greedy non-maximum suppression. A work group takes one row of scores. It writes a slice that
+// begins (index, score) for each box that it selects, or (-1, 0). The first of equal scores wins.
 //
-// `workspace` has the scores that are left, with NaN for a box that is out; a work item touches
-// only its own slices of it. TENSORFLOW: the builtin's rules, and else those of the detector's.
+// `workspace` holds the remaining scores, with NaN for a suppressed box. A work item touches only
+// its own slices of it. TENSORFLOW selects the rules of NON_MAX_SUPPRESSION_V4 and V5 instead of
+// those of TFLite_Detection_PostProcess.
 
 INLINE float4 corners(ARGS, const int index) {
   const float4 box = args.boxes.ReadRow(index, 0);
@@ -16,7 +17,7 @@ INLINE float overlap(ARGS, const float4 a, const float4 b) {
   return area_a <= 0.0f || area_b <= 0.0f ? 0.0f : shared == joined ? 1.0f : shared / joined;
 }
 
-// What is left of a score after the box `chosen`, if there is one yet.
+// Return a box's score after suppression by the box `chosen` (-1: none yet), or NaN if it is out.
 INLINE float survivor(ARGS, float score, const int index, const int chosen) {
   if (isnan(score) || index >= args.scores.Channels() || index == chosen) return NAN;
   if (chosen >= 0) {

@@ -1,4 +1,4 @@
-// An operator of the user's. A work item runs its statements for one slice of one pixel.
+// A user's custom operator. A work item runs its statements for one slice of one pixel.
 
 INLINE void compute_slice(ARGS, const int x, const int y, const int s, const int b, const int row) {
 STATEMENTS

@@ -1,5 +1,5 @@
-// Elementwise operators without a producer to join, and copies. The linked code does all the work.
-// A work item makes one slice of one row.
+// Copies, and elementwise operators that have no producer to fuse into. The fused code in WriteRow
+// does all the work. A work item computes one slice of one row.
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * GROUP_SIZE + LANE;

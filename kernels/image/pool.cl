@@ -1,5 +1,5 @@
-// Maximum or AVERAGE over a window, without the padding. With INDICES, also the position in the
-// window of the first maximum. A work item makes one slice of one pixel.
+// Maximum or AVERAGE over a window, ignoring the padding. With INDICES, the kernel also writes the
+// position of the first maximum within the window. A work item computes one slice of one pixel.
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #include "lib/output_pixel.cl"

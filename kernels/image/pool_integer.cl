@@ -1,5 +1,5 @@
 // Maximum or rounded AVERAGE of integers over a window, without the padding.
-// A work item makes one slice of one pixel.
+// A work item computes one slice of one pixel.
 
 #include "lib/fixed_point.cl"
 

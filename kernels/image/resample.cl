@@ -1,5 +1,5 @@
 // Samples src bilinearly at the (x, y) that `warp` gives for each pixel, with zeros around it.
-// A work item makes one slice of one pixel.
+// A work item computes one slice of one pixel.
 
 INLINE float4 pixel(ARGS, const int x, const int y, const int s, const int b) {
   if (!INSIDE(x, args.src.Width()) || !INSIDE(y, args.src.Height())) return (float4)(0.0f);
@@ -9,7 +9,7 @@ INLINE float4 pixel(ARGS, const int x, const int y, const int s, const int b) {
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #include "lib/output_pixel.cl"
   if (b < args.dst.Batch()) {
-    // Whatever is further out, or a NaN, samples zeros here too.
+    // Coordinates further outside, and NaN, are clamped to a position that also samples zeros.
     const float2 at = fmin(fmax(args.warp.Read(x, y, 0, b).xy, (float2)(-2.0f)),
                            (float2)(args.src.Width(), args.src.Height()));
     const int2 low = convert_int2(floor(at));

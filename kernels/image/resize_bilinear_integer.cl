@@ -1,7 +1,7 @@
-// Bilinear resizing of integers. A work item makes one slice of one pixel.
+// Bilinear resizing of integers. A work item computes one slice of one pixel.
 //
-// `lines` and `columns` hold for each position the source's two neighbours and the second one's
-// weight: in 1024ths, or with FLOAT_WEIGHTS the bits of a float.
+// For each output position, `lines` and `columns` hold the two source indices and the weight of the
+// second. The weight is in 1024ths, or with FLOAT_WEIGHTS it is the bits of a float.
 
 #include "lib/fixed_point.cl"
 

@@ -1,5 +1,5 @@
 // Nearest-neighbour resizing. `centre` is 0.5 with half-pixel centres, else 0.
-// A work item makes one slice of one pixel.
+// A work item computes one slice of one pixel.
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #include "lib/output_pixel.cl"

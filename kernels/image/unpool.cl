@@ -1,5 +1,5 @@
-// Puts each value back where its index says that it came from, and zeros elsewhere. Where windows
-// overlap, the last one wins. A work item makes one slice of one pixel.
+// Max unpooling: writes each value to the window position that its index names, and zeros
+// elsewhere. Where windows overlap, the last one wins. A work item computes one slice of one pixel.
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #include "lib/output_pixel.cl"

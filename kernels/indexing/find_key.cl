@@ -1,4 +1,4 @@
-// Gives the first place of each element of src among the sorted `keys`, or -1.
+// Binary search: gives the first index of each element of src in the sorted `keys`, or -1.
 
 INLINE int element(ARGS, const int index) {
   const int wanted = args.src.ReadFlat(index);

@@ -1,5 +1,5 @@
-// Turns each run of `length` coordinates into a row-major index, or into -1 if one of them is not
-// below its size.
+// Converts each tuple of `length` coordinates to a row-major index, or to -1 if a coordinate is out
+// of range.
 
 #define COORDINATE(number, size)                                                     \
   if (number < args.length) {                                                        \

@@ -1,5 +1,5 @@
-// dst[batch, outer, pick, inner] = src[batch, outer, indices[batch, pick], inner], and zero where
-// the index is not below `extent`.
+// dst[batch, outer, pick, inner] = src[batch, outer, indices[batch, pick], inner], or zero where
+// the index is outside [0, `extent`).
 
 INLINE int source_of(ARGS, const int index) {
   const int picked = DIV(index, args.inner), block = DIV(picked, args.picks);

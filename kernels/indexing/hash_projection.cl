@@ -8,7 +8,7 @@
 #define ROTATE_RIGHT(value, bits) ((value) >> (bits) | (value) << (64 - (bits)))
 #define FETCH(at) fetch(PASS_ARGS, seed, row, at, 8)
 
-// Reads `count` bytes of the hashed text as a little-endian number.
+// Read `count` bytes of the hash's input as a little-endian number.
 INLINE ulong fetch(ARGS, const uint seed, const int row, const int at, const int count) {
   ulong number = 0;
   for (int i = at + count - 1; i >= at; --i) {
@@ -45,7 +45,7 @@ INLINE ulong fingerprint(ARGS, const uint seed, const int row) {
   ulong x = 81 * K2 + FETCH(0), y = 81 * K1 + 113, z = shift_mix(y * K2 + 113) * K2, factor = K1;
   ulong2 v = (ulong2)(0), w = (ulong2)(0);
   for (int begin = 0; begin < length; begin += 64) {
-    // The last turn takes the final 64 bytes, with other factors.
+    // The last iteration takes the final 64 bytes, with other factors.
     const bool is_last = begin + 64 >= length;
     const int at = is_last ? length - 64 : begin;
     const ulong spread = is_last ? 9 : 1;

@@ -1,7 +1,7 @@
-// Each row of dst starts as that of `base`, or as its only element, and is combined (KIND) with the
-// rows of `updates` whose id is its number. `order` sorts the ids stably, so a row finds its
-// updates by bisection and takes them in their own order, without atomics. A work item makes one
-// slice.
+// Scatter without atomics. Each row of dst starts as that row of `base`, or as a scalar `base`, and
+// is combined (KIND) with the rows of `updates` whose id equals its index. `order` sorts the ids
+// stably, so a row finds its updates by binary search and applies them in their original order. A
+// work item computes one slice.
 
 #include "lib/combine.cl"
 

@@ -1,6 +1,6 @@
-// `base` with src written over it at `starts`, each of which is first moved so that src fits.
+// Copies `base`, with src written over it at the offsets `starts`, which are clamped so src fits.
 //
-// Axis 0 is the innermost, and its start is at `last` in `starts`. With WHOLE_ROWS it is the one
+// Axis 0 is the innermost, and its offset is starts[last]. With WHOLE_ROWS, axis 0 is the axis
 // before the channels.
 
 #define AXIS(number, size, count)                                          \

@@ -1,4 +1,4 @@
-// Fills dst with `element(ARGS, index)`, by row-major index. A work item makes one slice.
+// Fills dst with `element(ARGS, index)`, by row-major index. A work item computes one slice.
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * GROUP_SIZE + LANE;

@@ -1,5 +1,6 @@
-// The ways to make one VECTOR of two. With INTEGERS they have dst's type, which reaches up to
-// HIGHEST and wraps; a NARROW type has fewer bits than the int that it is computed as.
+// The binary operations of reductions, on the type VECTOR. With INTEGERS, that is dst's type, whose
+// maximum is HIGHEST and whose arithmetic wraps. A NARROW type has fewer bits than the int in which
+// it is computed.
 
 #define SUM 0
 #define PRODUCT 1

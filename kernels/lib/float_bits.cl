@@ -1,7 +1,7 @@
-// Converts to and from bfloat16 and float64, which are held as their bits. Only integers compute,
-// so no device needs double, and none flushes a subnormal number. Roundings are to nearest even.
+// Conversions to and from bfloat16 and float64, which are held as raw bits. They use only integer
+// arithmetic, so they need no double support and never flush subnormals. Ties round to even.
 
-// The space keeps a chain from undefining the guard between its stages.
+// The space in "# define" keeps a persistent kernel from undefining the guard between stages.
 #ifndef FLOAT_BITS
 # define FLOAT_BITS
 
@@ -19,7 +19,7 @@ INLINE int4 float_to_bfloat16(const float4 value) {
 # define FLOAT64_INFINITY 0x7ff0000000000000UL
 # define FLOAT64_UNIT 0x0010000000000000UL  // The significand's implied bit.
 
-// value / 2^count, for a count from 1 to 63.
+// Return value / 2^count, rounded, for a count from 1 to 63.
 INLINE ulong shift_and_round(const ulong value, const int count) {
   const ulong kept = value >> count, dropped = value << (64 - count);
   return kept + (dropped > FLOAT64_SIGN || (dropped == FLOAT64_SIGN && (kept & 1)));
@@ -37,13 +37,13 @@ INLINE uint narrow_float64(const ulong bits) {
   if ((bits & ~FLOAT64_SIGN) > FLOAT64_INFINITY) return sign | 0x7fc00000u;
   if (exponent > 127) return sign | 0x7f800000u;
   if (exponent < -150) return sign;
-  // The implied bit, and a carry out of the rounding, add themselves to the exponent's field.
+  // The implied bit, and any carry from the rounding, overflow into the exponent field.
   const int normal = exponent < -126 ? -126 : exponent;
   const uint significand = (uint)shift_and_round(float64_significand(bits), 29 + normal - exponent);
   return sign | (((uint)(normal + 126) << 23) + significand);
 }
 
-// magnitude * 2^exponent, which must be zero or in the range of normal float64 numbers.
+// Return the bits of magnitude * 2^exponent, which must be zero or a normal float64.
 INLINE ulong compose_float64(const ulong magnitude, const int exponent) {
   if (magnitude == 0) return 0;
   const int top = 63 - (int)clz(magnitude);
@@ -59,7 +59,7 @@ INLINE ulong widen_float(const uint bits) {
   return sign | compose_float64(field ? fraction | 0x800000u : fraction, field ? field - 150 : -149);
 }
 
-// Truncates, and saturates at -below and above. A NaN gives zero.
+// Truncate to an integer, saturating to [-below, above]. NaN gives zero.
 INLINE ulong truncate_float64(const ulong bits, const ulong below, const ulong above) {
   const int exponent = float64_exponent(bits);
   if (exponent < 0 || (bits & ~FLOAT64_SIGN) > FLOAT64_INFINITY) return 0;

@@ -1,5 +1,6 @@
-// A group is split into teams of TEAM_SIZE work items that reduce together. The members of a team
-// are TEAMS apart, so neighbouring items belong to neighbouring teams.
+// A work group is split into REDUCTION_GROUPS reduction groups of REDUCTION_LANES work items, each
+// of which computes one result. The groups are interleaved, so neighbouring work items belong to
+// neighbouring reduction groups.
 
 #define TEAMS (GROUP_SIZE / TEAM_SIZE)
 #define TEAM MOD(LANE, TEAMS)
@@ -17,7 +18,8 @@
 #define SHARED(i) scratch[i]
 #endif
 
-// Every member gets the result. Needs 2 * GROUP_SIZE vectors of scratch.
+// Combine `value` over a reduction group, and return the result to all its lanes. This needs 2 *
+// GROUP_SIZE vectors of scratch.
 INLINE VECTOR reduce_team(ARGS, const int kind, VECTOR value, __local float4* scratch) {
 #if TEAMWORK
   SHARE(value, LANE);

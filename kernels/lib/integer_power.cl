@@ -1,6 +1,6 @@
-// Powers of integers by squaring, for linked code.
+// Integer powers by repeated squaring, for fused code.
 
-// Wraps. A negative exponent leaves something only of 1 and -1.
+// The result wraps on overflow. A negative exponent gives zero, unless the base is 1 or -1.
 INLINE int4 power_int4(ARGS, const int4 base, const int4 exponent) {
   uint4 result = (uint4)(1), square = as_uint4(base);
   for (int bit = 0; bit < 31; ++bit, square *= square)

@@ -1,6 +1,7 @@
-// Fills dst from the places in src that `source_of(ARGS, index)` names. Where that is negative, dst
-// gets zero, the scalar `fill` (HAS_FILL), or the same place of `base` (HAS_BASE). With WHOLE_ROWS
-// indices count rows of channels, and else elements. A work item makes one slice.
+// Fills dst from the indices in src that `source_of(ARGS, index)` returns. For a negative index,
+// dst gets zero, the scalar `fill` (HAS_FILL), or the corresponding element of `base` (HAS_BASE).
+// Indices count rows of channels with WHOLE_ROWS, and otherwise elements. A work item computes one
+// slice.
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * GROUP_SIZE + LANE;

@@ -1,5 +1,5 @@
-// The order of a stable sort of each row of `keys`. A NaN comes after every number, and the
-// position `count`, which pads runs, after every other.
+// The comparison for a stable sort of each row of `keys`. NaN sorts after every number. The index
+// `count`, which pads runs, sorts last of all.
 
 #define KEY args.keys::scalar_type
 

@@ -1,4 +1,4 @@
-  // This work item's slice and pixel of dst. It has none if b is past the batch.
+  // Compute this work item's slice and pixel of dst. The item is idle if b is past the batch.
   const int item = tile * GROUP_SIZE + LANE;
   const int s = MOD(item, args.dst.Slices()), row = DIV(item, args.dst.Slices());
   const int x = MOD(row, args.dst.Width()), line = DIV(row, args.dst.Width());

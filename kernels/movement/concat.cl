@@ -1,6 +1,6 @@
-// Joins up to four tensors. dst repeats with a period of end3: in each period, source i gives the
-// positions from end(i-1) up to end(i). With WHOLE_SLICES positions count slices, and otherwise
-// elements. A work item makes one slice.
+// Concatenates up to four tensors. dst is a sequence of periods of length end3. In each period,
+// source i supplies the positions from end(i-1) up to end(i). Positions count slices with
+// WHOLE_SLICES, and otherwise elements. A work item computes one slice.
 
 #define FROM(begin, end) (period * ((end) - (begin)) + at - (begin))
 

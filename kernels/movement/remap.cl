@@ -1,10 +1,10 @@
-// Every move of data in which a source index is linear in the destination's coordinates: padding,
-// slicing, transposing, broadcasting, and the moves between depth and space.
+// A strided copy, for every operator whose source index is linear in the output's coordinates:
+// padding, slicing, transposing, broadcasting, depth-to-space and space-to-depth.
 //
-// dst is seen as six axes, or with ALL_AXES as eight, of which 0 is the innermost. Coordinate c of
-// an axis is inside the source if 0 <= c - begin < count, and then adds (c - begin) * step to the
-// source index. With MIRROR, one outside is reflected in, and `edge` is 1 if the reflection repeats
-// the edge.
+// dst has six axes, or eight with ALL_AXES, and axis 0 is the innermost. Coordinate c of an axis is
+// inside the source if 0 <= c - begin < count, and then adds (c - begin) * step to the source
+// index. With MIRROR, a coordinate outside is reflected, and `edge` is 1 if the reflection repeats
+// the edge element.
 
 #if MIRROR
 #define REFLECTED(c, count) \
@@ -18,7 +18,7 @@
   inside &= INSIDE(coordinate, count);                       \
   source += inside ? coordinate * (step) : 0
 
-// -1 in the padding.
+// Return the source index for an output index, or -1 in the padding.
 INLINE int source_of(ARGS, int index) {
   int source = args.origin, coordinate;
   bool inside = true;

@@ -1,4 +1,4 @@
-// How many of `count` sorted boundaries are not above each element.
+// Counts, for each element, how many of the `count` sorted boundaries are not above it.
 
 INLINE int element(ARGS, const int index) {
   const float value = (float)args.src.ReadFlat(index);

@@ -1,5 +1,5 @@
-// Merges pairs of sorted runs of `length` positions, and keeps the first `kept` of each pair.
-// A work item makes one slice, and finds by bisection how much of each run comes before it.
+// Merges pairs of sorted runs of `length` indices, and keeps the first `kept` of each pair. A work
+// item computes one slice, and finds by binary search how much of each run precedes that slice.
 
 #include "lib/order.cl"
 
@@ -18,7 +18,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int row = DIV(item, args.dst.Slices()), s = MOD(item, args.dst.Slices());
   if (row < args.dst.Rows()) {
     const int left = 2 * DIV(4 * s, args.kept), rank = MOD(4 * s, args.kept);
-    int taken = max(0, rank - args.length);  // From the left run.
+    int taken = max(0, rank - args.length);  // The number of entries taken from the left run.
     for (int most = min(rank, args.length); taken < most;) {
       const int middle = taken + (most - taken) / 2;
       const bool more = comes_first(PASS_ARGS, row, position_in(PASS_ARGS, row, left, middle),

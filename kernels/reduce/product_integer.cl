@@ -1,5 +1,5 @@
 // The product of each column of quantized integers, rescaled after every factor.
-// A work item makes one slice.
+// A work item computes one slice.
 
 #include "lib/fixed_point.cl"
 

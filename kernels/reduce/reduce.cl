@@ -1,8 +1,9 @@
 // Sum, product, maximum or minimum (KIND) over any axes. Floats are divided by `divisor`.
 //
-// Neighbouring axes that share a fate are merged, which leaves up to three kept and three reduced
-// ones, or four with FOUR_AXES; 0 is the innermost. With WHOLE_ROWS the channels are kept and
-// indices count rows, and otherwise elements. A team makes one slice.
+// Adjacent axes that are both kept or both reduced are merged. That leaves up to three kept and
+// three reduced axes, or four each with FOUR_AXES; 0 is the innermost. With WHOLE_ROWS the channels
+// are kept and indices count rows; otherwise they count elements. A reduction group computes one
+// slice.
 
 #include "lib/group_reduce.cl"
 

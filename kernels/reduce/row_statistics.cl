@@ -1,6 +1,6 @@
-// A normalization over the channels: one or TWO reductions of each row, and linked code that uses
-// them. The terms of a reduction are linked code too, and the second's may use the first.
-// A team makes one row, in float.
+// A normalization over the channels: one or TWO reductions of each row, then fused code that uses
+// their results. Fused code also computes the terms of each reduction, and the second reduction's
+// terms may use the first's result. A reduction group computes one row, in float.
 
 #include "lib/group_reduce.cl"
 

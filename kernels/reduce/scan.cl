@@ -1,8 +1,8 @@
-// Running sums along an axis of `count`, which is cut into `chunks` of `chunk`. With HAS_CARRY a
-// chunk starts from its entry of `carry`, which has the chunks for that axis.
+// Cumulative sums along an axis of `count` elements, which is cut into `chunks` chunks of `chunk`
+// elements. With HAS_CARRY, each chunk starts from its entry in `carry`.
 //
-// With WHOLE_ROWS the axis has `inner` rows between its elements, and a work item sums one slice
-// through one chunk. Otherwise the axis is the channels, and it sums one chunk of one row.
+// With WHOLE_ROWS, the axis has a stride of `inner` rows, and a work item scans one slice through
+// one chunk. Otherwise the axis is the channels, and a work item scans one chunk of one row.
 
 #include "lib/combine.cl"
 

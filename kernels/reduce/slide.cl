@@ -1,12 +1,12 @@
-// Combines (KIND) the elements under a window that slides along one axis. Positions outside the
-// axis's `count` are left out. Its elements are `inner` apart.
+// Reduces (KIND) a window that slides along one axis, which has `count` elements at a stride of
+// `inner`. Positions outside the axis are skipped.
 
 #include "lib/combine.cl"
 
 INLINE args.dst::scalar_type element(ARGS, const int index) {
   const int place = DIV(index, args.inner), begin = MOD(place, args.steps) * args.stride - args.pad;
   const int first = DIV(place, args.steps) * args.count * args.inner + MOD(index, args.inner);
-  VECTOR result = (VECTOR)(NEUTRAL(KIND));  // Only its first lane is used, or computed.
+  VECTOR result = (VECTOR)(NEUTRAL(KIND));  // Only the first lane is used, so only it is computed.
   for (int tap = 0; tap < args.window; ++tap) {
     const int at = begin + tap * args.dilation;
     if (INSIDE(at, args.count)) {

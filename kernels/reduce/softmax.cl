@@ -1,9 +1,9 @@
-// Softmax over the channels, or its LOGARITHM, in float. A team makes one row.
+// Softmax over the channels, or its LOGARITHM, in float. A reduction group computes one row.
 
 #include "lib/group_reduce.cl"
 
-// Beta scales each value's distance from the row's maximum. Applied before the maximum is taken
-// off, it would overflow or round. A negative beta turns the row around, which keeps that order.
+// Beta scales each value's distance from the row's maximum. Scaling before the subtraction could
+// overflow or lose precision. For a negative beta, the row is negated first.
 #define SIGN (args.beta < 0.0f ? -1.0f : 1.0f)
 
 INLINE float4 without_padding(ARGS, const float4 value, const int s) {

@@ -1,5 +1,6 @@
-// Cuts each row of keys into `runs` runs of `length` keys, a power of two, and gives the first
-// `kept` positions of each in order. A group sorts SPAN keys in local memory, by a bitonic network.
+// Cuts each row of keys into `runs` runs of `length` keys, a power of two, and writes the indices
+// of the first `kept` keys of each sorted run. A work group sorts SPAN keys in local memory with a
+// bitonic network.
 
 #include "lib/order.cl"
 
@@ -15,7 +16,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     keys[slot] = key_at(PASS_ARGS, min(DIV(run, args.runs), args.dst.Rows() - 1), position);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  // Sorted halves of `size` are merged: first against each other's mirror image, then by strides.
+  // Merge the sorted halves of each block of `size`: first against the mirrored other half, then at
+  // decreasing strides.
   for (int size = 2, stride = 1; size <= args.length;) {
     for (int pair = LANE; pair < SPAN / 2; pair += GROUP_SIZE) {
       const int low = 2 * pair - (pair & (stride - 1));

@@ -1,8 +1,9 @@
-// One pass of a Stockham FFT of `length`, a power of two: `radix` transforms of `done` become one.
+// One pass of a Stockham FFT of `length` points, a power of two. It combines `radix` transforms of
+// `done` points into one.
 //
-// The axis's elements are `inner` apart. src has `count` of them, cut or filled with zeros to the
-// length, and is REAL or complex; dst has the first `kept`. A complex number is 64 bits, the real
-// part low.
+// The axis has a stride of `inner`. src has `count` elements along it, cut or zero-padded to
+// `length`, and is REAL or complex. dst gets the first `kept` bins. A complex number is 64 bits,
+// with the real part in the low half.
 
 INLINE ulong element(ARGS, const int index) {
   const int place = DIV(index, args.inner), bin = MOD(place, args.kept);

@@ -1,4 +1,4 @@
-// One pass of a Walsh-Hadamard transform along the channels. A work item makes one slice from
+// One pass of a Walsh-Hadamard transform along the channels. A work item computes one slice from
 // `radix` slices that are `stride` apart. It also transforms runs of `lanes` (1, 2 or 4) within
 // the slice, and multiplies by `factor`.
 

@@ -1,4 +1,4 @@
-// Copies a stream, with its position moved on by `low` + 2^32 `high` blocks.
+// Copies a random stream's state, advancing its position by `low` + 2^32 * `high` blocks.
 
 #include "stateful/random_stream.cl"
 

@@ -1,5 +1,5 @@
-// Draws classes for each row of `weights`, whose running sums are `sums`. A row without any weight
-// gives the number of classes.
+// Samples classes from each row of `weights`, whose cumulative sums are `sums`. A row whose weights
+// are all zero gives the number of classes.
 
 #include "stateful/random_stream.cl"
 
@@ -17,7 +17,7 @@ INLINE int element(ARGS, const int index) {
     found = above ? found : middle + 1;
     last = above ? middle : last;
   }
-  // Long rows are summed in chunks, whose rounding can give a step to a class without weight.
+  // Long rows are summed in chunks, whose rounding can make the sums rise at a zero weight.
   while (found >= 0 && args.weights.ReadFlat(first + found) == 0.0f) --found;
   return found < 0 ? classes : found;
 }

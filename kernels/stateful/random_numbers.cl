@@ -1,5 +1,5 @@
 // Fills the vector dst from a stream: with its words, or with FLOATS that are uniform in [0, 1) or
-// NORMAL. A work item makes one slice.
+// NORMAL. A work item computes one slice.
 
 #include "stateful/random_stream.cl"
 

@@ -3,7 +3,7 @@
 // The tensor `stream` has six words: a key of two, a 64-bit position with its low word first, and
 // the two upper words of Philox's counter.
 
-// The stream's position, `low` + 2^32 `high` blocks further on.
+// Return the stream's position, advanced by `low` + 2^32 * `high` blocks.
 INLINE uint2 position_after(ARGS, const uint low, const uint high) {
   const uint sum = as_uint(args.stream.ReadFlat(2)) + low;
   return (uint2)(sum, as_uint(args.stream.ReadFlat(3)) + high + (sum < low ? 1u : 0u));

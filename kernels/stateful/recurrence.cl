@@ -1,8 +1,8 @@
-// The time loop of an LSTM, or with SIMPLE of a plain RNN. A group runs one sequence of the batch.
+// The time loop of an LSTM, or with SIMPLE of a plain RNN. A work group runs one sequence.
 //
 // The gates are, in order: candidate, forget, output, and input unless that is COUPLED to forget.
-// The group keeps its vectors in `workspace`, a row each, so no size is too large for it.
-// The included file has the arithmetic, on four-vectors of the type VECTOR.
+// The group keeps each of its vectors in a row of `workspace`, so their size is unlimited. The
+// included file supplies the arithmetic, on 4-vectors of the type VECTOR.
 
 #define CANDIDATE 0
 #define FORGET 1
@@ -36,7 +36,7 @@ INLINE void start_sequence(ARGS, const int batch) {
 #endif
 }
 
-// The output gate looks at the new cell, and so waits for it.
+// The output gate's peephole reads the new cell, so update_cells adds it later.
 INLINE void sum_gates(ARGS, const int batch, const int row) {
   const int slices = DIV(args.cells + 3, 4);
   for (int item = LANE; item < args.gates * slices; item += GROUP_SIZE) {

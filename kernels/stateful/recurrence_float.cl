@@ -1,4 +1,4 @@
-// The arithmetic of recurrence.cl in float. `src` holds what the input adds to each gate.
+// The arithmetic of recurrence.cl in float. `src` holds the input's contribution to each gate.
 
 #define VECTOR float4
 #define ONE 1.0f

@@ -1,8 +1,8 @@
 // The arithmetic of recurrence.cl for int8 activations and an int16 cell, rounded as in LiteRT.
 //
-// Gates have 3 integer bits before their activation, and none after it; activations are tables.
-// A gate's row of `scales` holds multiplier and shift for the input, the state, the peephole and
-// the normalization, and then the variance that stands in for zero.
+// Gates have 3 integer bits before their activation, and none after it. Activations are lookup
+// tables. A gate's row of `scales` holds a multiplier and a shift each for the input, the state,
+// the peephole and the normalization, and then the variance to use in place of zero.
 
 #include "lib/fixed_point.cl"
 
@@ -17,7 +17,7 @@ INLINE int kept_element(ARGS, const int row, const int index) {
   return as_int(args.workspace.ReadFlat(row * args.workspace.Channels() + index));
 }
 
-// Adds a rescaled sum, and saturates to 16 bits.
+// Add a rescaled sum to `total`, and saturate to 16 bits.
 INLINE int4 accumulate(ARGS, const int4 total, const int4 sum, const int2 scale) {
   const int4 term = rescale(sum, (int4)(scale.x), (int4)(scale.y));
   return clamp(add_sat(total, term), (int4)(-32768), (int4)(32767));
@@ -50,8 +50,8 @@ INLINE int4 peep(ARGS, const int4 sum, const int4 cell, const int gate, const in
   const int4 terms = cell * args.peepholes.ReadRow(gate - 1, s);
   const int right = max(-scales.y, 0);
   const int4 scaled = rescale(terms, (int4)(scales.x), (int4)(max(scales.y, 0)));
-  // LiteRT has no reference kernel here, and its vector code, for each whole 16 cells, rounds
-  // halves up.
+  // LiteRT has no reference kernel here. Its vector code, which handles each full block of 16
+  // cells, rounds ties up.
   const int4 up = (scaled >> right) + (right ? (scaled >> max(right - 1, 0)) & 1 : (int4)(0));
   const int4 term = s < 4 * DIV(args.cells, 16) ? up : rounding_shift(scaled, (int4)(right));
   return clamp(add_sat(sum, term), (int4)(-32768), (int4)(32767));
@@ -59,7 +59,7 @@ INLINE int4 peep(ARGS, const int4 sum, const int4 cell, const int gate, const in
 #endif
 
 #if NORMALIZED
-// 1 / sqrt(x) as multiplier and shift, by five Newton steps with three integer bits.
+// Return 1 / sqrt(x) as a multiplier and a shift, by five Newton steps with three integer bits.
 INLINE int2 inverse_root(ARGS, const int x) {
   if (x <= 1) return (int2)(INT_MAX, 0);
   const int quarters = x >= (1 << 29), reduced = x >> (2 * quarters);

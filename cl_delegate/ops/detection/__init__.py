@@ -1,4 +1,4 @@
-"""Operators that find things: boxes, nonzero elements and distinct values."""
+"""Operators that search for boxes, nonzero elements and distinct values."""
 
 from cl_delegate.ops.detection import finding, post_process, suppression
 

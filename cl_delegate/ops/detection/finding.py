@@ -1,4 +1,8 @@
-"""WHERE and UNIQUE. A run counts what they find, and the rest is then planned for that count."""
+"""WHERE and UNIQUE, whose output size depends on the data.
+
+Each is split in two: a step that marks and counts the hits, and a step that is compiled at run time
+for that count.
+"""
 
 import dataclasses
 from typing import Any
@@ -15,11 +19,11 @@ _INT32 = np.dtype(np.int32)
 
 @dataclasses.dataclass(frozen=True)
 class UniqueOptions:
-    idx_out_type: str = "INT32"  # The output tensor's type says the same.
+    idx_out_type: str = "INT32"  # Unused by kernels, which take the output tensor's type.
 
 
 def _first_marked(parts: Decomposition, marks: Value, count: int) -> Value:
-    """The positions of the ones, in order. The sort is stable."""
+    """Return the flat indices of the first `count` ones in `marks`, by a stable sort."""
     return parts("ARG_SORT", parts.reshape(marks, marks.size), kept=count, descending=True)
 
 
@@ -42,7 +46,7 @@ def _coordinates(node: Node, parts: Decomposition) -> Value:
 
 
 def _mark_firsts(node: Node, parts: Decomposition) -> list[Value]:
-    """Marks on first occurrences, their count, and for each element the rank of its first."""
+    """Return a mask of first occurrences, their count, and each element's unique-value index."""
     source, size = node.input(0), node.input(0).size
     require(len(source.shape) == 1, f"its input has the shape {source.shape}")
     refuse_if(source.dtype.name not in REAL, f"it has no kernel for {source.dtype}")
@@ -74,7 +78,7 @@ def _expand(node: Node) -> list[Node]:
 
 
 def _declared_shapes(node: Node) -> list[Shape]:
-    """As if everything were found."""
+    """Return the largest possible output shapes, for when every element is a hit."""
     source = node.input(0)
     return [source.shape] * 2 if node.op == "UNIQUE" else [(source.size, len(source.shape))]
 

@@ -1,4 +1,4 @@
-"""TFLite_Detection_PostProcess: decodes an SSD's boxes, and chooses among them."""
+"""TFLite_Detection_PostProcess, which decodes an SSD's boxes and suppresses overlapping ones."""
 
 import dataclasses
 import math
@@ -47,7 +47,7 @@ def _check(node: Node) -> None:
 
 
 def _decode(node: Node, parts: Decomposition) -> Value:
-    """From offsets to the anchors' centres and sizes, to (top, left, bottom, right)."""
+    """Decode offsets from the anchors' centres and sizes into (top, left, bottom, right) boxes."""
     encodings, anchors, options = node.input(0), node.input(2), node.options
     encodings = parts.reshape(encodings, *encodings.shape[1:])
     scales = np.array(
@@ -70,7 +70,7 @@ def _select(
 
 
 def _by_best_class(node: Node, parts: Decomposition, boxes: Value, scores: Value) -> list[Value]:
-    """The chosen anchors, and for each a row of its best classes and one of their scores."""
+    """Run class-agnostic NMS. Return the chosen anchors, their best classes and those scores."""
     turns, kept = (
         node.options.max_detections,
         min(node.options.max_classes_per_detection, scores.channels),
@@ -83,7 +83,7 @@ def _by_best_class(node: Node, parts: Decomposition, boxes: Value, scores: Value
 
 
 def _by_each_class(node: Node, parts: Decomposition, boxes: Value, scores: Value) -> list[Value]:
-    """The same, with one class for each."""
+    """Run NMS per class. Return the chosen anchors, with one class and one score for each."""
     most = node.options.max_detections
     turns = min(node.options.detections_per_class, most)
     chosen, kept = _select(node, parts, boxes, parts("TRANSPOSE", scores, [1, 0]), turns)
@@ -112,7 +112,7 @@ def _detect(node: Node, parts: Decomposition) -> list[Value]:
     boxes = parts.reshape(parts("GATHER", boxes, parts("MAXIMUM", chosen, 0)), turns, 1, 4)
 
     def laid_out(value: Value, *tail: int) -> Value:
-        """Zeros fill the places of missing boxes and classes."""
+        """Arrange a result in the output's layout, with zeros for missing boxes and classes."""
         value = parts.reshape(value, turns, value.shape[1], math.prod(tail))
         value = parts("SELECT_V2", found, value, 0.0)
         if options.use_regular_nms:

@@ -1,4 +1,4 @@
-"""Non-maximum suppression: its kernel, and the two builtins."""
+"""Non-maximum suppression: the SELECT_BOXES kernel and the two builtins that use it."""
 
 import dataclasses
 from typing import Any
@@ -25,7 +25,7 @@ from cl_delegate.ops.definition import (
 )
 
 _INPUTS = ("boxes", "scores", "overlap_limit", "score_limit", "sigma")
-_MAX_BOXES = 1 << 24  # The kernel gives an index beside its score, as a float.
+_MAX_BOXES = 1 << 24  # The kernel returns indices as float32, which is exact up to here.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class SelectionOptions:
 def select_boxes(
     parts: Decomposition, boxes: Value, scores: Value, *limits: Any, **options: Any
 ) -> tuple[Value, Value]:
-    """For each row of scores, the indices of the chosen boxes and then -1, and their scores."""
+    """Run NMS on each row of scores. Return the box indices, padded with -1, and their scores."""
     refuse_if(boxes.rows > _MAX_BOXES, f"it has over {_MAX_BOXES} boxes")
     pairs = parts("SELECT_BOXES", boxes, scores, *limits, **options)
     indices, kept = (parts.reshape(parts.cut(pairs, 2, i, 1), *pairs.shape[:2]) for i in range(2))

@@ -1,1 +1,1 @@
-"""Operators that compute each element from those at the same place. They fuse into producers."""
+"""Elementwise operators, which are fused into the kernel that produces their input."""

@@ -1,4 +1,4 @@
-"""Elementwise divisions, powers and roundings, and sums of many."""
+"""Elementwise division, power and rounding operators, and ADD_N."""
 
 import dataclasses
 import functools
@@ -14,9 +14,9 @@ from cl_delegate.ops.element_types import FLOATS, REAL, SIGNED_INTEGERS
 from cl_delegate.ops.elementwise.expressions import ArithmeticOptions, expression_operator
 
 _BY_ZERO = "an integer divided by zero gives zero"
-# Where fmod's remainder is not that of a division that rounds down.
+# True where fmod's remainder differs from that of floor division.
 _FLOAT_CROSSES = "((fmod({0}, {1}) != 0.0f) & (({0} < 0.0f) != ({1} < 0.0f)))"
-# A device's division may be off by an ulp or two, and floor(6 / 3) then be 1. fmod is exact.
+# A device's division may be off by an ulp or two, so floor(6 / 3) could be 1. fmod is exact.
 _FLOAT_FLOOR_DIV = (
     "select(floor({0} / {1}), "
     f"rint(({{0}} - fmod({{0}}, {{1}})) / {{1}}) + convert_float4({_FLOAT_CROSSES}), "
@@ -34,7 +34,10 @@ class FakeQuantOptions:
 
 
 def _integer_division(node: Node) -> str:
-    """A divisor that would trap is replaced by 1, which also wraps the lowest integer over -1."""
+    """Return OpenCL C for an integer quotient or remainder.
+
+    A divisor that would trap is replaced by 1, so the lowest integer divided by -1 wraps around.
+    """
     dtype, is_zero = node.output.dtype, "({1} == ({T})(0))"
     lowest = "LONG_MIN" if dtype.itemsize == 8 else "INT_MIN"
     overflows = f" | (({{0}} == {lowest}) & ({{1}} == -1))" * (dtype.kind == "i")
@@ -88,7 +91,7 @@ def _infer_fake_quant(node: Node) -> list[Shape]:
 
 
 def _fake_quant(node: Node) -> Expression:
-    """The range is moved so that zero falls on a step."""
+    """Return the FAKE_QUANT expression, with the range nudged so that zero is representable."""
     options = node.options
     first, last = np.float32(options.narrow_range), np.float32(2**options.num_bits - 1)
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""BITCAST. Between widths, the narrow elements are an extra last axis, the lowest bits first."""
+"""BITCAST. When widths differ, the narrow elements form an extra last axis, low bits first."""
 
 from typing import Any
 

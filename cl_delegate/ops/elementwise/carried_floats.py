@@ -1,7 +1,7 @@
-"""bfloat16 and float64, which kernels hold as bits and can only move or convert.
+"""Support for bfloat16 and float64, which kernels hold as raw bits and can only move or cast.
 
-Any other operator computes bfloat16 in float32 and rounds its result. That would lose most of a
-float64, so it is refused.
+Other operators compute bfloat16 in float32 and round the result. They refuse float64, which would
+lose most of its precision that way.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from cl_delegate.graph import Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import refuse_if
 
-# These never compute with an element.
+# These operators only move elements, and never compute with them.
 _MOVING_OPERATORS = frozenset(
     """
     BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION COPY DENSIFY DEPTH_TO_SPACE DILATE
@@ -34,9 +34,10 @@ def runs_on_bits(node: Node) -> bool:
 
 
 def needs_float32(node: Node, tensors: list[Value]) -> bool:
-    """Return whether the node computes with bfloat16, and refuse it if that cannot be done.
+    """Return whether the node does arithmetic on bfloat16, and so must run in float32.
 
-    `tensors` are its operands and results, without those that give shapes or axes.
+    Raise UnsupportedError if it cannot. `tensors` are its operands and results, except those that
+    give shapes or axes.
     """
     operator, carried = REGISTRY[node.op], list(filter(is_carried, tensors))
     if not carried or runs_on_bits(node) or not operator.reads_data:

@@ -1,4 +1,4 @@
-"""Elementwise operators: expressions that fuse into their producer, with numpy broadcasting."""
+"""Elementwise operators as fusable OpenCL C expressions, with numpy's broadcasting."""
 
 from __future__ import annotations
 
@@ -71,7 +71,10 @@ def broadcast_shape(node: Node) -> list[Shape]:
 
 
 def narrowed(template: str, dtype: np.dtype[Any]) -> str:
-    """Rounds or wraps as storing would, for a type that is computed as a wider one."""
+    """Wrap an expression so that it rounds or overflows as if it were stored in `dtype`.
+
+    Kernels compute half and narrow integers in 32 bits.
+    """
     if dtype == np.float16:
         return f"round_to_half({template})"
     if dtype.kind in "iu" and dtype.itemsize < 4:
@@ -80,7 +83,7 @@ def narrowed(template: str, dtype: np.dtype[Any]) -> str:
 
 
 def wrapping(first: str, symbol: str, second: str) -> str:
-    """Signed overflow is undefined in C, so integers wrap as unsigned ones."""
+    """Return OpenCL C for wrapping arithmetic, done unsigned as signed overflow is undefined."""
     return f"as_{{T}}(as_{{U}}({first}) {symbol} as_{{U}}({second}))"
 
 
@@ -95,7 +98,11 @@ def expression_operator(
     integer_code: str | Callable[[Node], str] | None = None,
     limits: str = "",
 ) -> Operator:
-    """`integer_code` serves all types but floats. In it, {U} is {T} without a sign."""
+    """Define an elementwise operator by its OpenCL C expression.
+
+    `integer_code` replaces `code` for all types except floats, and may use {U} for the unsigned
+    form of {T}. `on_host` is the numpy function for constant folding.
+    """
 
     def expression(node: Node) -> Expression:
         dtype = node.output.dtype
@@ -151,7 +158,10 @@ def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any], *more_types
 
 
 def _hidden(integer_code: str) -> str:
-    """From a comparison that follows; kernels/common.cl says why."""
+    """Keep the compiler from merging an integer min or max with a later comparison.
+
+    See HIDDEN_ZERO in kernels/common.cl for the driver fault that this avoids.
+    """
     return f"({integer_code} ^ ({{T}})(HIDDEN_ZERO))"
 
 
@@ -185,7 +195,7 @@ def _leaky_relu(node: Node) -> Expression:
 
 def _gelu(node: Node) -> Expression:
     if node.options.approximate:
-        # 0.5 (1 + tanh(u)) is the logistic of 2u, which no driver overflows on.
+        # 0.5 (1 + tanh(u)) equals logistic(2u), which overflows on no driver.
         return Expression(
             "{0} / (1.0f + exp(-1.5957691216f * {0} * (1.0f + 0.044715f * {0} * {0})))"
         )
@@ -193,7 +203,7 @@ def _gelu(node: Node) -> Expression:
 
 
 def linked_code_alone(node: Node, target: Target) -> KernelCall:
-    """The kernel for elementwise nodes that have no producer to join."""
+    """Return the kernel call for elementwise nodes that have no producer to fuse into."""
     tiles = tiles_of_slices(node.output, target)
     return KernelCall(
         file="elementwise/elementwise.cl", tiles=tiles, reads={}, writes={"dst": node.output}
@@ -247,6 +257,6 @@ OPERATORS = (
     expression_operator("FLOOR", "floor({0})", np.floor),
     expression_operator("CEIL", "ceil({0})", np.ceil),
     expression_operator("ROUND", "rint({0})", np.rint),
-    # Moves a tensor across the model's boundary. It never fuses.
+    # COPY moves a tensor into or out of the model. It is never fused.
     dataclasses.replace(expression_operator("COPY", "{0}", types=ALL_TYPES), internal=True),
 )

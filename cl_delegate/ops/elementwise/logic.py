@@ -1,4 +1,4 @@
-"""Elementwise operators on integers and truth values, comparisons, and casts."""
+"""Bitwise and logical operators, comparisons, selects and casts."""
 
 import dataclasses
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 @dataclasses.dataclass(frozen=True)
 class CastOptions:
-    """The tensors' own types say the same, and LiteRT goes by those."""
+    """CAST's options. Like LiteRT, the kernel ignores them and uses the tensors' types."""
 
     in_data_type: str = "FLOAT32"
     out_data_type: str = "FLOAT32"
@@ -57,7 +57,7 @@ def _select(node: Node) -> Expression:
 
 
 def _select_rows(node: Node, parts: Decomposition) -> Value:
-    """Unlike SELECT_V2, a vector as the condition chooses along the first axis."""
+    """Decompose SELECT. Unlike in SELECT_V2, a vector condition selects along the first axis."""
     condition, chosen, other = node.operands
     if any(value.size != 1 for value in node.operands):
         fits = chosen.shape == other.shape and condition.shape in (
@@ -71,7 +71,7 @@ def _select_rows(node: Node, parts: Decomposition) -> Value:
 
 
 def _shift(node: Node) -> str:
-    """As in numpy, a negative count or one beyond the width shifts every bit out."""
+    """Return OpenCL C for a shift. As in numpy, a count out of range shifts out every bit."""
     dtype = node.output.dtype
     beyond = f"as_{{U}}({{1}}) >= ({{U}})({8 * dtype.itemsize})"
     if node.op == "SHIFT_RIGHT":
@@ -112,7 +112,7 @@ def _converted(value: str, source: np.dtype[Any], result: np.dtype[Any]) -> str:
         return f"convert_ulong4(as_uint4(convert_float4({value})))"
     if result.kind == "f":
         return narrowed(f"convert_float4({value})", result)
-    if source.kind == "f":  # Not every driver turns a NaN into zero as it saturates.
+    if source.kind == "f":  # Some drivers do not convert NaN to zero when they saturate.
         finite = f"select({value}, (float4)(0.0f), isnan({value}))"
         return f"convert_{{T}}(convert_{stored_type(result)}4_sat({finite}))"
     return f"convert_{{T}}(convert_{stored_type(result)}4({value}))"

@@ -1,4 +1,4 @@
-"""Pooling, with MediaPipe's pooling by index and its inverse."""
+"""Pooling, including MediaPipe's max pooling with indices and its inverse."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""Bilinear and nearest-neighbour resizing, and resampling at given places."""
+"""Bilinear and nearest-neighbour resizing, and resampling at given coordinates."""
 
 import dataclasses
 

@@ -6,7 +6,7 @@ import dataclasses
 
 from cl_delegate.ops.definition import ceil_div, require
 
-# Zeros before and after the height and the width, from a PAD that was folded in.
+# Zero padding as ((top, bottom), (left, right)), from a PAD that was folded into the node.
 ExtraPadding = tuple[tuple[int, int], tuple[int, int]]
 NO_EXTRA_PADDING = ((0, 0), (0, 0))
 _MAX_REACH = 1 << 20
@@ -18,7 +18,7 @@ class WindowAxis:
     kernel: int
     stride: int
     dilation: int
-    pad: int  # Before the first element.
+    pad: int  # The padding before the first element.
     steps: int
 
 
@@ -30,7 +30,10 @@ def slide(
     dilation: int = 1,
     extra: tuple[int, int] = (0, 0),
 ) -> WindowAxis:
-    """`extra` zeros surround the input before SAME or VALID padding applies."""
+    """Return a window's geometry along one axis.
+
+    The input is padded with `extra` zeros before SAME or VALID padding applies.
+    """
     for name, number in (("window size", kernel), ("stride", stride), ("dilation", dilation)):
         require(0 < number <= _MAX_REACH, f"its {name} is {number}")
     padded, span = size + sum(extra), (kernel - 1) * dilation + 1
@@ -41,7 +44,10 @@ def slide(
 
 
 def unslide(steps: int, kernel: int, stride: int, padding: str, declared: int | None) -> int:
-    """A size over which the window takes `steps` steps. Several do: the model's own goes first."""
+    """Return an input size for which the window gives `steps` outputs.
+
+    Several sizes do, so prefer the size that the model declares.
+    """
     if declared is not None and slide(declared, kernel, stride, padding).steps == steps:
         return declared
     size = steps * stride if padding == "SAME" else (steps - 1) * stride + kernel

@@ -1,4 +1,4 @@
-"""Operators that pick elements by index."""
+"""Operators that gather elements by index."""
 
 import dataclasses
 import math
@@ -50,7 +50,7 @@ class ReverseSequenceOptions:
 
 
 def _axes(node: Node) -> tuple[int, int]:
-    """The number of batch axes, and the axis that is indexed."""
+    """Return the number of batch axes, and the axis that is indexed."""
     shape, indices, batch = node.input(0).shape, node.input(1).shape, node.options.batch_dims
     axis = normalize_axis(node.options.axis, len(shape))
     batch += len(indices) if batch < 0 else 0
@@ -97,20 +97,23 @@ def _gathered_constant(node: Node) -> NDArray[Any]:
 
 
 def flat_indices(parts: Decomposition, indices: Value, shape: Sequence[int]) -> Value:
-    """Row-major indices for the coordinates along the last axis. Out of range if one is."""
+    """Convert the coordinates along the last axis of `indices` to row-major indices in `shape`.
+
+    An index is out of range if any of its coordinates is.
+    """
     if len(shape) == 1:
         return parts.reshape(indices, *indices.shape[:-1])
     return parts("FLAT_INDEX", indices, shape=tuple(shape))
 
 
 def clamped(parts: Decomposition, indices: Value, low: int, high: int) -> Value:
-    """As int32, whatever their type."""
+    """Clamp indices of any integer type to [`low`, `high`], and return them as int32."""
     wide = parts.cast(indices, np.promote_types(indices.dtype, np.int32))
     return parts.cast(parts("MINIMUM", parts("MAXIMUM", wide, low), high), np.int32)
 
 
 def indexed_axes(indices: Value, shape: Shape) -> int:
-    """How many axes of `shape` the coordinates along the last axis of `indices` address."""
+    """Count the axes of `shape` that the coordinates along the last axis of `indices` address."""
     fits = require_indices(indices).shape and indices.channels <= len(shape)
     require(fits, f"indices of {indices.shape} do not address a tensor of {shape}")
     return indices.channels

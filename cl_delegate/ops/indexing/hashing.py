@@ -1,4 +1,4 @@
-"""Defines the lookup of rows by key, and the projection by locality-sensitive hashes."""
+"""HASHTABLE_LOOKUP, and LSH_PROJECTION's locality-sensitive hashing."""
 
 import dataclasses
 
@@ -20,7 +20,7 @@ from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.movement.remap import slice_call
 
 _SEED_BYTES = 4
-# FarmHash has another algorithm for a longer text.
+# FarmHash switches to another algorithm for inputs longer than this many bytes.
 _LONGEST_SHORT_TEXT = 64
 
 

@@ -1,4 +1,4 @@
-"""Operators that send elements to places given by index. Results do not depend on timing."""
+"""Operators that scatter elements by index. They use no atomics, so they are deterministic."""
 
 import dataclasses
 import functools
@@ -49,7 +49,7 @@ class ScatterOptions:
 
 @dataclasses.dataclass(frozen=True)
 class SparseToDenseOptions:
-    validate_indices: bool = False  # LiteRT checks nothing either.
+    validate_indices: bool = False  # Ignored, as in LiteRT.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +60,10 @@ class SparseLookupOptions:
 def scatter(
     parts: Decomposition, base: Any, ids: Value, updates: Value, rows: int, combination: Combination
 ) -> Value:
-    """A matrix that starts as `base`, a scalar or a matrix. Each id says where its update goes."""
+    """Scatter `updates` into the rows that `ids` name, and return the matrix of `rows` rows.
+
+    The matrix starts as `base`, which is a scalar or a matrix.
+    """
     columns = math.prod(updates.shape[len(ids.shape) :])
     ids, updates = parts.reshape(ids, ids.size), parts.reshape(updates, ids.size, columns)
     order = parts("ARG_SORT", ids, kept=ids.size)

@@ -1,4 +1,4 @@
-"""DYNAMIC_UPDATE_SLICE."""
+"""DYNAMIC_UPDATE_SLICE, which overwrites a block of a tensor at an offset given at run time."""
 
 from typing import Any
 

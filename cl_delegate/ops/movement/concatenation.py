@@ -1,4 +1,4 @@
-"""Operators that join tensors."""
+"""CONCATENATION and PACK."""
 
 import dataclasses
 import itertools
@@ -50,7 +50,7 @@ def _joined_shape(parts: list[Value], axis: int) -> Shape:
 
 
 def _in_fours(node: Node) -> list[Node] | None:
-    """Drops empty inputs, and joins in rounds what one kernel cannot take."""
+    """Drop empty inputs, and split a concatenation of over four inputs into a tree."""
     axis = axis_of(node)
     parts = [part for part in node.operands if part.size] or node.operands[:1]
     if len(parts) == len(node.inputs) <= _KERNEL_INPUTS:

@@ -1,4 +1,4 @@
-"""Operators that only unpack constants or report shapes."""
+"""DENSIFY and SHAPE, which are always constant-folded."""
 
 import dataclasses
 from typing import Any
@@ -21,7 +21,7 @@ __all__ = ["OPERATORS", "ShapeOptions", "dequantized", "expand_weights"]
 
 @dataclasses.dataclass(frozen=True)
 class ShapeOptions:
-    out_type: str = "INT32"  # The output tensor's type says the same.
+    out_type: str = "INT32"  # Unused by kernels, which take the output tensor's type.
 
 
 def _infer_densify(node: Node) -> list[Shape]:
@@ -38,7 +38,7 @@ OPERATORS = (
         name="DENSIFY",
         infer=_infer_densify,
         types=(*ANY_TYPE, "float16"),
-        evaluate=lambda node: node.constant(0),  # The reader has expanded it.
+        evaluate=lambda node: node.constant(0),  # The reader has already densified it.
     ),
     Operator(
         name="SHAPE",

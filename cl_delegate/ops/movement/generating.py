@@ -1,4 +1,4 @@
-"""Operators that make tensors from sizes and a few numbers."""
+"""Operators that generate tensors, such as ranges, fills, one-hot vectors and diagonals."""
 
 import dataclasses
 import math
@@ -42,7 +42,7 @@ def _infer_range(node: Node) -> list[Shape]:
 
 
 def _range_constant(node: Node) -> NDArray[Any]:
-    """LiteRT adds step after step, and so must whatever is to round alike."""
+    """Evaluate RANGE by repeated addition, so that it rounds as LiteRT does."""
     terms = np.full(node.output.shape, node.constant(2).reshape(()))
     terms[:1] = node.constant(0).reshape(())
     return np.cumsum(terms, dtype=terms.dtype)

@@ -1,4 +1,4 @@
-"""Padding, transposing, broadcasting, and the moves between depth and space."""
+"""Padding, transposing, broadcasting, DEPTH_TO_SPACE and SPACE_TO_DEPTH."""
 
 import dataclasses
 from typing import Any
@@ -108,7 +108,7 @@ def _broadcast(node: Node, target: Target) -> KernelCall:
 
 
 def _blocks(node: Node) -> Shape:
-    """The input as six axes, of which the operator swaps the middle two."""
+    """Return the input's shape split into six axes, of which the operator swaps the middle two."""
     require_rank(node.input(0), 4, "input")
     (batch, height, width, channels), block = node.input(0).shape, node.options.block_size
     require(block > 0, f"its block size is {block}")

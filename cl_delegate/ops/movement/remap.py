@@ -1,4 +1,4 @@
-"""Calls of kernels in which a work item makes one slice, above all of kernels/movement/remap.cl."""
+"""Kernel calls with one work item per output slice, chiefly of kernels/movement/remap.cl."""
 
 from __future__ import annotations
 
@@ -10,24 +10,27 @@ from cl_delegate.cl.tensor_descriptor import MAX_RANK
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import KernelCall, Target, tiles_of_slices
 
-AXES = MAX_RANK  # The kernels with a fixed number of axes have this many.
-_USUAL_AXES = 6  # Each axis costs a division, so remap.cl has the others only where it needs them.
+AXES = MAX_RANK  # The number of axes in kernels whose index arithmetic is unrolled.
+_USUAL_AXES = 6  # Each axis costs a division, so remap.cl unrolls more only when needed.
 
 
 @dataclasses.dataclass(frozen=True)
 class Axis:
-    """An axis of the result, `step` source elements for each of its own."""
+    """An axis of the output. One step along it advances `step` elements in the source."""
 
     size: int
     step: int
-    begin: int = 0  # Padding before the source's elements, which are `count` (None: all).
+    begin: int = 0  # The leading padding. `count` source elements follow it (None: `size`).
     count: int | None = None
 
 
 def slice_call(
     file: str, node: Node, target: Target, names: Sequence[str], **fields: Any
 ) -> KernelCall:
-    """The kernel reads the node's first inputs under `names`, and writes its result."""
+    """Return a call of a kernel that has one work item per output slice.
+
+    The kernel reads the node's first inputs under `names`, and writes the output as "dst".
+    """
     return KernelCall(
         file=file,
         tiles=tiles_of_slices(node.output, target),
@@ -46,7 +49,11 @@ def remap_call(
     fill: Value | None = None,
     mirror: str | None = None,
 ) -> KernelCall:
-    """`axes` go from the outermost to the innermost, and `origin` is the first source index."""
+    """Return a call of remap.cl, a strided copy with optional padding.
+
+    `axes` are ordered from outermost to innermost. `origin` is the flat index of the first source
+    element.
+    """
     channels = source.channels
     whole_rows = (
         bool(axes)
@@ -74,5 +81,5 @@ def remap_call(
 
 
 def move_defines(whole_rows: bool, *, fill: bool = False, base: bool = False) -> dict[str, int]:
-    """The switches of kernels/lib/move.cl."""
+    """Return the macros that configure kernels/lib/move.cl."""
     return {"WHOLE_ROWS": whole_rows, "HAS_FILL": fill, "HAS_BASE": base}

@@ -1,4 +1,4 @@
-"""Operators that give the same elements another shape. Between dense tensors they are free."""
+"""Operators that change only a tensor's shape. Between dense tensors they need no kernel."""
 
 import dataclasses
 import math

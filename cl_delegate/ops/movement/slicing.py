@@ -1,4 +1,4 @@
-"""Operators that take a regular part of a tensor."""
+"""Operators that slice or split a tensor."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class UnpackOptions:
 
 
 def _selection(node: Node) -> tuple[list[range], Shape]:
-    """The indices taken from each axis of the input, and the result's shape."""
+    """Return the indices taken from each axis of the input, and the output's shape."""
     if node.op == "STRIDED_SLICE":
         return _strided_selection(node)
     shape, begins, sizes = node.input(0).shape, node.integers(1), node.integers(2)
@@ -89,7 +89,7 @@ def _strided_selection(node: Node) -> tuple[list[range], Shape]:
             end = None if options.end_mask >> i & 1 else ends[i] + (start if options.offset else 0)
             ranges.append(range(extent)[begin:end:stride])
             result.append(len(ranges[-1]))
-            # LiteRT sizes such a result from `end` alone, whatever it then copies.
+            # LiteRT computes the size of such a result from `end` alone, whatever it then copies.
             differs = options.offset and len(range(0, ends[i], stride)) != result[-1]
             refuse_if(differs, "with `offset`, an end is masked or lies outside the input")
     return ranges, tuple(result)
@@ -108,7 +108,7 @@ def _sliced_constant(node: Node) -> NDArray[Any]:
 
 
 def _pieces(node: Node) -> tuple[Value, int, list[int]]:
-    """The input of a SPLIT, SPLIT_V or UNPACK, its axis, and each piece's size along it."""
+    """Return the input of a SPLIT, SPLIT_V or UNPACK, the axis, and the output sizes along it."""
     count = len(node.outputs)
     source = node.input(1 if node.op == "SPLIT" else 0)
     if node.op == "UNPACK":

@@ -1,4 +1,4 @@
-"""Operators that repeat, reverse or space out a tensor, or move its blocks into the batch."""
+"""TILE, REVERSE_V2, DILATE, SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND."""
 
 import dataclasses
 import math
@@ -35,7 +35,7 @@ def _tile_axes(node: Node) -> list[Axis]:
 
 
 def _tile_in_rounds(node: Node) -> list[Node] | None:
-    """For more axes than the kernel has. Seen as three axes, each is repeated on its own."""
+    """Split a TILE that needs more axes than the kernel has into one TILE per axis."""
     if len(_tile_axes(node)) <= AXES:
         return None
     parts, value = Decomposition(node), node.input(0)
@@ -63,7 +63,7 @@ def _reverse(node: Node, parts: Decomposition) -> Value:
 def dilate(
     parts: Decomposition, value: Value, factors: Sequence[int], fill: Value | None = None
 ) -> Value:
-    """Puts `factor - 1` of `fill`, or zeros, between the elements of each axis."""
+    """Insert `factor - 1` copies of `fill`, or zeros, between the elements along each axis."""
     fits = len(factors) == len(value.shape) and min(factors, default=1) >= 1
     require(fits, f"{list(factors)} are no dilations for the shape {value.shape}")
     shape = list(value.shape)
@@ -84,7 +84,7 @@ def _dilate(node: Node, parts: Decomposition) -> Value:
 
 @dataclasses.dataclass(frozen=True)
 class _Blocks:
-    """Height and width. A tensor of rank 3 has a width of 1."""
+    """The block sizes and margins for height and width. A rank-3 tensor gets a width of 1."""
 
     sizes: list[int]
     margins: list[list[int]]
@@ -153,7 +153,7 @@ OPERATORS = (
     decomposed_operator(
         "SPACE_TO_BATCH_ND",
         _space_to_batch,
-        inputs=range(3, 5),  # A quantized one gets its zero point as a fourth.
+        inputs=range(3, 5),  # A quantized node gets its zero point as a fourth input.
         types=EVERY_TYPE,
         static_inputs=[1, 2],
     ),

@@ -1,6 +1,7 @@
-"""Operators on quantized tensors, in LiteRT's integer arithmetic.
+"""Operators on quantized tensors, matching LiteRT's integer arithmetic.
 
-`rules` says how each operator treats them, and lowers a node into operators on stored integers.
+`rules` lowers each quantized node to operators on the stored integers. Throughout this package,
+"steps" are stored integers minus the zero point: real values in units of the scale.
 """
 
 from cl_delegate.ops.quantized import conversion, formulas, reductions, resizing

@@ -10,7 +10,7 @@ from cl_delegate.ops.quantized.fixed_point import quantize_multiplier
 from cl_delegate.ops.quantized.formulas import centered, integers, requantize, result_range
 from cl_delegate.ops.quantized.scales import scale_of, zero_point_of
 
-# Scales this near a power of two, in their logarithm, count as one.
+# A scale counts as a power of two if its log2 is this close to an integer.
 _POWER_OF_TWO_TOLERANCE = 1e-3
 
 
@@ -30,13 +30,13 @@ def squared_difference(node: Node, parts: Decomposition) -> Value:
 
 
 def _common_scale(node: Node) -> tuple[float, list[float]]:
-    """A scale in which both inputs and their sum fit, and the factor that takes each there."""
+    """Return a scale that holds both inputs and their sum, and each input's factor to reach it."""
     scales = [scale_of(value) for value in node.operands]
     return 2 * max(scales), [scale / (2 * max(scales)) for scale in scales]
 
 
 def _power_of_two_shifts(node: Node) -> list[int] | None:
-    """For int16 tensors that LiteRT adds after only a shift of one of them."""
+    """Return the inputs' shifts if LiteRT uses its power-of-two int16 kernel, or else None."""
     values = (*node.operands, node.output)
     if node.output.dtype != np.int16 or not node.options.pot_scale_int16:
         return None
@@ -50,7 +50,11 @@ def _power_of_two_shifts(node: Node) -> list[int] | None:
 def _combine(
     node: Node, parts: Decomposition, gain: int, factors: list[float], factor: float
 ) -> Value:
-    """Each input is multiplied by `gain` and its own factor, and what they give by `factor`."""
+    """Add a quantized binary operator.
+
+    Each input is multiplied by `gain` and by its entry of `factors`. Their combination is then
+    multiplied by `factor`.
+    """
     numbers = []
     for value, own in zip(node.operands, factors, strict=True):
         numbers += integers(zero_point_of(value), *quantize_multiplier(own))
@@ -61,7 +65,7 @@ def _combine(
 def multiply(node: Node, parts: Decomposition) -> Value:
     first, second = node.operands
     scaling = quantize_multiplier(scale_of(first) * scale_of(second) / scale_of(node.output))
-    if first.dtype != node.output.dtype:  # From int16 to 8 bits, as fractions of one.
+    if first.dtype != node.output.dtype:  # From int16 to 8 bits, LiteRT multiplies plain fractions.
         scaling = np.array(1 << 16, np.int32), np.array(-8, np.int32)
     numbers = [*integers(zero_point_of(first), zero_point_of(second)), *scaling]
     return parts(
@@ -88,9 +92,9 @@ def clamp(node: Node, parts: Decomposition) -> Value:
 
 
 def compare(node: Node, parts: Decomposition) -> Value:
-    """LiteRT compares the real values in 256ths, so those nearer than that may be equal."""
+    """Lower a comparison. Like LiteRT, round the real values to multiples of 1/256 first."""
     if node.input(0).dtype == np.int16 and node.op not in ("EQUAL", "NOT_EQUAL"):
-        return parts(node.op, *node.operands, dtype=np.bool_)  # It orders those as they are stored.
+        return parts(node.op, *node.operands, dtype=np.bool_)  # LiteRT orders raw int16 values.
 
     def comparable(value: Value) -> Value:
         numbers = integers(zero_point_of(value), *quantize_multiplier(scale_of(value)))

@@ -1,4 +1,4 @@
-"""Expands tensors that have a scale for each block, on the host or on the device."""
+"""Dequantization of blockwise-quantized tensors, on the host or on the device."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from cl_delegate.ops.definition import require
 
 
 def require_valid_blocks(value: Value) -> BlockQuantization:
-    """Return the tensor's blocks. Their scales may be zero or negative, as quantizers make them."""
+    """Validate and return the tensor's blocks. Quantizers emit zero and negative scales too."""
     blocks, tensor = value.blocks, f"its tensor {value.name!r}"
     assert blocks is not None
     require(blocks.fits(value.shape), f"the blocks of {tensor} do not fit {value.shape}")
@@ -28,7 +28,7 @@ def grids_of(blocks: BlockQuantization) -> list[NDArray[np.float32]]:
 
 
 def spread_on_host(grid: NDArray[Any], block_shape: Shape, shape: Shape) -> NDArray[Any]:
-    """Repeat each block's number for its elements, along as many leading axes as `shape` has."""
+    """Repeat each block's entry for all its elements, along the first `len(shape)` axes."""
     for axis, (block, size) in enumerate(zip(block_shape, shape, strict=False)):
         if block > 1 and grid.shape[axis] > 1:
             grid = grid.take(np.arange(size) // block, axis)
@@ -52,7 +52,7 @@ def dequantize_on_host(value: Value) -> NDArray[np.float32]:
 def dequantize_on_device(
     parts: Decomposition, stored: Value, grids: list[Value], block_shape: Shape
 ) -> Value:
-    """Add the nodes that give the real values. `grids` are in the order of `grids_of`."""
+    """Add the nodes that dequantize `stored`. `grids` are in the order of `grids_of`."""
 
     def spread(grid: Value) -> Value:
         for axis, (block, size) in enumerate(zip(block_shape, stored.shape, strict=True)):

@@ -1,4 +1,4 @@
-"""Quantized and half constants in a float model. They stay compact where a kernel can."""
+"""Quantized and half weights in float models, kept compact if the kernel can decode them."""
 
 import dataclasses
 import math
@@ -17,11 +17,11 @@ _BLOCKWISE_PRODUCTS = ("FULLY_CONNECTED", "BATCH_MATMUL")
 
 
 def expand_weights(node: Node, position: int) -> None:
-    """For a float result: makes floats of the constant, unless the node's kernels can read it."""
+    """Dequantize a float node's constant input in place, unless its kernels can decode it."""
     weights = node.optional(position)
     if weights is None or weights.data is None or not node.outputs:
         return
-    # Besides float32 results, LiteRT has these two cases of weights that stand for real values.
+    # LiteRT dequantizes weights for float32 results, and in these two other cases.
     is_half_table = node.op == "EMBEDDING_LOOKUP" and node.output.dtype == np.float16
     is_half_table = is_half_table and weights.dtype.kind in "iu"
     has_blocks = node.op in _BLOCKWISE_PRODUCTS and weights.blocks is not None
@@ -38,7 +38,7 @@ def expand_weights(node: Node, position: int) -> None:
 
 
 def as_litert_reads(weights: Value) -> Value:
-    """Early converters wrote signed weights, which have no zero point, with the type uint8."""
+    """Reinterpret uint8 weights without a zero point as int8, which early converters meant."""
     is_recent = weights.packed_bits or weights.blocks
     if weights.dtype != np.uint8 or is_recent or scales.zero_point_of(weights):
         return weights
@@ -47,7 +47,7 @@ def as_litert_reads(weights: Value) -> Value:
 
 
 def has_computed_weights(node: Node) -> bool:
-    """Whether a float node's input 1 is quantized, and no constant."""
+    """Return whether a float node's weights (input 1) are quantized and computed at run time."""
     weights = node.optional(1)
     is_computed = weights is not None and weights.data is None and scales.is_quantized(weights)
     return is_computed and node.output.dtype == np.float32
@@ -70,7 +70,7 @@ def multiplies_blocks_in_other_type(node: Node) -> bool:
 
 
 def multiply_blocks_in_float(node: Node) -> list[Node]:
-    """Return the node on float32, between the conversions of its half or quantized tensors."""
+    """Lower the node to float32, with conversions for its half or quantized tensors."""
     source, result, bias = node.input(0), node.output, node.optional(2)
     refuse_if(source.dtype != result.dtype, f"it mixes {source.dtype} and {result.dtype}")
     refuse_if(result.dtype.name not in ("float16", "int8"), f"it has no kernel for {result.dtype}")
@@ -88,7 +88,7 @@ def multiply_blocks_in_float(node: Node) -> list[Node]:
 
 
 def gather_before_expanding(node: Node) -> list[Node]:
-    """A GATHER from a table that was expanded, as one from the stored table."""
+    """Rewrite a GATHER from a dequantized table to gather first and dequantize afterwards."""
     table = node.input(0).compact if node.op == "GATHER" else None
     if (
         table is None
@@ -105,7 +105,7 @@ def gather_before_expanding(node: Node) -> list[Node]:
 
 
 def _gather_blocks(node: Node, parts: Decomposition, table: Value) -> Value:
-    """Pick the scales as the entries are picked, so that an index out of range gives zero."""
+    """Gather from a blockwise table. Gather the scales too, so that a bad index gives zero."""
     blocks, split = table.blocks, _axis(node) + 1
     assert blocks is not None
     leading, grids = table.shape[:split], []
@@ -127,7 +127,7 @@ def _gather_quantized(node: Node, parts: Decomposition, table: Value) -> Value:
         _for_entries(node, parts, numbers) for numbers in (all_scales, zero_points)
     )
     if zero_points.any():
-        # An index out of range gives zero bits, which must come to stand for zero.
+        # An index out of range gathers zero bits, which the XOR turns into the zero point.
         flipped = _pick(node, parts, table.data ^ zero_points.astype(table.dtype))
         entries = parts("BITWISE_XOR", flipped, zero_point)
     else:
@@ -136,7 +136,7 @@ def _gather_quantized(node: Node, parts: Decomposition, table: Value) -> Value:
 
 
 def _pick_entries(node: Node, parts: Decomposition, table: Value) -> Value:
-    """Gather the stored integers. Signed ones of up to four bits stay two to a byte till then."""
+    """Gather the stored integers, keeping signed ones of up to four bits packed in the table."""
     assert table.data is not None
     fits_nibbles = table.dtype == np.int8 and table.stored_bits <= 4
     if not fits_nibbles or _axis(node) == table.data.ndim - 1 or table.channels % 2:
@@ -155,7 +155,7 @@ def _pick(node: Node, parts: Decomposition, table: NDArray[Any]) -> Value:
 
 
 def _for_entries(node: Node, parts: Decomposition, numbers: NDArray[Any]) -> Value:
-    """Scales or zero points that broadcast to the table, as ones that broadcast to the result."""
+    """Make a table's scales or zero points into a tensor that broadcasts to the output."""
     shape, axis = node.input(0).shape, _axis(node)
     own = (1,) * (len(shape) - numbers.ndim) + numbers.shape
     if own[axis] == 1:

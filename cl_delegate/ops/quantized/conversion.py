@@ -1,4 +1,4 @@
-"""QUANTIZE and DEQUANTIZE, and the way through float for operators with no integer form."""
+"""QUANTIZE and DEQUANTIZE, and the float fallback for operators without an integer kernel."""
 
 import dataclasses
 import math
@@ -20,7 +20,7 @@ _INTEGERS = (*scales.QUANTIZED_TYPES, "int32")
 
 def _infer_quantize(node: Node) -> list[Shape]:
     source, result = node.input(0), node.output
-    if len(node.inputs) > 1:  # It is lowered, and its scales are operands.
+    if len(node.inputs) > 1:  # The node is already lowered, and has its scales as operands.
         return [source.shape]
     if source.dtype == np.float32:
         refuse_if(result.dtype == np.int32, "it quantizes floats to int32")
@@ -35,7 +35,7 @@ def _infer_quantize(node: Node) -> list[Shape]:
 
 def _infer_dequantize(node: Node) -> list[Shape]:
     source = node.input(0)
-    if len(node.inputs) > 1:  # It is lowered, and its scales are operands.
+    if len(node.inputs) > 1:  # The node is already lowered, and has its scales as operands.
         return [source.shape]
     if source.blocks is not None:
         blockwise.require_valid_blocks(source)
@@ -48,7 +48,10 @@ def _infer_dequantize(node: Node) -> list[Shape]:
 
 
 def quantize_operands(result: Value) -> list[NDArray[Any]]:
-    """Both sides of the division are scaled by a power of two, which keeps it from underflowing."""
+    """Return the constant operands of a lowered QUANTIZE that produces `result`.
+
+    Dividend and divisor are both multiplied by a power of two, so the division cannot underflow.
+    """
     scale, zero_point = scales.broadcast_scales(result)
     gain = np.asarray(np.exp2(np.clip(-np.frexp(scale)[1], -120, 120)), np.float32)
     low, high = scales.limits_of(result)
@@ -100,12 +103,12 @@ def lower_dequantize(node: Node) -> list[Node]:
 
 
 def real_valued(value: Value) -> Value:
-    """A tensor of the same shape for the real numbers, in float32 at every precision."""
+    """Create the dequantized counterpart of a tensor, stored in float32 at every precision."""
     return Value(f"{value.name}/real", value.shape, np.dtype(np.float32), keep_float=True)
 
 
 def with_real_values(node: Node, values: Iterable[Value]) -> tuple[Node, dict[Value, Value]]:
-    """The same node on floats, and the float that stands for each of those tensors."""
+    """Return a copy of the node with float tensors for `values`, and the mapping to those."""
     real = {value: real_valued(value) for value in values}
     inputs = [value and real.get(value, value) for value in node.inputs]
     outputs = [real.get(value, value) for value in node.outputs]
@@ -113,7 +116,7 @@ def with_real_values(node: Node, values: Iterable[Value]) -> tuple[Node, dict[Va
 
 
 def through_float(node: Node, values: Iterable[Value] | None = None) -> list[Node]:
-    """Return the node on float32, between conversions of `values`, or of all that are quantized."""
+    """Lower the node to float32, with conversions for `values` (by default, all quantized ones)."""
 
     def cast(source: Value, result: Value) -> Node:
         return node.derive("CAST", [source], result)

@@ -1,6 +1,6 @@
-"""Fixed-point numbers on the host. fixed_point.cl rounds in the same ways on the device.
+"""Fixed-point arithmetic on the host, with the same rounding as kernels/lib/fixed_point.cl.
 
-The functions work on arrays, and hold 32-bit numbers in int64.
+The functions take arrays, and hold 32-bit numbers in int64.
 """
 
 import math
@@ -15,14 +15,14 @@ INT32_MAX = 2**31 - 1
 
 
 def round_away(x: ArrayLike) -> NDArray[Any]:
-    """To the nearest whole number, and halves away from zero."""
+    """Round to the nearest integer, with ties away from zero."""
     whole = np.trunc(x)
     with np.errstate(invalid="ignore"):
         return np.asarray(np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole))
 
 
 def quantize_multiplier(real: ArrayLike) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """A multiplier with 31 fractional bits and a shift, for a factor that is not negative."""
+    """Split a non-negative factor into a multiplier with 31 fractional bits and a shift."""
     fraction, shift = np.frexp(np.minimum(np.asarray(real, np.float64), INT32_MAX))
     multiplier = round_away(fraction * 2**31)
     carries = multiplier == 2**31
@@ -32,13 +32,13 @@ def quantize_multiplier(real: ArrayLike) -> tuple[NDArray[np.int32], NDArray[np.
 
 
 def high_multiply(a: ArrayLike, b: ArrayLike, bits: int = 31) -> Integers:
-    """a * b / 2**bits, with halves rounded up."""
+    """Return a * b / 2**bits, with ties rounded up."""
     product = np.asarray(a, np.int64) * np.asarray(b, np.int64)
     return np.asarray(np.minimum((product + (1 << (bits - 1))) >> bits, (1 << bits) - 1))
 
 
 def rounding_shift(x: ArrayLike, count: int) -> Integers:
-    """x / 2**count, with halves rounded away from zero."""
+    """Return x / 2**count, with ties rounded away from zero."""
     x = np.asarray(x, np.int64)
     return np.asarray(np.sign(x) * ((np.abs(x) + (1 << count >> 1)) >> count))
 
@@ -48,14 +48,17 @@ def saturating_shift(x: ArrayLike, count: int, bits: int = 31) -> Integers:
 
 
 def rescale(x: ArrayLike, real: ArrayLike) -> Integers:
-    """x times one factor that is not negative, rounded twice as LiteRT does."""
+    """Multiply x by one non-negative factor, rounding twice as LiteRT does."""
     multiplier, shift = map(int, quantize_multiplier(real))
     product = high_multiply(saturating_shift(x, max(shift, 0)), multiplier)
     return rounding_shift(product, max(-shift, 0))
 
 
 def exp_of_negative(x: ArrayLike, integer_bits: int) -> Integers:
-    """gemmlowp's exponential of x <= 0, for up to 5 integer bits. The result has none."""
+    """Return exp(x) for x <= 0 as gemmlowp does.
+
+    x has `integer_bits` integer bits, at most 5. The result has 31 fractional bits.
+    """
     x, quarter = np.asarray(x, np.int64), 1 << (29 - integer_bits)
     last_quarter = (x & (quarter - 1)) - quarter
     result = _exp_near_zero(last_quarter << integer_bits)
@@ -68,7 +71,7 @@ def exp_of_negative(x: ArrayLike, integer_bits: int) -> Integers:
 
 
 def _exp_near_zero(x: Integers) -> Integers:
-    """For [-1/4, 0): Taylor's series around -1/8, to the fourth power."""
+    """Return exp(x) for x in [-1/4, 0), by a fourth-order Taylor series around -1/8."""
     at_centre, third = round(math.exp(-1 / 8) * 2**31), round(2**31 / 3)
     x = x + (1 << 28)
     square = high_multiply(x, x)

@@ -1,6 +1,6 @@
-"""The linked code that quantized operators are made of.
+"""The fusable elementwise operators to which quantized operators are lowered.
 
-Every parameter is an operand, so it may be one number or one for each channel.
+Every parameter is an operand, so it may be a scalar or have one entry per channel.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,14 +30,14 @@ def integers(*numbers: ArrayLike) -> list[NDArray[np.int32]]:
 
 
 def result_range(node: Node, activation: str | None = None) -> list[NDArray[np.int32]]:
-    """The last operands of a formula: the least and most steps, and the zero point."""
+    """Return a formula's last operands: the output's lowest and highest step, and zero point."""
     zero_point, limits = zero_point_of(node.output), np.iinfo(np.int32)
     bounds = np.array(stored_range(activation or activation_of(node), node.output)) - zero_point
     return integers(*np.clip(bounds, limits.min, limits.max), zero_point)
 
 
 def centered(parts: Decomposition, value: Value, zero_point: int) -> Value:
-    """The steps from a zero point."""
+    """Subtract the zero point from a tensor of stored integers."""
     return parts("SUB", value, np.int32(zero_point), dtype=np.int32) if zero_point else value
 
 
@@ -49,7 +49,7 @@ def requantize(
     op: str = "REQUANTIZE",
     activation: str | None = None,
 ) -> Value:
-    """The node's result, from `steps` times `factors`. The operators differ in how they round."""
+    """Requantize `steps` times `factors` to the node's output. `op` selects the rounding."""
     if op == "REQUANTIZE_AS_DOUBLE":
         fraction, exponent = np.frexp(np.asarray(factors, np.float64))
         shift = np.asarray(np.where(fraction > 0, 63 - exponent, 1000), np.int32)
@@ -62,18 +62,21 @@ def requantize(
 
 
 def clamped(node: Node, parts: Decomposition, value: Value) -> Value:
-    """The node's fused activation, for a value that is in the steps of its result."""
+    """Apply the node's fused activation to a value that is quantized like the node's output."""
     bounds = stored_range(activation_of(node), node.output)
     return value if bounds == limits_of(value) else parts("CLAMP", value, *integers(*bounds))
 
 
 def look_up(parts: Decomposition, value: Value, table: NDArray[Any]) -> Value:
-    """The table has 256 or 65,536 entries, for the lowest bits of the value."""
+    """Index a table of 256 or 65,536 entries with the low 8 or 16 bits of each element."""
     return parts("LOOK_UP", value, table, dtype=table.dtype)
 
 
 def _stored(steps: str, first: int) -> str:
-    """Takes the operands of `result_range`, which begin at `first`."""
+    """Return OpenCL C that clamps `steps` and adds the zero point.
+
+    The three operands from `result_range` start at position `first`.
+    """
     return f"clamp({steps}, {{{first}}}, {{{first + 1}}}) + {{{first + 2}}}"
 
 
@@ -108,7 +111,7 @@ def _formula(
     )
 
 
-# Of two tensors, each with a zero point, a multiplier and a shift, and the gain of each.
+# The rescaled inputs {0} and {1}. Each has a zero point, a multiplier and a shift; {8} is the gain.
 _FIRST = "scale_down(({0} - {2}) * {8}, {3}, {4})"
 _SECOND = "scale_down(({1} - {5}) * {8}, {6}, {7})"
 _DIFFERENCE = f"({_FIRST} - {_SECOND})"

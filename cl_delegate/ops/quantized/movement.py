@@ -1,4 +1,4 @@
-"""The operators that move stored integers, and still need to know what they stand for."""
+"""Data-movement operators that depend on the scales or zero points of their tensors."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def zeros_like(node: Node, parts: Decomposition) -> Value:
 
 
 def space_to_batch(node: Node, parts: Decomposition) -> Value:
-    """An exclusive or takes the zero point to zero, which the operator pads with, and back."""
+    """Lower SPACE_TO_BATCH_ND, which pads with zero, between two XORs with the zero point."""
     zero = _zero_of(node.output)
     if not zero or not any(node.integers(2)):
         return parts(node.op, *node.operands)
@@ -36,7 +36,7 @@ def concatenate(node: Node, parts: Decomposition) -> Value:
 
     def in_steps_of_result(value: Value) -> Value:
         same = (scale_of(value), zero_point_of(value)) == (scale_of(result), zero_point_of(result))
-        if same or value.dtype == np.int16:  # LiteRT copies those whatever their scale.
+        if same or value.dtype == np.int16:  # LiteRT copies int16 without rescaling.
             return value
         factor = np.float32(scale_of(value)) * (1 / np.float32(scale_of(result)))
         stored = np.arange(256).astype(value.dtype).astype(np.float32)

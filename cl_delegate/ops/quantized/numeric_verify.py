@@ -1,4 +1,4 @@
-"""Defines NumericVerify, which TensorFlow's quantization debugger adds after each layer."""
+"""NumericVerify, which TensorFlow's quantization debugger adds after each layer."""
 
 import dataclasses
 
@@ -8,7 +8,7 @@ from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import Operator, refuse_if, require
 from cl_delegate.ops.elementwise.expressions import ArithmeticOptions
 
-# LiteRT enforces no smaller tolerance.
+# LiteRT ignores tolerances below this one.
 _LEAST_ENFORCED_TOLERANCE = 0.1
 
 

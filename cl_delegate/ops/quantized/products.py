@@ -1,7 +1,7 @@
 """Convolutions and matrix products with integer weights.
 
-Each becomes the same operator on the stored weights, and linked code that scales its sums. The
-activations are quantized too, or else float: a dynamic-range model.
+Each is lowered to the same operator on the stored weights, followed by fused code that scales the
+sums. The activations are quantized too, or are float in a dynamic-range model.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ from cl_delegate.ops.quantized.formulas import requantize
 from cl_delegate.ops.quantized.scales import limits_of, scale_of, zero_point_of
 
 NAMES = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL")
-# The types of the input, the weights and the result.
+# The supported types of (input, weights, output).
 _TYPES = {
     ("int8", "int8", "int8"),
     ("uint8", "uint8", "uint8"),
@@ -31,12 +31,13 @@ _TYPES = {
     ("uint8", "uint8", "int16"),
     ("int8", "int8", "int16"),
 }
-# LiteRT's bound on how far a bias's scale may be from that of the sums, in steps of the result.
+# LiteRT's bound on the difference between the bias's scale and the sums' scale, in units of the
+# output's scale.
 _BIAS_SCALE_TOLERANCE = 0.02
 
 
 def _positions(node: Node) -> tuple[int, int]:
-    """Of the input and the bias. The weights are always input 1."""
+    """Return the positions of the activation input and the bias. The weights are input 1."""
     return (2, 3) if node.op == "TRANSPOSE_CONV" else (0, 2)
 
 
@@ -46,13 +47,13 @@ def _operands(node: Node) -> tuple[Value, Value, Value | None]:
 
 
 def _gives_raw_sums(node: Node) -> bool:
-    """LiteRT then multiplies the stored integers, whatever their scales and zero points."""
+    """Return whether LiteRT multiplies the stored integers, ignoring scales and zero points."""
     types = [value.dtype for value in (*node.operands, node.output)]
     return node.op == "BATCH_MATMUL" and types == [np.int8, np.int8, np.int32]
 
 
 def _scales_follow_results(node: Node, weights: Value) -> bool:
-    """Whether a sum has one scale, and all weights one zero point."""
+    """Return whether the weights have at most one scale per output channel, and one zero point."""
     quantization, rank = weights.quantization, len(weights.shape)
     assert quantization is not None
     axis = rank - 1 if node.op == "DEPTHWISE_CONV_2D" else 0
@@ -63,14 +64,17 @@ def _scales_follow_results(node: Node, weights: Value) -> bool:
 
 
 def takes_compact_weights(node: Node, weights: Value) -> bool:
-    """Whether its float kernels read such a constant as it is. Depthwise weights are too few."""
+    """Return whether the node's float kernels can decode these quantized weights.
+
+    Depthwise weights are too small to be worth it.
+    """
     is_able = node.op in NAMES and node.op != "DEPTHWISE_CONV_2D"
     is_bytes = scales.is_quantized(weights) and weights.dtype.itemsize == 1
     return is_able and is_bytes and _scales_follow_results(node, weights)
 
 
 def stand_in(node: Node) -> Node:
-    """Checks types and scales, and gives the float node that has the same shapes."""
+    """Check types and scales, and return a float node with the same shapes."""
     (source, weights, bias), result = _operands(node), node.output
     integers = [source, weights, bias, result]
     if source.dtype == result.dtype == np.float32 and weights.data is not None:
@@ -143,12 +147,12 @@ def _sums(node: Node, parts: Decomposition, bias: Value | None, dtype: type) -> 
 
 
 def _sum_type(node: Node) -> type:
-    """int32 if no input can make a sum, or a part of one, overflow it."""
+    """Return int32 if no input can overflow it in a full or partial sum, and otherwise int64."""
     source, weights, bias = _operands(node)
     if bias is not None and bias.data is None:
         return np.int64
     offsets = np.abs(bias.data.reshape(-1).astype(float)) if bias and bias.data is not None else 0
-    # Kernels multiply the stored input, and the bias takes its zero point back.
+    # Kernels multiply the stored input as it is. Its zero point is folded into the bias.
     reach = max(map(abs, limits_of(source))) + abs(zero_point_of(source))
     if node.op == "BATCH_MATMUL":
         depth = weights.shape[-1 if node.options.adj_y else -2]
@@ -162,7 +166,7 @@ def _sum_type(node: Node) -> type:
 
 
 def _requantization(node: Node, weight_scales: NDArray[np.float32]) -> tuple[NDArray[Any], str]:
-    """The factors and the rounding, in which LiteRT's kernels differ."""
+    """Return the scale factors, and the operator that rounds like LiteRT's kernel for this node."""
     source, weights, bias = _operands(node)
     product = scale_of(source) * weight_scales.astype(np.float64)
     factors = np.asarray(product / scale_of(node.output))

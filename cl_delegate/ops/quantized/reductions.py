@@ -31,7 +31,7 @@ def _window(node: Node) -> tuple[WindowAxis, WindowAxis]:
 
 
 def pool(node: Node, parts: Decomposition) -> Value:
-    """On the stored integers, whatever the result's scale."""
+    """Pool the stored integers, ignoring the output's scale."""
     source = node.input(0)
     if not all(a.steps == 1 and a.kernel - a.pad >= a.size > 1 for a in _window(node)):
         options = vars(node.options) | {"fused_activation_function": "NONE"}
@@ -84,7 +84,7 @@ def mean_or_sum(node: Node, parts: Decomposition) -> Value:
 
 
 def product(node: Node, parts: Decomposition) -> Value:
-    """Each factor takes an equal part of the result's scale, so that no step overflows."""
+    """Lower REDUCE_PROD, rescaling equally after every factor so that no step overflows."""
     source, result = node.input(0), node.output
     if not source.size:
         return parts("REDUCE_PROD", *node.operands, **vars(node.options))

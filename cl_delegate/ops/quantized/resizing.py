@@ -1,4 +1,4 @@
-"""RESIZE_BILINEAR on stored integers. The host finds the positions, as LiteRT rounds them."""
+"""RESIZE_BILINEAR on stored integers. The host computes the positions, rounded as in LiteRT."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ def _infer(node: Node) -> list[Shape]:
 
 
 def _neighbours(node: Node, axis: int) -> NDArray[np.int32]:
-    """A row for each position, as kernels/image/resize_bilinear_integer.cl reads it."""
+    """Return (low index, high index, weight, 0) for each output position along `axis`."""
     size, count = node.input(0).shape[axis], node.output.shape[axis]
     corner, centred = int(node.options.align_corners and count > 1), node.options.half_pixel_centers
     old, new = size - corner, count - corner

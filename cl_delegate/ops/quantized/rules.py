@@ -1,4 +1,4 @@
-"""How each operator treats quantized tensors: its checks, and its lowering to stored integers."""
+"""The rules by which each operator's quantized nodes are checked and lowered to integers."""
 
 import dataclasses
 import math
@@ -29,10 +29,11 @@ from cl_delegate.ops.quantized.scales import QUANTIZED_TYPES, is_quantized
 @dataclasses.dataclass(frozen=True)
 class _Rule:
     treatment: str  # For the operator table of the docs.
-    # Checks types and scales, and gives the node that the operator's own checks should see.
+    # Checks types and scales, and returns the node on which the operator's own checks run.
     stand_in: Callable[[Node], Node]
     lower: Callable[[Node], list[Node]] | None = None  # None: the node runs as it is.
-    without_scales: bool = False  # It also serves 8-bit and 16-bit tensors that have none.
+    # The rule also applies to 8-bit and 16-bit tensors without scales.
+    without_scales: bool = False
 
 
 def _tensors(node: Node) -> list[Value]:
@@ -54,7 +55,10 @@ def _as_stored(node: Node) -> Node:
 
 
 def _as_floats(node: Node, need_scales: bool = True, mixes: tuple[str, ...] = ()) -> Node:
-    """`mixes` are the types that may differ from that of the first quantized tensor."""
+    """Check a quantized node, and return a copy of it on floats.
+
+    All tensors must have the type of the first quantized one, or a type in `mixes`.
+    """
     numbers = [value for value in _tensors(node) if value.dtype.name in QUANTIZED_TYPES]
     for value in _tensors(node):
         differs = value.dtype != numbers[0].dtype and value.dtype.name not in mixes
@@ -79,7 +83,7 @@ def _exact(
     def lower(node: Node) -> list[Node]:
         parts = Decomposition(
             node, -math.inf
-        )  # Evaluation on the host knows nothing of mixed types.
+        )  # Host evaluation cannot handle mixed types, so fold nothing.
         with np.errstate(all="ignore"):  # Extreme scales give infinite factors, which saturate.
             return parts.finish([describe(node, parts)])
 
@@ -87,7 +91,7 @@ def _exact(
 
 
 def _else_in_float(rule: _Rule, applies: Callable[[Node], bool]) -> _Rule:
-    """For an operator of which LiteRT has an integer form only for some nodes."""
+    """Return a rule that uses `rule` where LiteRT has an integer kernel, and float elsewhere."""
 
     def lower(node: Node) -> list[Node]:
         return rule.lower(node) if rule.lower and applies(node) else conversion.through_float(node)
@@ -96,7 +100,7 @@ def _else_in_float(rule: _Rule, applies: Callable[[Node], bool]) -> _Rule:
 
 
 def _in_float_by(lower: Callable[[Node], list[Node]]) -> _Rule:
-    """Make a rule of a lowering that puts the node's own operator between conversions."""
+    """Make a rule from a lowering that wraps the node's own operator in conversions."""
     return _Rule("", lambda node: next(n for n in lower(node) if n.op == node.op), lower)
 
 
@@ -135,7 +139,7 @@ _CARRIED_IN_FLOAT = _in_float_by(
 _BLOCKS_IN_FLOAT = _in_float_by(compact_weights.multiply_blocks_in_float)
 _TABLE = _exact(tables.tabulate, treatment="table")
 
-# LiteRT ignores the scales of these, also where they differ from tensor to tensor.
+# LiteRT ignores these operators' scales, even where they differ between tensors.
 _ON_STORED_INTEGERS = """
     ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BITCAST BITWISE_XOR BROADCAST_TO CAST DENSIFY DEPTH_TO_SPACE
     DILATE DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS FILL FLOOR_DIV FLOOR_MOD GATHER
@@ -180,13 +184,13 @@ _RULES = {
 
 
 def treatment(operator: Operator) -> str:
-    """How it treats quantized tensors, in the words of docs/quantization.md, or nothing."""
+    """Return how the operator treats quantized tensors, in docs/quantization.md's terms, or ""."""
     rule = _rule_of_operator(operator)
     return rule.treatment if rule else ""
 
 
 def _minds_its_own_scales(operator: Operator) -> bool:
-    """It is made by the compiler, becomes other operators early, or computes nothing itself."""
+    """Return whether the operator is internal, is expanded early, or computes nothing."""
     computes = operator.expression or operator.variants or operator.decompose
     return bool(operator.internal or operator.expand or not operator.reads_data or not computes)
 
@@ -202,7 +206,7 @@ def _rule_of_operator(operator: Operator) -> _Rule | None:
 
 
 def _rule(node: Node) -> _Rule | None:
-    """None for a node that scales do not concern."""
+    """Return the node's rule, or None if quantization does not affect the node."""
     operator = REGISTRY[node.op]
     rule, tensors = _rule_of_operator(operator), _tensors(node)
     for value in tensors:
@@ -229,13 +233,13 @@ def _rule(node: Node) -> _Rule | None:
 
 
 def stand_in(node: Node) -> Node:
-    """Checks what concerns scales, and gives the node that the operator's own checks should see."""
+    """Check the node's quantization, and return the node on which the operator's own checks run."""
     rule = _rule(node)
     return node if rule is None else rule.stand_in(node)
 
 
 def allows_evaluation(node: Node) -> bool:
-    """Whether the operator's `evaluate`, which knows no scales, would be right."""
+    """Return whether the operator's `evaluate`, which ignores scales, is right for this node."""
     rule = _rule(node)
     return rule is None or rule.lower is None or rule is _RULES["DEQUANTIZE"]
 

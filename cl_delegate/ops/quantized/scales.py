@@ -1,4 +1,4 @@
-"""What a quantized tensor's integers stand for."""
+"""Scales and zero points: their validation, and conversions on the host."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from cl_delegate.ops.quantized.fixed_point import round_away
 
 # Arithmetic on any other type ignores scales, as LiteRT's does.
 QUANTIZED_TYPES = ("int8", "uint8", "int16")
-# The real range that each clamping activation leaves.
+# The output range of each clamping activation, in real values.
 CLAMPS = {
     "NONE": (-np.inf, np.inf),
     "RELU": (0, np.inf),
@@ -41,7 +41,7 @@ def zero_point_of(value: Value) -> int:
 
 
 def broadcast_scales(value: Value) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-    """The scales and the zero points, in shapes that broadcast to the tensor's."""
+    """Return the scales and the zero points, in shapes that broadcast to the tensor's."""
     quantization = value.quantization
     assert quantization is not None
 
@@ -62,7 +62,7 @@ def limits_of(value: Value) -> tuple[int, int]:
 
 
 def saturated(steps: ArrayLike, value: Value) -> NDArray[Any]:
-    """Whole steps from the zero point, as that tensor stores them. A NaN counts as none."""
+    """Add the tensor's zero point to `steps`, and saturate to its type. NaN counts as 0 steps."""
     stored = np.nan_to_num(np.asarray(steps, np.float64)) + broadcast_scales(value)[1]
     return np.asarray(np.clip(stored, *limits_of(value)), value.dtype)
 
@@ -91,7 +91,7 @@ def activation_of(node: Node) -> str:
 
 
 def stored_range(activation: str, value: Value) -> tuple[int, int]:
-    """The integers that a clamping activation leaves."""
+    """Return the lowest and highest stored integer that a clamping activation can give."""
     if activation == "NONE":
         return limits_of(value)
     low, high = quantized(CLAMPS[activation], value)
@@ -99,7 +99,10 @@ def stored_range(activation: str, value: Value) -> tuple[int, int]:
 
 
 def require_valid_scales(value: Value) -> None:
-    """Converters give a zero scale to a channel of weights that are all zero."""
+    """Raise ModelError if the tensor's scales or zero points are invalid.
+
+    A constant may have some zero scales, which converters give to all-zero channels of weights.
+    """
     quantization, tensor = value.quantization, f"its {value.dtype} tensor {value.name!r}"
     require(quantization and value.dtype.kind in "iu", f"{tensor} has no scale")
     assert quantization is not None
@@ -114,7 +117,7 @@ def require_valid_scales(value: Value) -> None:
 
 
 def require_scale_for_each_channel(value: Value, shape: tuple[int, ...]) -> None:
-    """A resized tensor may have outgrown its scales."""
+    """Raise ModelError if per-channel scales do not fit `shape`, as can happen after a resize."""
     if value.quantization is not None and is_per_channel(value):
         count, axis = len(value.quantization.scales), value.quantization.axis
         fits = axis < len(shape) and shape[axis] == count

@@ -1,4 +1,4 @@
-"""Softmax in fixed point: each exponential comes from a table of distances below the row's peak."""
+"""Fixed-point softmax. Exponentials are looked up by the distance from the row's maximum."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,10 @@ from cl_delegate.ops.quantized.formulas import integers, look_up
 from cl_delegate.ops.quantized.scales import limits_of, scale_of, zero_point_of
 from cl_delegate.ops.quantized.tables import interpolated
 
-# Of a logit's distance from the peak, and of a row's sum of exponentials.
+# The integer bits of a logit's distance from the maximum, and of a row's sum of exponentials.
 _DISTANCE_BITS, _SUM_BITS = 5, 12
 _DISTANCES = np.arange(256)
-# The scale and zero point that LiteRT demands of a result of its input's type.
+# The scale and zero point that LiteRT requires of an output that has the input's type.
 _RESULTS = {"int8": (1 / 256, -128), "int16": (1 / 32768, 0)}
 
 
@@ -43,7 +43,10 @@ def softmax(node: Node, parts: Decomposition) -> Value:
 
 
 def log_softmax(node: Node, parts: Decomposition) -> Value:
-    """In float, but for the logits that LiteRT's fixed point cannot hold, which give the least."""
+    """Lower LOG_SOFTMAX to float.
+
+    Logits beyond LiteRT's fixed-point range give the lowest value.
+    """
     source = node.input(0)
     factor = scale_of(source) * 2 ** (31 - _DISTANCE_BITS)
     table = np.where(_is_too_far(factor), -np.inf, -_DISTANCES * scale_of(source))
@@ -53,7 +56,7 @@ def log_softmax(node: Node, parts: Decomposition) -> Value:
 
 
 def _is_too_far(factor: float) -> NDArray[np.bool_]:
-    """For each distance, whether its shifted value would overflow."""
+    """Return, for each distance from the maximum, whether it overflows when it is rescaled."""
     shift = max(0, int(fixed_point.quantize_multiplier(factor)[1]))
     radius = ((2**_DISTANCE_BITS - 1) << (31 - _DISTANCE_BITS)) >> shift
     return np.asarray(np.greater(_DISTANCES, radius))

@@ -1,4 +1,4 @@
-"""Functions of one quantized tensor, as a table with the result for every stored integer."""
+"""Unary functions of a quantized tensor, as lookup tables with an entry per stored integer."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from cl_delegate.ops.quantized.scales import limits_of, saturated, scale_of, zer
 
 Reals = NDArray[Any]
 Function = Callable[[Reals], Reals]
-# From the node and its input's steps from the zero point, to those of its result.
+# Maps a node and its input's steps to its output's steps.
 _Steps = Callable[[Node, Integers], NDArray[Any]]
 
 
@@ -29,14 +29,15 @@ def tabulate(node: Node, parts: Decomposition) -> Value:
 
 
 def interpolated(function: Function, inputs: tuple[Any, Any], outputs: tuple[Any, Any]) -> Integers:
-    """The function of each int16 from the lowest on, from 512 straight pieces as in LiteRT.
+    """Tabulate a function for every int16, lowest first, from 512 linear segments as in LiteRT.
 
-    The pairs are the real values of the lowest and the highest int16, in the type to compute in.
+    `inputs` and `outputs` hold the real values of the lowest and the highest int16. Their type is
+    the type to compute in.
     """
     width, gain = (inputs[1] - inputs[0]) / 512, 65536 / (outputs[1] - outputs[0])
     knots = inputs[0] + np.arange(513, dtype=inputs[0].dtype) * width
     values, middles = function(knots) * gain, round_away(function(knots[:-1] + width / 2) * gain)
-    # Each knot takes half of the error at the middle of its piece.
+    # Each knot is corrected by half of the error at the middle of its segment.
     errors = round_away((values[1:] + round_away(values[:-1])) / 2) - middles
     samples = round_away(values[:-1]) - np.nan_to_num(round_away(errors / 2), posinf=0, neginf=0)
     last = round_away(function(np.array(inputs[1:])) * gain)
@@ -59,7 +60,7 @@ def _sample(node: Node, steps: Integers, function: Function) -> NDArray[Any]:
 
 
 def _rounded_once(function: Function) -> Function:
-    """As a good maths library gives it in float32."""
+    """Evaluate a function in float64 and round once, as an accurate float32 library would."""
     return lambda x: function(x.astype(np.float64)).astype(x.dtype)
 
 
@@ -98,7 +99,7 @@ def _sqrt(node: Node, steps: Integers) -> NDArray[Any]:
 
 
 def _sigmoid(node: Node, steps: Integers) -> NDArray[Any]:
-    """LOGISTIC and TANH."""
+    """Return the output steps of LOGISTIC or TANH."""
     is_tanh, source = node.op == "TANH", node.input(0)
     function = _tanh if is_tanh else lambda x: 1 / (1 + _exp(-x))
     if source.dtype != np.int16:
@@ -109,13 +110,13 @@ def _sigmoid(node: Node, steps: Integers) -> NDArray[Any]:
 
 
 def _sigmoid16(steps: Integers, scale: float, is_tanh: bool) -> Integers:
-    """Straight pieces between 256 values of the logistic function, at 24 to the unit."""
+    """Compute int16 LOGISTIC or TANH by interpolating 256 logistic values, spaced 1/24 apart."""
     factor, shift = scale * 3 * 4096, 0
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = 2 * factor, shift + 1
     x = (steps * int(min(factor, 2**31)) + (1 << shift >> 1)) >> shift
     curve = 65536 / (1 + np.exp(-np.arange(513) / 48))
-    # Each knot is lifted by half of what its chord would sag.
+    # Each knot is raised by half of the gap between its chord and the curve.
     sag = curve[1::2] - (curve[:-1:2] + curve[2::2]) / 2
     knots = np.append(round_away(curve[:-1:2] + sag / 2)[:255], 65535).astype(np.int64)
     bits = 8 if is_tanh else 9
@@ -137,9 +138,9 @@ def _leaky_relu(node: Node, steps: Integers) -> NDArray[Any]:
 
 
 def _hard_swish(node: Node, steps: Integers) -> NDArray[Any]:
-    """In 16-bit fixed point, on an input with seven more bits."""
+    """Compute HARD_SWISH in 16-bit fixed point, with the input shifted left by seven bits."""
     scale, result = scale_of(node.input(0)), scale_of(node.output)
-    if node.output.dtype == np.int16 or scale / 128 >= result:  # Beyond LiteRT's kernel.
+    if node.output.dtype == np.int16 or scale / 128 >= result:  # LiteRT has no kernel here.
         x = steps * scale
         return round_away(x * np.clip(x + 3, 0, 6) / 6 / result)
 

@@ -1,4 +1,4 @@
-"""The ways of kernels/lib/combine.cl to make one value of two, and the same on the host."""
+"""The binary operations of reductions, as in kernels/lib/combine.cl, and their host forms."""
 
 import enum
 from typing import Any
@@ -14,7 +14,10 @@ class Combination(enum.IntEnum):
     LATEST = 4
 
     def on(self, dtype: np.dtype[Any]) -> "Combination":
-        """For truth values, a sum is an or and a product an and."""
+        """Return the operation to use for `dtype`.
+
+        On booleans, a sum is OR and a product is AND.
+        """
         logical = {Combination.SUM: Combination.MAXIMUM, Combination.PRODUCT: Combination.MINIMUM}
         return logical.get(self, self) if dtype.kind == "b" else self
 

@@ -1,4 +1,4 @@
-"""Operators that divide by, or give, the root of a sum of squares."""
+"""L2 normalization, local response normalization and L2 pooling."""
 
 import dataclasses
 

@@ -36,11 +36,13 @@ _COMBINATIONS = {
     "REDUCE_ALL": Combination.MINIMUM,
 }
 _TYPES = {"MEAN": SUMMABLE, "REDUCE_ANY": ("bool",), "REDUCE_ALL": ("bool",)}
-# Reductions over the channels, within linked code. Its options are those nodes, in order.
+# A fused norm: reductions over the channels, inside elementwise code. The node's options are the
+# reduction nodes, in order.
 ROW_STATISTICS = "ROW_STATISTICS"
-# What kernels/reduce/row_statistics.cl calls each, and the link that makes its terms.
+# The names in kernels/reduce/row_statistics.cl of each reduction, and of the fused code that
+# computes its terms.
 STATISTIC_NAMES = ("first", "second")
-# Beyond this many terms for each of few results, two steps keep more of a GPU busy than one.
+# With few outputs and more terms per output than this, two passes use a GPU better than one.
 _LONG_REDUCTION = 4096
 
 
@@ -113,7 +115,7 @@ def _in_two_steps(node: Node) -> list[Node] | None:
 
 
 class _Tiling(NamedTuple):
-    lanes: int  # The work items that share one result.
+    lanes: int  # The number of work items in a reduction group, which computes one result.
 
 
 def _teams(
@@ -123,7 +125,10 @@ def _teams(
     build: Callable[[dict[str, Any]], KernelCall],
     lane_bytes: int = 4,
 ) -> Iterator[Candidate]:
-    """A candidate for each team size. `build` gets the fields that depend on it."""
+    """Yield a candidate for each size of reduction group.
+
+    `build` receives the KernelCall fields that depend on the size.
+    """
     for size in (1, 4, 16, 64, 128, 256, 512):
         scratch_bytes = 8 * lane_bytes * target.group_size if size > 1 else 0
         if size > target.group_size or scratch_bytes > target.local_memory:
@@ -182,7 +187,7 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
 
 
 def reduces_channels(node: Node) -> bool:
-    """Whether it makes one float32 of each row."""
+    """Return whether the node reduces exactly the last axis, to float32."""
     if node.op not in _COMBINATIONS or node.output.dtype != np.float32:
         return False
     source = node.input(0)

@@ -1,4 +1,4 @@
-"""Running sums, and windows that slide along one axis."""
+"""Cumulative sums, and sliding-window reductions along one axis."""
 
 import dataclasses
 from typing import Any
@@ -30,7 +30,7 @@ from cl_delegate.ops.element_types import SUMMABLE
 from cl_delegate.ops.movement.remap import slice_call
 from cl_delegate.ops.reduce.combining import Combination
 
-# A work item sums so many elements of an axis, a multiple of four.
+# The number of elements that one work item scans. It must be a multiple of four.
 _CHUNK = 64
 
 
@@ -61,7 +61,7 @@ def _cumsum_axis(node: Node) -> int:
 
 
 def _cumsum(node: Node, parts: Decomposition) -> Value:
-    """Each chunk of a long axis starts from the running sum of the chunks' totals."""
+    """Decompose CUMSUM. A long axis is scanned in chunks, each offset by the preceding totals."""
     source, axis, carry = node.input(0), _cumsum_axis(node), None
     if (chunks := ceil_div(source.shape[axis], _CHUNK)) > 1:
         dtype = np.float32 if source.dtype.kind == "f" else source.dtype

@@ -1,4 +1,4 @@
-"""Operators that give the place of a value: among its neighbours, or among boundaries."""
+"""ARG_MAX, ARG_MIN and BUCKETIZE."""
 
 import dataclasses
 import itertools
@@ -26,7 +26,7 @@ _LONG_AXIS = 1024
 
 @dataclasses.dataclass(frozen=True)
 class ArgOptions:
-    output_type: str = "INT32"  # The output tensor's type says the same.
+    output_type: str = "INT32"  # Unused by kernels, which take the output tensor's type.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,10 @@ def _search(node: Node, target: Target) -> KernelCall:
 
 
 def _by_reductions(node: Node) -> list[Node] | None:
-    """Teams share a reduction, where one work item would search a whole vocabulary."""
+    """Decompose a search along a long axis into parallel reductions.
+
+    The plain kernel would have one work item search a whole vocabulary.
+    """
     source, axis, parts = node.input(0), _axis(node), Decomposition(node)
     count = source.shape[axis]
     if count < _LONG_AXIS or node.output.size >= count or source.dtype.name not in SUMMABLE:
@@ -63,7 +66,7 @@ def _by_reductions(node: Node) -> list[Node] | None:
     first = parts(
         "REDUCE_MIN", parts("SELECT_V2", parts("EQUAL", source, best), places, count), [axis]
     )
-    first = parts("FLOOR_MOD", first, count)  # Among only NaNs, nothing is equal to the best.
+    first = parts("FLOOR_MOD", first, count)  # If all are NaN, none equals the best: return 0.
     return parts.finish([parts.cast(first, node.output.dtype)])
 
 

@@ -1,6 +1,7 @@
-"""A stable sort along the last axis, and TOPK_V2.
+"""A stable merge sort along the last axis, and TOPK_V2.
 
-Groups sort short runs, and passes merge them in pairs. A run keeps only as much as is wanted.
+Work groups sort short runs, and further passes merge the runs in pairs. Each run keeps only as many
+entries as the result needs.
 """
 
 import dataclasses
@@ -25,15 +26,16 @@ from cl_delegate.ops.definition import (
 )
 from cl_delegate.ops.element_types import REAL
 
-# The keys that a group sorts. With their positions they take up to 6 KiB of local memory.
+# The number of keys that a work group sorts. With their indices they take up to 6 KiB of local
+# memory.
 _SPAN = 512
 
 
 @dataclasses.dataclass(frozen=True)
 class SortOptions:
-    kept: int = 0  # Positions of each row, or of each run that a pass makes.
+    kept: int = 0  # The number of indices kept per row, or per run that a pass outputs.
     descending: bool = False
-    length: int = 0  # Of the runs that a pass takes.
+    length: int = 0  # The length of the runs that a pass reads.
 
 
 def _arg_sort(node: Node, parts: Decomposition) -> Value:
@@ -57,7 +59,7 @@ def _sorted_constant(node: Node) -> NDArray[Any]:
 
 
 def _runs(node: Node) -> int:
-    """That a pass makes in each row."""
+    """Count the runs that a pass outputs per row."""
     taken = node.options.length * (2 if node.op == "MERGE_RUNS" else 1)
     return ceil_div(node.operands[-1].channels, taken)
 

@@ -1,4 +1,4 @@
-"""Defines the front end of speech models: spectrograms and mel-frequency cepstral coefficients."""
+"""The front end of speech models: spectrograms and mel-frequency cepstral coefficients."""
 
 import dataclasses
 from typing import Any
@@ -11,7 +11,7 @@ from cl_delegate.ops.decomposition import Decomposition, decomposed_operator, si
 from cl_delegate.ops.definition import refuse_if, require, require_rank
 from cl_delegate.ops.signal.spectral import fourier_transform
 
-# Windows, filters and cosines are tables that the host computes. This bounds their elements.
+# The most elements in a table of windows, filters or cosines, which the host computes.
 _MAX_TABLE = 1 << 22
 _LEAST_BAND_SUM = 1e-12
 
@@ -25,7 +25,7 @@ class SpectrogramOptions:
 
 @dataclasses.dataclass(frozen=True)
 class MfccOptions:
-    """The limits are in hertz. LiteRT drops their fractions."""
+    """Mfcc's options. The limits are in hertz, and LiteRT truncates them to integers."""
 
     upper_frequency_limit: int = 0
     lower_frequency_limit: int = 0
@@ -60,7 +60,7 @@ def _mel(hertz: Any) -> Any:
 def _mel_filters(
     options: MfccOptions, hertz_per_bin: float, last_bin: int
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Returns a row of bins for each triangular filter, padded with -1, and their weights."""
+    """Return a row of bins for each triangular filter, padded with -1, and their weights."""
     lower, upper = options.lower_frequency_limit, options.upper_frequency_limit
     corners = np.linspace(_mel(lower), _mel(upper), options.filterbank_channel_count + 2)
     first_bin = int(1.5 + lower / hertz_per_bin)
@@ -76,7 +76,7 @@ def _mel_filters(
 
 
 def _mfcc(node: Node, parts: Decomposition) -> Value:
-    """Sums of products stand for the two matrix products, which half precision would round."""
+    """Decompose Mfcc. Use MUL and SUM for its matrix products, which half precision would round."""
     powers, rate, options = node.input(0), single_integer(node, 1, "sample rate"), node.options
     lower, upper = options.lower_frequency_limit, options.upper_frequency_limit
     bands, kept = options.filterbank_channel_count, options.dct_coefficient_count

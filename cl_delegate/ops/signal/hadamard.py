@@ -1,4 +1,4 @@
-"""Defines the Hadamard rotation that AI Edge Quantizer puts before layers with narrow weights."""
+"""The Hadamard rotation that AI Edge Quantizer puts before layers with low-bit weights."""
 
 import dataclasses
 
@@ -25,7 +25,7 @@ class HadamardOptions:
 
 @dataclasses.dataclass(frozen=True)
 class PassOptions:
-    """kernels/signal/hadamard_pass.cl describes these."""
+    """The arguments of kernels/signal/hadamard_pass.cl."""
 
     lanes: int
     stride: int

@@ -1,4 +1,4 @@
-"""The Fourier transform, and the parts of complex numbers."""
+"""The Fourier transform, and the real part, imaginary part and magnitude of complex numbers."""
 
 import dataclasses
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class PassOptions:
 def fourier_transform(
     parts: Decomposition, value: Value, axis: int, length: int, kept: int
 ) -> Value:
-    """Transforms an axis that is cut or padded to `length`, and keeps the first `kept` bins."""
+    """Transform an axis that is cut or zero-padded to `length`, and keep the first `kept` bins."""
     done = 1
     while done < length or value.shape[axis] != kept or value.dtype.kind != "c":
         radix = min(_RADIX, length // done)

@@ -1,1 +1,1 @@
-"""The StableHLO operators that have no equal among LiteRT's other builtins."""
+"""The StableHLO operators that have no equivalent among LiteRT's other builtins."""

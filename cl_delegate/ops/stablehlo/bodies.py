@@ -1,4 +1,4 @@
-"""The subgraphs by which StableHLO's scatter and window reduction combine two values."""
+"""Recognition of the subgraphs with which StableHLO's scatter and reduce-window combine values."""
 
 from cl_delegate.graph import Graph, Node
 from cl_delegate.ops.definition import refuse_if
@@ -34,7 +34,7 @@ def _name(body: Graph) -> str:
 
 
 def combination_of(node: Node) -> Combination:
-    """REDUCE_WINDOW names its function, and the others call a subgraph."""
+    """Return the node's binary operation, from its subgraph or from REDUCE_WINDOW's option."""
     dtype = node.input(0).dtype
     name = _name(node.callees[0]) if node.callees else getattr(node.options, "reduce_function", "")
     refuse_if(name not in _COMBINATIONS, "its body is not one of the simple ones that are known")

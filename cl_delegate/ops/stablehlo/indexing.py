@@ -1,4 +1,4 @@
-"""StableHLO's gather and scatter, as those of a flat tensor with an index for each element."""
+"""StableHLO's gather and scatter, lowered to a flat tensor and one index per element."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -27,12 +27,12 @@ class GatherOptions:
     start_index_map: tuple[int, ...] = ()
     index_vector_dim: int = 0
     slice_sizes: tuple[int, ...] = ()
-    indices_are_sorted: bool = False  # A promise, which nothing here needs.
+    indices_are_sorted: bool = False  # Only a hint, which the kernels do not need.
 
 
 @dataclasses.dataclass(frozen=True)
 class ScatterOptions:
-    indices_are_sorted: bool = False  # Promises, which nothing here needs.
+    indices_are_sorted: bool = False  # These two are only hints, which the kernels do not need.
     unique_indices: bool = False
     update_window_dims: tuple[int, ...] = ()
     inserted_window_dims: tuple[int, ...] = ()
@@ -47,12 +47,12 @@ class ScatterOptions:
 
 @dataclasses.dataclass(frozen=True)
 class _Windows:
-    """A tensor with a window of the operand for each start that the indices give."""
+    """The layout of a gather's result or a scatter's updates: one window per start index."""
 
     node: Node
-    window_axes: Sequence[int]  # Of this tensor. Its other axes are those of the indices.
-    dropped_axes: Sequence[int]  # Of the operand: the window has size 1 there, and no axis.
-    started_axes: Sequence[int]  # Of the operand: the one that each coordinate of a start is for.
+    window_axes: Sequence[int]  # The axes that run within a window. The others follow the indices.
+    dropped_axes: Sequence[int]  # The operand's axes that the window omits, having size 1 there.
+    started_axes: Sequence[int]  # The operand's axis for each coordinate of a start index.
 
     def __post_init__(self) -> None:
         indices, rank = require_indices(self.node.input(1)).shape, len(self.node.input(0).shape)
@@ -78,7 +78,7 @@ class _Windows:
     def coordinates(
         self, parts: Decomposition, window: Sequence[int]
     ) -> Iterator[tuple[Value, Value]]:
-        """For each axis of the operand, the starts and the offsets. They broadcast."""
+        """Yield (window starts, offsets in the window) for each operand axis. They broadcast."""
         indices, vector_axis = self.node.input(1), self.node.options.index_vector_dim
         spread, places = self.shape([1] * len(window)), zip(self.window_axes, window, strict=True)
         for axis in range(len(self.node.input(0).shape)):

@@ -23,7 +23,7 @@ _ELEMENTWISE = {
 
 @dataclasses.dataclass(frozen=True)
 class PadOptions:
-    """Missing entries are zeros. LiteRT's C struct does not tell the two apart."""
+    """STABLEHLO_PAD's options. Missing entries mean zero, as in LiteRT's C struct."""
 
     edge_padding_low: tuple[int, ...] = ()
     edge_padding_high: tuple[int, ...] = ()
@@ -66,7 +66,7 @@ def _surrounded(
     high: Sequence[int],
     dilations: Sequence[int],
 ) -> Value:
-    """The first input, spaced out and padded with the second. A negative padding crops."""
+    """Dilate and pad the first input, filling with the second. A negative padding crops."""
     fill = _scalar(node, parts)
     spaced = dilate(parts, node.input(0), dilations, fill)
     require(len(low) == len(high) == len(dilations), "its paddings do not match its input's rank")
@@ -85,7 +85,7 @@ def _pad(node: Node, parts: Decomposition) -> Value:
 
 
 def _broadcast_in_dim(node: Node, parts: Decomposition) -> Value:
-    """Only the declared shape of the result says how large its new axes are."""
+    """Decompose STABLEHLO_BROADCAST_IN_DIM, taking the new sizes from the declared output shape."""
     source, places, shape = node.input(0), node.options.broadcast_dimensions, node.output.shape
     refuse_if(-1 in (node.output.shape_signature or ()), "the shape of its result may change")
     fits = len(set(places)) == len(places) == len(source.shape) and min(shape, default=0) >= 0
@@ -97,7 +97,7 @@ def _broadcast_in_dim(node: Node, parts: Decomposition) -> Value:
 
 
 def _reduced(node: Node, parts: Decomposition, value: Value, *vectors: Sequence[int]) -> Value:
-    """An axis at a time. `vectors` are the window's sizes, strides and dilations."""
+    """Reduce over a window, axis by axis. `vectors` are its sizes, strides and dilations."""
     combination = combination_of(node)
     refuse_if(combination not in _ELEMENTWISE, "its body only picks a value")
     fits = all(len(v) == len(value.shape) and min(v, default=1) > 0 for v in vectors)

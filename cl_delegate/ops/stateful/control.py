@@ -1,4 +1,4 @@
-"""Operators that call subgraphs. The host runs them: see compiler/control_flow/staging.py."""
+"""Operators that call subgraphs. The host runs them; see compiler/control_flow/staging.py."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -54,7 +54,7 @@ class CallOnceOptions:
 
 @dataclasses.dataclass(frozen=True)
 class CompositeOptions:
-    """The name, attributes and version only describe the decomposition."""
+    """STABLEHLO_COMPOSITE's options. The attributes and the version are not needed."""
 
     name: str = ""
     decomposition_subgraph_index: int = 0
@@ -65,12 +65,12 @@ class CompositeOptions:
 
 
 def arguments_of(node: Node) -> list[Value]:
-    """A branch does not get the value that chose it."""
+    """Return the operands that are passed to the subgraph, which exclude a branch's selector."""
     return node.operands[node.op in ("IF", "STABLEHLO_CASE") :]
 
 
 def check_call(node: Node) -> None:
-    """That the node and its callees agree in the number and types of their tensors."""
+    """Raise ModelError unless the node and its subgraphs agree in tensor counts and types."""
 
     def types(values: Sequence[Value]) -> list[np.dtype[np.generic]]:
         return [value.dtype for value in values]

@@ -26,7 +26,7 @@ _doubled = functools.partial(saturating_shift, bits=15)
 
 
 def _exp_of_negative(x: Integers, integer_bits: int) -> Integers:
-    """A series around -1/8 for the last quarter, and a factor for each higher bit."""
+    """Return exp(x) for x <= 0, as a series for x modulo 1/4 times a factor per higher bit."""
     fraction_bits = 15 - integer_bits
     quarter = 1 << (fraction_bits - 2)
     last_quarter = (x & (quarter - 1)) - quarter
@@ -42,7 +42,7 @@ def _exp_of_negative(x: Integers, integer_bits: int) -> Integers:
 
 
 def _two_over_one_plus(x: Integers) -> Integers:
-    """With two integer bits, by three Newton steps."""
+    """Return 2 / (1 + x) with two integer bits, by three Newton steps."""
     half_divisor = rounding_shift(x + _ONE, 1)
     guess = _constant(48 / 17, 2) + _times(half_divisor, _constant(-32 / 17, 2))
     for _ in range(3):
@@ -53,7 +53,7 @@ def _two_over_one_plus(x: Integers) -> Integers:
 
 @functools.cache
 def logistic_table() -> NDArray[np.int16]:
-    """For inputs with three integer bits, from the lowest."""
+    """Return the logistic of every int16 with three integer bits, lowest first."""
     positive = _doubled(_two_over_one_plus(_exp_of_negative(-np.abs(_INPUTS), 3)), 1)
     table = np.where(_INPUTS == 0, 1 << 14, np.where(_INPUTS > 0, positive, _ONE - positive))
     return table.astype(np.int16)

@@ -1,4 +1,4 @@
-"""The numbers that recurrence_integer.cl needs, derived in float32 as LiteRT does."""
+"""The parameters of recurrence_integer.cl, derived in float32 as LiteRT derives them."""
 
 import math
 
@@ -10,7 +10,8 @@ from cl_delegate.ops.quantized.fixed_point import quantize_multiplier
 from cl_delegate.ops.stateful.int16_functions import logistic_table, tanh_table
 from cl_delegate.ops.stateful.layer import Layer, LayerOptions, present
 
-# For each of our gates, its place among the model's intermediates. The hidden vector follows.
+# The index of each gate, in `Gates` order, among the model's intermediates. Index 4 is the hidden
+# vector.
 _INTERMEDIATE_OF_GATE = (2, 1, 3, 0)
 _GATE_SCALE = np.float32(2**-12)
 
@@ -55,7 +56,7 @@ def _limits(clip: float, scale: np.float32, largest: int) -> tuple[int, int]:
 def numbers_of(
     layer: Layer, options: LayerOptions, result: Value
 ) -> tuple[dict[str, int], dict[str, Value]]:
-    """The kernel's scalars and its constant tensors."""
+    """Return the kernel's scalar arguments and its constant tensors."""
     cell_scale = _scale(layer.cell)
     exponent = round(math.log2(cell_scale))
     require(abs(math.log2(cell_scale) - exponent) < 1e-3, "its cell's scale is no power of two")
@@ -82,7 +83,7 @@ def numbers_of(
         int, quantize_multiplier(_scale(layer.projection) * hidden_scale / state_scale)
     )
     ints = {"input_zero": input_zero, "state_zero": state_zero, "cell_shift": 30 + exponent}
-    # Ahead of a projection, LiteRT takes the zero point with the other sign.
+    # If a projection follows, LiteRT negates the zero point.
     ints["hidden_zero"] = -hidden_zero if layer.projection else hidden_zero
     ints["hidden_multiplier"], ints["hidden_shift"] = hidden
     ints["projection_multiplier"], ints["projection_shift"] = projection

@@ -1,4 +1,4 @@
-"""One direction of a recurrent layer, in the form that every LSTM and RNN is brought to."""
+"""One direction of a recurrent layer: the common form of all LSTMs and RNNs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import dataclasses
 from cl_delegate.graph import Node, Quantization, Value
 from cl_delegate.ops.definition import require
 
-# Its inputs are a `Layer`'s. Its outputs are the sequence, the new state and an LSTM's new cell.
+# This operator takes `Layer.inputs`. It outputs the sequence, the new state and an LSTM's new cell.
 LAYER = "RECURRENT_LAYER"
 Gates = list[Value | None]  # Candidate, forget, output and input; None for what a layer lacks.
 
@@ -15,7 +15,7 @@ Gates = list[Value | None]  # Candidate, forget, output and input; None for what
 @dataclasses.dataclass(frozen=True)
 class LayerOptions:
     activation: str = "TANH"
-    cell_clip: float = 0.0  # Zero: none.
+    cell_clip: float = 0.0  # Zero means no clipping.
     proj_clip: float = 0.0
     time_major: bool = True
     backwards: bool = False
@@ -36,7 +36,7 @@ class Layer:
     recurrent: Gates
     biases: Gates
     peepholes: Gates
-    gains: Gates  # Of layer normalization.
+    gains: Gates  # The scales of layer normalization.
 
     @classmethod
     def of(cls, node: Node) -> Layer:
@@ -61,7 +61,7 @@ class Layer:
         return self.cells if self.projection is None else self.projection.shape[0]
 
     def sequence(self, options: LayerOptions) -> tuple[int, int]:
-        """The number of steps, and the batch."""
+        """Return the number of time steps and the batch size."""
         first, second = (1, *self.source.shape[:-1])[-2:]
         return (first, second) if options.time_major else (second, first)
 

@@ -1,7 +1,8 @@
-"""Defines the random operators, which give the same numbers as LiteRT's for the same seeds.
+"""The random operators, which give the same numbers as LiteRT's for the same seeds.
 
-A node with seeds draws from a stream of its own. compiler/control_flow/staging.py keeps that stream as a
-variable, and replaces the node by a pure one that takes the stream and gives its next state.
+Each seeded node has its own random stream, which compiler/control_flow/staging.py keeps in a
+variable. That module replaces the node by a pure one that takes the stream's state and returns the
+next state.
 """
 
 import dataclasses
@@ -39,7 +40,8 @@ _STREAM_WORDS = 6  # kernels/stateful/random_stream.cl describes them.
 _WORD = np.dtype(np.int32)
 _PURE_PREFIX = "PURE_"
 _BIT_TYPES = ("uint32", "uint64", *INDICES)
-# For each sample of a row that is rounded up to a multiple of four, TensorFlow skips so many.
+# TensorFlow skips this many generator blocks per sample, after rounding a row's samples up to a
+# multiple of four.
 _BLOCKS_PER_SAMPLE = 512
 _SEEDS = "see [random numbers](#random-numbers)"
 
@@ -69,18 +71,18 @@ class CountOptions:
 
 @dataclasses.dataclass(frozen=True)
 class RandomStream:
-    """Names the variable that holds the stream of the node whose result is `owner`."""
+    """The key of the variable that holds the random stream of the node that outputs `owner`."""
 
     owner: Value
     seeds: RandomOptions
 
     def declared(self) -> Value:
-        """Returns a new tensor of the stream's shape and type."""
+        """Return a new tensor of the stream's shape and type."""
         return Value(f"{self.owner.name}/stream", (_STREAM_WORDS,), _WORD)
 
     def start(self) -> NDArray[Any]:
-        """Returns the stream's first state, which is unpredictable if both seeds are zero."""
-        # LiteRT keeps only the low 32 bits of each, as a signed number.
+        """Return the stream's first state, which is unpredictable if both seeds are zero."""
+        # LiteRT keeps only the low 32 bits of each seed, as a signed number.
         key, upper = np.array(dataclasses.astuple(self.seeds), np.int64).astype(np.int32).tolist()
         if key == upper == 0:
             key, upper = struct.unpack("<2q", os.urandom(16))
@@ -88,7 +90,7 @@ class RandomStream:
 
 
 def drawing_from(node: Node, stream: Value, advanced: Value) -> Node:
-    """Returns the pure form of a random node, which also turns `stream` into `advanced`."""
+    """Return the pure form of a random node, which reads `stream` and also outputs `advanced`."""
     return dataclasses.replace(
         node,
         op=_PURE_PREFIX + node.op,

@@ -1,4 +1,4 @@
-"""Lowers a recurrent layer: one product for all its inputs, and a kernel for the time loop."""
+"""The lowering of a recurrent layer: one product over all time steps, and a time-loop kernel."""
 
 from __future__ import annotations
 
@@ -26,15 +26,15 @@ from cl_delegate.ops.stateful.layer import LAYER, Gates, Layer, LayerOptions, pr
 
 _LOOP = "RECURRENCE"
 _BOUNDS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
-# The loop has one work group for a sequence. A single step with more weights than this spreads
-# its product over the device instead.
+# The loop runs one work group per sequence. A single time step with at least this many recurrent
+# weights uses FULLY_CONNECTED instead, which fills the device.
 _MANY_WEIGHTS = 1 << 16
 _WORKSPACE_ROWS = 7
 
 
 @dataclasses.dataclass(frozen=True)
 class LoopOptions:
-    """All of a KernelCall but its tensors, which are the node's inputs under `names`."""
+    """The loop kernel's arguments. `names` has the kernel's name for each input of the node."""
 
     names: tuple[str, ...] = ()
     ints: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -43,7 +43,7 @@ class LoopOptions:
 
 
 class _Preparation(Decomposition):
-    """Decomposition whose results feed the loop, and are no outputs of the layer."""
+    """A builder whose results feed the loop kernel instead of the layer's outputs."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -64,13 +64,13 @@ def _infer(node: Node) -> list[Shape]:
 
 
 def _plain(value: Value) -> Value:
-    """A constant without its scale, which the kernel's multipliers stand for."""
+    """Drop a constant's quantization, which the kernel's multipliers already account for."""
     refuse_if(value.quantization and value.data is None, "its int8 weights are not constants")
     return dataclasses.replace(value, quantization=None) if value.quantization else value
 
 
 def _stacked(parts: Decomposition, values: Gates) -> Value:
-    """[gate][cell] of vectors, and [gate][input][cell] of matrices."""
+    """Stack the gates' vectors as [gate][cell], or their matrices as [gate][input][cell]."""
     found = list(map(_plain, present(values)))
     stack = parts("PACK", *found, values_count=len(found))
     return parts("TRANSPOSE", stack, [0, 2, 1]) if len(stack.shape) == 3 else stack

@@ -1,4 +1,4 @@
-"""The LSTMs and RNNs of the schema. Each expands into layers that write its variables anew."""
+"""The schema's LSTMs and RNNs. Each expands into layer nodes that overwrite its variables."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class RecurrentOptions:
     kernel_type: str = "FULL"
     time_major: bool = False
     merge_outputs: bool = False
-    diagonal_recurrent_tensors: bool = False  # Like LiteRT, the kernel goes by the weights' rank.
-    asymmetric_quantize_inputs: bool = False  # Inputs stay in float, so they are never quantized.
+    diagonal_recurrent_tensors: bool = False  # As in LiteRT, the weights' rank decides instead.
+    asymmetric_quantize_inputs: bool = False  # Ignored, because inputs stay in float.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class BidirectionalLstmOptions(RecurrentOptions):
 
 
 def in_float(node: Node) -> list[Value | None]:
-    """The inputs, with the weights of a dynamic-range layer expanded."""
+    """Return the node's inputs, with dynamic-range weights dequantized."""
     node = dataclasses.replace(node, inputs=list(node.inputs))
     for position in range(1, len(node.inputs)):
         expand_weights(node, position)
@@ -51,12 +51,12 @@ def state_variable(value: Value | None) -> Value:
 
 
 def _gates(inputs: Sequence[Value | None]) -> Gates:
-    """From the schema's order: input, forget, candidate, output."""
+    """Reorder gates from the schema's (input, forget, candidate, output) to `Gates` order."""
     return [inputs[2], inputs[1], inputs[3], inputs[0]]
 
 
 def _lstm(source: Value, tensors: Sequence[Value | None], states: Sequence[Value | None]) -> Layer:
-    """`tensors` are the 17 from the input weights to the projection's bias."""
+    """Build an LSTM layer from its 17 `tensors`, from input weights to projection bias."""
     return Layer(
         source=source,
         state=state_variable(states[0]),
@@ -137,7 +137,7 @@ def _expand_both_ways(node: Node) -> list[Node]:
         require(second, "it has weights for a second input, and no such input")
         for layer, own in zip(layers, weights, strict=True):
             layer.second_source, layer.second_weights = second, own
-    elif second is not None:  # The backward half of the layer before.
+    elif second is not None:  # The second input is the previous layer's backward output.
         # LiteRT then reads the first input instead, which the model cannot have meant.
         is_ambiguous = "RNN" in node.op and not node.options.time_major
         refuse_if(is_ambiguous, "its backward half has an input of its own, and is not time-major")
@@ -155,7 +155,7 @@ def _expand_both_ways(node: Node) -> list[Node]:
 
 
 def _expand_basic(node: Node) -> list[Node]:
-    """Its state comes in and goes out as plain tensors, and is kept if they are variables."""
+    """Expand a BASIC LSTM, whose new state is an output and is copied back to any variables."""
     require(len(node.operands) == len(node.inputs) == 5, f"it has {len(node.operands)} inputs")
     require(len(node.outputs) == 4, f"it has {len(node.outputs)} outputs")
     options = node.options
@@ -191,7 +191,7 @@ def _basic_cell(node: Node, parts: Decomposition) -> list[Value]:
 
 def with_state(name: str, expand: Callable[[Node], list[Node]], **fields: Any) -> Operator:
     def infer(node: Node) -> list[Shape]:
-        from cl_delegate.ops import REGISTRY  # It imports this module.
+        from cl_delegate.ops import REGISTRY  # At module level, this import would be circular.
 
         trial = dataclasses.replace(node, outputs=[dataclasses.replace(v) for v in node.outputs])
         for part in expand(trial):

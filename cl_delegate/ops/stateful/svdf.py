@@ -1,4 +1,4 @@
-"""SVDF: each filter remembers its latest features, and weighs them over time."""
+"""SVDF, in which each filter keeps a history of its features and weights them over time."""
 
 import dataclasses
 
@@ -19,7 +19,7 @@ _INTEGER_TYPES = ("int8", "int8", "int16", "int32", "int16")
 class SvdfOptions:
     rank: int = 0
     fused_activation_function: str = "NONE"
-    asymmetric_quantize_inputs: bool = False  # Inputs stay in float, so they are never quantized.
+    asymmetric_quantize_inputs: bool = False  # Ignored, because inputs stay in float.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _step(node: Node, parts: Decomposition) -> list[Value]:
     if bias is not None:
         sums = parts("ADD", sums, parts.reshape(bias, bias.size))
     if wide == np.int32:
-        # LiteRT demands RELU here, and leaves it to the range of the result.
+        # LiteRT requires RELU here, but applies only the output type's saturation.
         refuse_if(node.options.activation != "RELU", "in int8 its activation must be RELU")
         sums = _rescaled(node, parts, sums, (state, times), node.output)
     elif node.options.activation != "NONE":

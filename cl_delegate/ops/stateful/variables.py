@@ -1,4 +1,4 @@
-"""Resource variables. They become inputs and outputs of plans: see staging.py."""
+"""Resource variables, which compiler/control_flow/staging.py turns into plan inputs and outputs."""
 
 import dataclasses
 
@@ -6,7 +6,7 @@ from cl_delegate.graph import Node
 from cl_delegate.ops.definition import require
 from cl_delegate.ops.stateful.control import host_operator
 
-# Inputs and outputs.
+# Each operator's number of inputs and outputs.
 _COUNTS = {"VAR_HANDLE": (0, 1), "READ_VARIABLE": (1, 1), "ASSIGN_VARIABLE": (2, 0)}
 
 
