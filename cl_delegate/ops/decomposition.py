@@ -131,8 +131,8 @@ def decomposed_operator(
     types are inferred. If `folds` is true, every operator that it uses must have an `evaluate`.
     """
 
-    def results(node: Node, parts: Decomposition) -> list[Value]:
-        found = describe(node, parts)
+    def results(node: Node, builder: Decomposition) -> list[Value]:
+        found = describe(node, builder)
         return [found] if isinstance(found, Value) else found
 
     def infer(node: Node) -> list[Shape]:
@@ -147,8 +147,8 @@ def decomposed_operator(
         return data
 
     def decompose(node: Node) -> list[Node]:
-        parts = Decomposition(node)
-        return parts.finish(results(node, parts))
+        builder = Decomposition(node)
+        return builder.finish(results(node, builder))
 
     fields.setdefault("evaluate", evaluate if folds else None)
     return Operator(name=name, infer=infer, decompose=decompose, **fields)

@@ -21,7 +21,7 @@ from cl_delegate.tflite.sparse import densify, read_sparsity
 from cl_delegate.tflite.table import Table, file_range
 
 _Item = TypeVar("_Item")
-_ENDS = "inputs or outputs of a node or a graph"
+_IO_TENSORS = "inputs or outputs of a node or a graph"
 
 
 def read_network(source: ModelSource, origin: str | None = None) -> Network:
@@ -40,7 +40,7 @@ def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
 
 
 def _tensors(table: Table, slot: int, values: list[Value]) -> list[Value]:
-    return [_pick(values, index, "tensor") for index in table.integers(slot, _ENDS)]
+    return [_pick(values, index, "tensor") for index in table.integers(slot, _IO_TENSORS)]
 
 
 @contextlib.contextmanager
@@ -94,7 +94,7 @@ class _Reader:
         subgraph = _pick(subgraphs, index, "subgraph")
 
         def positions(names_slot: int, tensors_slot: int) -> dict[str, int]:
-            listed = reversed(list(enumerate(subgraph.integers(tensors_slot, _ENDS))))
+            listed = reversed(list(enumerate(subgraph.integers(tensors_slot, _IO_TENSORS))))
             tensors = {tensor: position for position, tensor in listed}
             named = {
                 item.string(schema.TensorMap.NAME): item.scalar(schema.TensorMap.TENSOR, "I")
@@ -198,7 +198,7 @@ class _Reader:
             _pick(self._operators, operator.scalar(slots.OPCODE_INDEX, "I"), "operator code"),
             [
                 None if i == -1 else _pick(values, i, "tensor")
-                for i in operator.integers(slots.INPUTS, _ENDS)
+                for i in operator.integers(slots.INPUTS, _IO_TENSORS)
             ],
             _tensors(operator, slots.OUTPUTS, values),
             index=index,

@@ -10,21 +10,24 @@ INLINE float4 corners(ARGS, const int index) {
   return TENSORFLOW ? (float4)(fmin(box.xy, box.zw), fmax(box.xy, box.zw)) : box;
 }
 
-INLINE float overlap(ARGS, const float4 a, const float4 b) {
+INLINE float intersection_over_union(ARGS, const float4 a, const float4 b) {
   const float area_a = (a.z - a.x) * (a.w - a.y), area_b = (b.z - b.x) * (b.w - b.y);
   const float2 sides = fmax(fmin(a.zw, b.zw) - fmax(a.xy, b.xy), (float2)(0.0f));
-  const float shared = sides.x * sides.y, joined = area_a + area_b - shared;
-  return area_a <= 0.0f || area_b <= 0.0f ? 0.0f : shared == joined ? 1.0f : shared / joined;
+  const float intersection = sides.x * sides.y, union_area = area_a + area_b - intersection;
+  return area_a <= 0.0f || area_b <= 0.0f ? 0.0f
+         : intersection == union_area     ? 1.0f
+                                          : intersection / union_area;
 }
 
 // Return a box's score after suppression by the box `chosen` (-1: none yet), or NaN if it is out.
-INLINE float survivor(ARGS, float score, const int index, const int chosen) {
+INLINE float suppressed_score(ARGS, float score, const int index, const int chosen) {
   if (isnan(score) || index >= args.scores.Channels() || index == chosen) return NAN;
   if (chosen >= 0) {
-    const float share = overlap(PASS_ARGS, corners(PASS_ARGS, index), corners(PASS_ARGS, chosen));
+    const float iou =
+        intersection_over_union(PASS_ARGS, corners(PASS_ARGS, index), corners(PASS_ARGS, chosen));
     const float most = args.overlap_limit.ReadFlat(0), sigma = args.sigma.ReadFlat(0);
-    if (TENSORFLOW ? share >= most : share > most) return NAN;
-    if (sigma > 0.0f && share > 0.0f) score *= exp(-0.5f / sigma * share * share);
+    if (TENSORFLOW ? iou >= most : iou > most) return NAN;
+    if (sigma > 0.0f && iou > 0.0f) score *= exp(-0.5f / sigma * iou * iou);
   }
   const float least = args.score_limit.ReadFlat(0);
   return (TENSORFLOW ? score > least : score >= least) ? score : NAN;
@@ -34,17 +37,17 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   __local float* best_scores = (__local float*)scratch;
   __local int* best_indices = (__local int*)scratch + GROUP_SIZE;
   int chosen = -1;
-  for (int turn = 0; turn < args.turns; ++turn) {
-    const int slices = turn == 0 || chosen >= 0 ? args.scores.Slices() : 0;
+  for (int iteration = 0; iteration < args.max_boxes; ++iteration) {
+    const int slices = iteration == 0 || chosen >= 0 ? args.scores.Slices() : 0;
     float best = 0.0f;
     int found = -1;
     for (int s = LANE; s < slices; s += GROUP_SIZE) {
       const float4 before =
-          turn ? as_float4(args.workspace.ReadRow(tile, s)) : args.scores.ReadRow(tile, s);
+          iteration ? as_float4(args.workspace.ReadRow(tile, s)) : args.scores.ReadRow(tile, s);
       float left[4];
 #pragma unroll
       for (int lane = 0; lane < 4; ++lane) {
-        left[lane] = survivor(PASS_ARGS, lane_float(before, lane), 4 * s + lane, chosen);
+        left[lane] = suppressed_score(PASS_ARGS, lane_float(before, lane), 4 * s + lane, chosen);
         if (!isnan(left[lane]) && (found < 0 || left[lane] > best)) {
           best = left[lane];
           found = 4 * s + lane;
@@ -65,7 +68,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     }
     chosen = found;
     if (LANE == 0)
-      args.dst.WriteRow((float4)((float)chosen, best, 0.0f, 0.0f), tile * args.turns + turn, 0);
+      args.dst.WriteRow((float4)((float)chosen, best, 0.0f, 0.0f),
+                        tile * args.max_boxes + iteration, 0);
     barrier(CLK_LOCAL_MEM_FENCE);
   }
 }

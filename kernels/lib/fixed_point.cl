@@ -73,7 +73,7 @@ INLINE float4 rounded_product(const float4 a, const float4 b) { return fma(a, b,
 // Return round(x / scale) for a scale near 1, as if the division were correctly rounded, which
 // OpenCL does not promise. The quotient reaches the midpoint above the estimate if the exact
 // remainder is within half an ulp of reaching it.
-INLINE int4 count_steps(const float4 x, const float4 scale, const float4 inverse) {
+INLINE int4 round_quotient(const float4 x, const float4 scale, const float4 inverse) {
   const float4 size = select(fmin(fabs(x), 131072.0f * scale), (float4)(0.0f), isnan(x));
   const float4 below = floor(size * inverse), midpoint = below + 0.5f;
   const float4 half_ulp = 0.5f * (midpoint - as_float4(as_int4(midpoint) - 1));

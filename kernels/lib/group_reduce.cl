@@ -1,11 +1,11 @@
-// A work group is split into REDUCTION_GROUPS reduction groups of REDUCTION_LANES work items, each
+// A work group is split into REDUCE_GROUPS reduction groups of REDUCE_LANES work items, each
 // of which computes one result. The groups are interleaved, so neighbouring work items belong to
 // neighbouring reduction groups.
 
-#define TEAMS (GROUP_SIZE / TEAM_SIZE)
-#define TEAM MOD(LANE, TEAMS)
-#define MEMBER DIV(LANE, TEAMS)
-#define LEADERS (TEAM_SIZE < 8 ? TEAM_SIZE : 8)
+#define REDUCE_GROUPS (GROUP_SIZE / REDUCE_LANES)
+#define REDUCE_GROUP MOD(LANE, REDUCE_GROUPS)
+#define REDUCE_LANE DIV(LANE, REDUCE_GROUPS)
+#define LEADERS (REDUCE_LANES < 8 ? REDUCE_LANES : 8)
 
 #include "lib/combine.cl"
 
@@ -20,21 +20,21 @@
 
 // Combine `value` over a reduction group, and return the result to all its lanes. This needs 2 *
 // GROUP_SIZE vectors of scratch.
-INLINE VECTOR reduce_team(ARGS, const int kind, VECTOR value, __local float4* scratch) {
-#if TEAMWORK
+INLINE VECTOR reduce_lanes(ARGS, const int kind, VECTOR value, __local float4* scratch) {
+#if COOPERATIVE
   SHARE(value, LANE);
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (MEMBER < LEADERS) {
+  if (REDUCE_LANE < LEADERS) {
 #pragma unroll 8
-    for (int i = 1; i < TEAM_SIZE / LEADERS; ++i)
-      value = COMBINE(kind, value, SHARED(LANE + i * LEADERS * TEAMS));
+    for (int i = 1; i < REDUCE_LANES / LEADERS; ++i)
+      value = COMBINE(kind, value, SHARED(LANE + i * LEADERS * REDUCE_GROUPS));
     SHARE(value, GROUP_SIZE + LANE);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  value = SHARED(GROUP_SIZE + TEAM);
+  value = SHARED(GROUP_SIZE + REDUCE_GROUP);
 #pragma unroll
   for (int i = 1; i < LEADERS; ++i)
-    value = COMBINE(kind, value, SHARED(GROUP_SIZE + TEAM + i * TEAMS));
+    value = COMBINE(kind, value, SHARED(GROUP_SIZE + REDUCE_GROUP + i * REDUCE_GROUPS));
 #endif
   return value;
 }

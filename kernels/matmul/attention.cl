@@ -9,8 +9,8 @@
 #include "matmul/multiply.cl"
 #include "lib/group_reduce.cl"
 
-#define QUERIES (ROWS * TEAMS)
-#define KEY_LANES (TEAM_SIZE / VALUE_LANES)
+#define QUERIES (ROWS * REDUCE_GROUPS)
+#define KEY_LANES (REDUCE_LANES / VALUE_LANES)
 #define FOR_ROWS _Pragma("unroll") for (int r = 0; r < ROWS; ++r)
 
 // Multiplies the group's queries by the keys of slice s.
@@ -23,7 +23,7 @@ INLINE void multiply_keys(ARGS, const __local float4* queries, const int first_r
     READ_TENSOR_BLOCK(keys, float4, read_keys, KEYS_TRANSPOSED, first_row, k, s);
     const int channels = KEYS_TRANSPOSED ? 4 : args.queries.Channels() - 4 * k;
     FOR_ROWS {
-      const float4 query = queries[k * QUERIES + r * TEAMS];
+      const float4 query = queries[k * QUERIES + r * REDUCE_GROUPS];
       MULTIPLY_CHANNELS(scores[r], query, keys, channels);
     }
   }
@@ -32,17 +32,17 @@ INLINE void multiply_keys(ARGS, const __local float4* queries, const int first_r
 // Adds this work item's share of the current keys, whose weights all have left in `weights`.
 INLINE void multiply_values(ARGS, const __local float4* weights, const int first_row,
                             const int first_slice, float4* sums) {
-  const int value_lane = MOD(MEMBER, VALUE_LANES), key_lane = DIV(MEMBER, VALUE_LANES);
+  const int value_lane = MOD(REDUCE_LANE, VALUE_LANES), key_lane = DIV(REDUCE_LANE, VALUE_LANES);
 #pragma unroll 4
   for (int i = 0; i < VALUE_LANES; ++i) {
-    const int member = i * KEY_LANES + key_lane, k = first_slice + member;
+    const int lane = i * KEY_LANES + key_lane, k = first_slice + lane;
 #pragma unroll
     for (int j = 0; j < VALUE_STEPS; ++j) {
       float4 values[4];
       READ_TENSOR_BLOCK(values, float4, read_values, false, first_row, k,
                         j * VALUE_LANES + value_lane);
       FOR_ROWS {
-        const float4 weight = weights[r * GROUP_SIZE + member * TEAMS];
+        const float4 weight = weights[r * GROUP_SIZE + lane * REDUCE_GROUPS];
         MULTIPLY_CHANNELS(sums[r * VALUE_STEPS + j], weight, values, args.key_count - 4 * k);
       }
     }
@@ -50,16 +50,17 @@ INLINE void multiply_values(ARGS, const __local float4* weights, const int first
 }
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  __local float4* weights = scratch + 2 * GROUP_SIZE + TEAM;  // [ROWS][TEAM_SIZE][TEAMS]
-  __local float4* queries = weights + ROWS * GROUP_SIZE;      // [slice][ROWS][TEAMS]
+  // weights is [ROWS][REDUCE_LANES][REDUCE_GROUPS], and queries [slice][ROWS][REDUCE_GROUPS].
+  __local float4* weights = scratch + 2 * GROUP_SIZE + REDUCE_GROUP;
+  __local float4* queries = weights + ROWS * GROUP_SIZE;
   const int batch = DIV(tile, args.query_tiles);
-  const int first_query = MOD(tile, args.query_tiles) * QUERIES + TEAM;
-#define QUERY(r) min(first_query + (r) * TEAMS, args.query_count - 1)
+  const int first_query = MOD(tile, args.query_tiles) * QUERIES + REDUCE_GROUP;
+#define QUERY(r) min(first_query + (r) * REDUCE_GROUPS, args.query_count - 1)
   const int first_query_row = QUERIES_AT(batch), first_key_row = KEYS_AT(batch);
   const int first_value_row = VALUES_AT(batch);
 
-  for (int k = MEMBER; k < args.queries.Slices(); k += TEAM_SIZE) {
-    FOR_ROWS queries[k * QUERIES + r * TEAMS] =
+  for (int k = REDUCE_LANE; k < args.queries.Slices(); k += REDUCE_LANES) {
+    FOR_ROWS queries[k * QUERIES + r * REDUCE_GROUPS] =
         args.queries.ReadRow(first_query_row + QUERY(r) * args.queries_row_step, k);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -71,8 +72,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   for (int i = 0; i < ROWS * VALUE_STEPS; ++i) sums[i] = (float4)(0.0f);
   const int key_slices = DIV(args.key_count + 3, 4);
 #pragma unroll 1
-  for (int first_slice = 0; first_slice < key_slices; first_slice += TEAM_SIZE) {
-    const int s = first_slice + MEMBER;
+  for (int first_slice = 0; first_slice < key_slices; first_slice += REDUCE_LANES) {
+    const int s = first_slice + REDUCE_LANE;
     float4 scores[ROWS];
     float own[4] = {0.0f, 0.0f, 0.0f, 0.0f};
     multiply_keys(PASS_ARGS, queries, first_key_row, s, scores);
@@ -82,11 +83,11 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     }
     const float4 earlier = maxima;
     maxima = fmax(maxima, (float4)(own[0], own[1], own[2], own[3]));
-    maxima = reduce_team(PASS_ARGS, MAXIMUM, maxima, scratch);
+    maxima = reduce_lanes(PASS_ARGS, MAXIMUM, maxima, scratch);
     const float4 decays = weight_at(PASS_ARGS, earlier - maxima);
     FOR_ROWS {
       const float4 weight = weight_at(PASS_ARGS, scores[r] - lane_float(maxima, r));
-      weights[r * GROUP_SIZE + MEMBER * TEAMS] = weight;
+      weights[r * GROUP_SIZE + REDUCE_LANE * REDUCE_GROUPS] = weight;
       own[r] = weight.x + weight.y + weight.z + weight.w;
 #pragma unroll
       for (int j = 0; j < VALUE_STEPS; ++j) sums[r * VALUE_STEPS + j] *= lane_float(decays, r);
@@ -95,22 +96,22 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     barrier(CLK_LOCAL_MEM_FENCE);
     multiply_values(PASS_ARGS, weights, first_value_row, first_slice, sums);
   }
-  totals = reduce_team(PASS_ARGS, SUM, totals, scratch);
+  totals = reduce_lanes(PASS_ARGS, SUM, totals, scratch);
 
 #if SPLIT_KEYS
-  // VALUE_STEPS is 1 here. The barriers of reduce_team have freed `weights`.
-  FOR_ROWS weights[r * GROUP_SIZE + MEMBER * TEAMS] = sums[r];
+  // VALUE_STEPS is 1 here. The barriers of reduce_lanes have freed `weights`.
+  FOR_ROWS weights[r * GROUP_SIZE + REDUCE_LANE * REDUCE_GROUPS] = sums[r];
   barrier(CLK_LOCAL_MEM_FENCE);
 #endif
-  if (MEMBER < VALUE_LANES) {
+  if (REDUCE_LANE < VALUE_LANES) {
     const int first_row = RESULT_AT(batch);
 #pragma unroll
     for (int i = 0; i < ROWS * VALUE_STEPS; ++i) {
-      const int r = i / VALUE_STEPS, s = i % VALUE_STEPS * VALUE_LANES + MEMBER;
+      const int r = i / VALUE_STEPS, s = i % VALUE_STEPS * VALUE_LANES + REDUCE_LANE;
 #pragma unroll 8
       for (int share = 1; share < KEY_LANES; ++share)
-        sums[i] += weights[r * GROUP_SIZE + (share * VALUE_LANES + MEMBER) * TEAMS];
-      if (first_query + r * TEAMS < args.query_count && s < args.dst.Slices()) {
+        sums[i] += weights[r * GROUP_SIZE + (share * VALUE_LANES + REDUCE_LANE) * REDUCE_GROUPS];
+      if (first_query + r * REDUCE_GROUPS < args.query_count && s < args.dst.Slices()) {
         const int row = first_row + QUERY(r) * args.result_row_step;
         args.dst.WriteRow(sums[i] / lane_float(totals, r), row, s);
       }

@@ -7,28 +7,28 @@
 
 #include "lib/group_reduce.cl"
 
-#define SPREAD(index, size0, step0, size1, step1, step2)                        \
+#define OFFSET(index, size0, step0, size1, step1, step2)                        \
   (MOD(index, size0) * (step0) + MOD(DIV(index, size0), size1) * (step1) +      \
    DIV(DIV(index, size0), size1) * (step2))
 #if FOUR_AXES
 #define KEPT(index)                                                                        \
   (MOD(index, args.kept0) * args.kept_step0 +                                              \
-   SPREAD(DIV(index, args.kept0), args.kept1, args.kept_step1, args.kept2, args.kept_step2, \
+   OFFSET(DIV(index, args.kept0), args.kept1, args.kept_step1, args.kept2, args.kept_step2, \
           args.kept_step3))
 #define REDUCED(index)                                                                 \
   (MOD(index, args.reduced0) * args.reduced_step0 +                                    \
-   SPREAD(DIV(index, args.reduced0), args.reduced1, args.reduced_step1, args.reduced2, \
+   OFFSET(DIV(index, args.reduced0), args.reduced1, args.reduced_step1, args.reduced2, \
           args.reduced_step2, args.reduced_step3))
 #else
 #define KEPT(index) \
-  SPREAD(index, args.kept0, args.kept_step0, args.kept1, args.kept_step1, args.kept_step2)
+  OFFSET(index, args.kept0, args.kept_step0, args.kept1, args.kept_step1, args.kept_step2)
 #define REDUCED(index) \
-  SPREAD(index, args.reduced0, args.reduced_step0, args.reduced1, args.reduced_step1, \
+  OFFSET(index, args.reduced0, args.reduced_step0, args.reduced1, args.reduced_step1, \
          args.reduced_step2)
 #endif
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  const int item = tile * TEAMS + TEAM, s = MOD(item, args.dst.Slices());
+  const int item = tile * REDUCE_GROUPS + REDUCE_GROUP, s = MOD(item, args.dst.Slices());
   const int any_row = DIV(item, args.dst.Slices()), row = min(any_row, args.dst.Rows() - 1);
 #if WHOLE_ROWS
   const int start = KEPT(row);
@@ -37,10 +37,10 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int4 start = (int4)(KEPT(outputs.x), KEPT(outputs.y), KEPT(outputs.z), KEPT(outputs.w));
 #endif
   VECTOR result = (VECTOR)(NEUTRAL(KIND));
-  for (int first = MEMBER; first < args.count; first += 4 * TEAM_SIZE) {
+  for (int first = REDUCE_LANE; first < args.count; first += 4 * REDUCE_LANES) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int index = first + i * TEAM_SIZE, clamped = min(index, args.count - 1);
+      const int index = first + i * REDUCE_LANES, clamped = min(index, args.count - 1);
 #if WHOLE_ROWS
       const VECTOR value = args.src.ReadRow(start + REDUCED(clamped), s);
 #else
@@ -51,10 +51,10 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       result = index < args.count ? COMBINE(KIND, result, value) : result;
     }
   }
-  result = reduce_team(PASS_ARGS, KIND, result, scratch);
+  result = reduce_lanes(PASS_ARGS, KIND, result, scratch);
 #if INTEGERS
-  if (MEMBER == 0 && any_row == row) args.dst.WriteRow(result, row, s);
+  if (REDUCE_LANE == 0 && any_row == row) args.dst.WriteRow(result, row, s);
 #else
-  if (MEMBER == 0 && any_row == row) args.dst.WriteRow(result / args.divisor, row, s);
+  if (REDUCE_LANE == 0 && any_row == row) args.dst.WriteRow(result / args.divisor, row, s);
 #endif
 }

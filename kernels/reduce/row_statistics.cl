@@ -6,11 +6,11 @@
 
 #define STATISTIC(result, kind, divisor, make_term)                                 \
   float4 result = (float4)(NEUTRAL(kind));                                          \
-  for (int s = MEMBER; s < args.dst.Slices(); s += TEAM_SIZE) {                     \
+  for (int s = REDUCE_LANE; s < args.dst.Slices(); s += REDUCE_LANES) {             \
     const int4 exists = (int4)(4 * s) + (int4)(0, 1, 2, 3) < args.dst.Channels();   \
     result = select(result, COMBINE(kind, result, make_term), exists);              \
   }                                                                                 \
-  result = reduce_team(PASS_ARGS, kind, result, scratch);                           \
+  result = reduce_lanes(PASS_ARGS, kind, result, scratch);                          \
   result = COMBINE(kind, result, result.zwxy);                                      \
   result = COMBINE(kind, result, result.yxwz) / (divisor)
 
@@ -29,11 +29,11 @@ INLINE float4 second_term(ARGS, const float4 first, const int row, const int s) 
 #endif
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  const int any_row = tile * TEAMS + TEAM, row = min(any_row, args.dst.Rows() - 1);
+  const int any_row = tile * REDUCE_GROUPS + REDUCE_GROUP, row = min(any_row, args.dst.Rows() - 1);
   STATISTIC(first, FIRST_KIND, args.first_divisor, first_term(PASS_ARGS, row, s));
 #if TWO
   STATISTIC(second, SECOND_KIND, args.second_divisor, second_term(PASS_ARGS, first, row, s));
 #endif
-  for (int s = MEMBER; s < args.dst.Slices() && any_row == row; s += TEAM_SIZE)
+  for (int s = REDUCE_LANE; s < args.dst.Slices() && any_row == row; s += REDUCE_LANES)
     args.dst.WriteRow((float4)(0.0f), row, s);
 }

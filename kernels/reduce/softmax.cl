@@ -11,28 +11,29 @@ INLINE float4 without_padding(ARGS, const float4 value, const int s) {
   return select((float4)(-INFINITY), value, exists);
 }
 
-INLINE float4 logits(ARGS, const int row, const int s, const float peak) {
-  return without_padding(PASS_ARGS, (SIGN * args.src.ReadRow(row, s) - peak) * fabs(args.beta), s);
+INLINE float4 logits(ARGS, const int row, const int s, const float maximum) {
+  return without_padding(PASS_ARGS,
+                         (SIGN * args.src.ReadRow(row, s) - maximum) * fabs(args.beta), s);
 }
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  const int any_row = tile * TEAMS + TEAM, row = min(any_row, args.src.Rows() - 1);
-  float4 peaks = (float4)(-INFINITY);
-  for (int s = MEMBER; s < args.src.Slices(); s += TEAM_SIZE)
-    peaks = fmax(peaks, without_padding(PASS_ARGS, SIGN * args.src.ReadRow(row, s), s));
-  peaks = reduce_team(PASS_ARGS, MAXIMUM, peaks, scratch);
-  const float peak = fmax(fmax(peaks.x, peaks.y), fmax(peaks.z, peaks.w));
+  const int any_row = tile * REDUCE_GROUPS + REDUCE_GROUP, row = min(any_row, args.src.Rows() - 1);
+  float4 maxima = (float4)(-INFINITY);
+  for (int s = REDUCE_LANE; s < args.src.Slices(); s += REDUCE_LANES)
+    maxima = fmax(maxima, without_padding(PASS_ARGS, SIGN * args.src.ReadRow(row, s), s));
+  maxima = reduce_lanes(PASS_ARGS, MAXIMUM, maxima, scratch);
+  const float maximum = fmax(fmax(maxima.x, maxima.y), fmax(maxima.z, maxima.w));
 
   float4 sums = (float4)(0.0f);
-  for (int s = MEMBER; s < args.src.Slices(); s += TEAM_SIZE)
-    sums += exp(logits(PASS_ARGS, row, s, peak));
-  sums = reduce_team(PASS_ARGS, SUM, sums, scratch);
+  for (int s = REDUCE_LANE; s < args.src.Slices(); s += REDUCE_LANES)
+    sums += exp(logits(PASS_ARGS, row, s, maximum));
+  sums = reduce_lanes(PASS_ARGS, SUM, sums, scratch);
   const float sum = sums.x + sums.y + sums.z + sums.w;
 
-  for (int s = MEMBER; s < args.src.Slices() && any_row == row; s += TEAM_SIZE)
+  for (int s = REDUCE_LANE; s < args.src.Slices() && any_row == row; s += REDUCE_LANES)
 #if LOGARITHM
-    args.dst.WriteRow(logits(PASS_ARGS, row, s, peak) - log(sum), row, s);
+    args.dst.WriteRow(logits(PASS_ARGS, row, s, maximum) - log(sum), row, s);
 #else
-    args.dst.WriteRow(exp(logits(PASS_ARGS, row, s, peak)) / sum, row, s);
+    args.dst.WriteRow(exp(logits(PASS_ARGS, row, s, maximum)) / sum, row, s);
 #endif
 }

@@ -20,8 +20,8 @@ INLINE ulong element(ARGS, const int index) {
       const ulong bits = args.src.ReadFlat(first + at * args.inner);
       const float2 value = (float2)(as_float((uint)bits), as_float((uint)(bits >> 32)));
 #endif
-      const float half_turns = (float)((uint)term * (uint)bin & (uint)(period - 1)) * args.turn;
-      sum += value * cospi(half_turns) + (float2)(value.y, -value.x) * sinpi(half_turns);
+      const float angle = (float)((uint)term * (uint)bin & (uint)(period - 1)) * args.angle_step;
+      sum += value * cospi(angle) + (float2)(value.y, -value.x) * sinpi(angle);
     }
   }
   return (ulong)as_uint(sum.y) << 32 | as_uint(sum.x);

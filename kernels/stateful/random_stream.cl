@@ -17,7 +17,7 @@ INLINE uint2 words_from(ARGS, const int first) {
 INLINE uint4 philox(ARGS, const uint block) {
   uint2 key = words_from(PASS_ARGS, 0);
   uint4 words = (uint4)(position_after(PASS_ARGS, block, 0u), words_from(PASS_ARGS, 4));
-  for (int turn = 0; turn < 10; ++turn) {
+  for (int round_index = 0; round_index < 10; ++round_index) {
     words = (uint4)(mul_hi(0xCD9E8D57u, words.z) ^ words.y ^ key.x, 0xCD9E8D57u * words.z,
                     mul_hi(0xD2511F53u, words.x) ^ words.w ^ key.y, 0xD2511F53u * words.x);
     key += (uint2)(0x9E3779B9u, 0xBB67AE85u);
@@ -29,15 +29,15 @@ INLINE uint4 philox(ARGS, const uint block) {
 INLINE uint2 threefry(ARGS, const uint block) {
   uint2 key = words_from(PASS_ARGS, 0);
   uint2 words = position_after(PASS_ARGS, block, 0u) + key;
-  for (uint turn = 1; turn <= 5; ++turn) {
-    uint4 shifts = turn % 2 ? (uint4)(13, 15, 26, 6) : (uint4)(17, 29, 16, 24);
+  for (uint round_index = 1; round_index <= 5; ++round_index) {
+    uint4 shifts = round_index % 2 ? (uint4)(13, 15, 26, 6) : (uint4)(17, 29, 16, 24);
     for (int step = 0; step < 4; ++step) {
       words.x += words.y;
       words.y = (words.y << shifts.x | words.y >> (32u - shifts.x)) ^ words.x;
       shifts = shifts.yzwx;
     }
     key = (uint2)(key.y, key.x ^ key.y ^ 0x1BD11BDAu);
-    words += key + (uint2)(0u, turn);
+    words += key + (uint2)(0u, round_index);
   }
   return words;
 }

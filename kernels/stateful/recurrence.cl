@@ -11,7 +11,7 @@
 #define CELL 4
 #define HIDDEN 5
 #define STATE 6
-#define PLACE(place) (7 * batch + (place))
+#define WORK_ROW(place) (7 * batch + (place))
 #define FOR_SLICES(s, count) for (int s = LANE; 4 * s < (count); s += GROUP_SIZE)
 #define GATHERED(read, at) ((VECTOR)(read((at).x), read((at).y), read((at).z), read((at).w)))
 
@@ -21,18 +21,18 @@
 #include "stateful/recurrence_float.cl"
 #endif
 
-INLINE void keep(ARGS, const VECTOR value, const int row, const int s) {
+INLINE void store(ARGS, const VECTOR value, const int row, const int s) {
   args.workspace.StoreRow(as_uint4(value), row, s);
 }
 
 INLINE void start_sequence(ARGS, const int batch) {
 #define OLD_STATE(at) args.state.ReadFlat(batch * args.outputs + (at))
   FOR_SLICES(s, args.outputs)
-    keep(PASS_ARGS, GATHERED(OLD_STATE, slice_channels(s, args.outputs)), PLACE(STATE), s);
+    store(PASS_ARGS, GATHERED(OLD_STATE, slice_channels(s, args.outputs)), WORK_ROW(STATE), s);
 #if !SIMPLE
 #define OLD_CELL(at) args.cell.ReadFlat(batch * args.cells + (at))
   FOR_SLICES(s, args.cells)
-    keep(PASS_ARGS, GATHERED(OLD_CELL, slice_channels(s, args.cells)), PLACE(CELL), s);
+    store(PASS_ARGS, GATHERED(OLD_CELL, slice_channels(s, args.cells)), WORK_ROW(CELL), s);
 #endif
 }
 
@@ -41,21 +41,21 @@ INLINE void sum_gates(ARGS, const int batch, const int row) {
   const int slices = DIV(args.cells + 3, 4);
   for (int item = LANE; item < args.gates * slices; item += GROUP_SIZE) {
     const int gate = DIV(item, slices), s = MOD(item, slices);
-    VECTOR sum = gate_sum(PASS_ARGS, PLACE(STATE), row, gate, s);
+    VECTOR sum = gate_sum(PASS_ARGS, WORK_ROW(STATE), row, gate, s);
 #if PEEPHOLES
     if (gate == FORGET || gate == INPUT)
-      sum = peep(PASS_ARGS, sum, kept(PASS_ARGS, PLACE(CELL), s), gate, s);
+      sum = add_peephole(PASS_ARGS, sum, load(PASS_ARGS, WORK_ROW(CELL), s), gate, s);
 #endif
-    keep(PASS_ARGS, sum, PLACE(gate), s);
+    store(PASS_ARGS, sum, WORK_ROW(gate), s);
   }
 }
 
 #if !SIMPLE
 INLINE VECTOR gate_input(ARGS, const int batch, const int gate, const int s) {
 #if NORMALIZED
-  return normalized(PASS_ARGS, PLACE(gate), gate, s);
+  return normalized(PASS_ARGS, WORK_ROW(gate), gate, s);
 #else
-  return kept(PASS_ARGS, PLACE(gate), s);
+  return load(PASS_ARGS, WORK_ROW(gate), s);
 #endif
 }
 
@@ -67,32 +67,32 @@ INLINE void update_cells(ARGS, const int batch) {
 #else
     const VECTOR input = logistic(PASS_ARGS, gate_input(PASS_ARGS, batch, INPUT, s));
 #endif
-    const VECTOR cell = next_cell(PASS_ARGS, kept(PASS_ARGS, PLACE(CELL), s), forget, input,
+    const VECTOR cell = next_cell(PASS_ARGS, load(PASS_ARGS, WORK_ROW(CELL), s), forget, input,
                                   gate_input(PASS_ARGS, batch, CANDIDATE, s));
-    keep(PASS_ARGS, cell, PLACE(CELL), s);
+    store(PASS_ARGS, cell, WORK_ROW(CELL), s);
 #if PEEPHOLES
-    const VECTOR output = kept(PASS_ARGS, PLACE(OUTPUT), s);
-    keep(PASS_ARGS, peep(PASS_ARGS, output, cell, OUTPUT, s), PLACE(OUTPUT), s);
+    const VECTOR output = load(PASS_ARGS, WORK_ROW(OUTPUT), s);
+    store(PASS_ARGS, add_peephole(PASS_ARGS, output, cell, OUTPUT, s), WORK_ROW(OUTPUT), s);
 #endif
   }
 }
 #endif
 
 INLINE void emit(ARGS, const VECTOR state, const int batch, const int row, const int s) {
-  keep(PASS_ARGS, state, PLACE(STATE), s);
+  store(PASS_ARGS, state, WORK_ROW(STATE), s);
   args.dst.WriteRow(state, row, s);
 }
 
 INLINE void finish_cells(ARGS, const int batch, const int row) {
   FOR_SLICES(s, args.cells) {
 #if SIMPLE
-    const VECTOR hidden = activate(PASS_ARGS, kept(PASS_ARGS, PLACE(CANDIDATE), s));
+    const VECTOR hidden = activate(PASS_ARGS, load(PASS_ARGS, WORK_ROW(CANDIDATE), s));
 #else
     const VECTOR output = logistic(PASS_ARGS, gate_input(PASS_ARGS, batch, OUTPUT, s));
-    const VECTOR hidden = hidden_of(PASS_ARGS, output, kept(PASS_ARGS, PLACE(CELL), s));
+    const VECTOR hidden = hidden_of(PASS_ARGS, output, load(PASS_ARGS, WORK_ROW(CELL), s));
 #endif
 #if PROJECTED
-    keep(PASS_ARGS, hidden, PLACE(HIDDEN), s);
+    store(PASS_ARGS, hidden, WORK_ROW(HIDDEN), s);
 #else
     emit(PASS_ARGS, hidden, batch, row, s);
 #endif
@@ -117,12 +117,13 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     barrier(CLK_GLOBAL_MEM_FENCE);
 #if PROJECTED
     FOR_SLICES(s, args.outputs)
-      emit(PASS_ARGS, projection(PASS_ARGS, PLACE(HIDDEN), s), batch, row, s);
+      emit(PASS_ARGS, projection(PASS_ARGS, WORK_ROW(HIDDEN), s), batch, row, s);
     barrier(CLK_GLOBAL_MEM_FENCE);
 #endif
   }
-  FOR_SLICES(s, args.outputs) args.new_state.WriteRow(kept(PASS_ARGS, PLACE(STATE), s), batch, s);
+  FOR_SLICES(s, args.outputs)
+    args.new_state.WriteRow(load(PASS_ARGS, WORK_ROW(STATE), s), batch, s);
 #if !SIMPLE
-  FOR_SLICES(s, args.cells) args.new_cell.WriteRow(kept(PASS_ARGS, PLACE(CELL), s), batch, s);
+  FOR_SLICES(s, args.cells) args.new_cell.WriteRow(load(PASS_ARGS, WORK_ROW(CELL), s), batch, s);
 #endif
 }

@@ -3,20 +3,20 @@
 #define VECTOR float4
 #define ONE 1.0f
 
-INLINE float4 kept(ARGS, const int row, const int s) {
+INLINE float4 load(ARGS, const int row, const int s) {
   return as_float4(args.workspace.ReadRow(row, s));
 }
 
-INLINE float kept_element(ARGS, const int row, const int index) {
+INLINE float load_element(ARGS, const int row, const int index) {
   return as_float(args.workspace.ReadFlat(row * args.workspace.Channels() + index));
 }
 
-INLINE float4 limited(ARGS, const float4 x, const float low, const float high) {
+INLINE float4 clipped(ARGS, const float4 x, const float low, const float high) {
   return select(select(x, (float4)(high), x > high), (float4)(low), x < low);
 }
 
 INLINE float4 activate(ARGS, const float4 x) {
-  return TANH ? tanh(x) : limited(PASS_ARGS, x, args.low, args.high);
+  return TANH ? tanh(x) : clipped(PASS_ARGS, x, args.low, args.high);
 }
 
 INLINE float4 logistic(ARGS, const float4 x) { return 1.0f / (1.0f + exp(-x)); }
@@ -25,18 +25,18 @@ INLINE float4 gate_sum(ARGS, const int state, const int row, const int gate, con
 #define FROM_INPUT(at) args.src.ReadFlat((row * args.gates + gate) * args.cells + (at))
   float4 sum = GATHERED(FROM_INPUT, slice_channels(s, args.cells));
 #if DIAGONAL
-  sum += kept(PASS_ARGS, state, s) * args.recurrent.ReadRow(gate, s);
+  sum += load(PASS_ARGS, state, s) * args.recurrent.ReadRow(gate, s);
 #endif
 #if MATRIX
 #pragma unroll 4
   for (int k = 0; k < args.outputs; ++k)
-    sum += kept_element(PASS_ARGS, state, k) * args.recurrent.ReadRow(gate * args.outputs + k, s);
+    sum += load_element(PASS_ARGS, state, k) * args.recurrent.ReadRow(gate * args.outputs + k, s);
 #endif
   return sum;
 }
 
 #if PEEPHOLES
-INLINE float4 peep(ARGS, const float4 sum, const float4 cell, const int gate, const int s) {
+INLINE float4 add_peephole(ARGS, const float4 sum, const float4 cell, const int gate, const int s) {
   return sum + cell * args.peepholes.ReadRow(gate - 1, s);
 }
 #endif
@@ -45,14 +45,14 @@ INLINE float4 peep(ARGS, const float4 sum, const float4 cell, const int gate, co
 INLINE float4 normalized(ARGS, const int row, const int gate, const int s) {
   float4 sums = (float4)(0.0f), squares = (float4)(0.0f);
   for (int k = 0; 4 * k < args.cells; ++k)
-    sums += first_lanes_float(kept(PASS_ARGS, row, k), args.cells - 4 * k);
+    sums += first_lanes_float(load(PASS_ARGS, row, k), args.cells - 4 * k);
   const float mean = (sums.x + sums.y + sums.z + sums.w) / args.cells;
   for (int k = 0; 4 * k < args.cells; ++k) {
-    const float4 offset = first_lanes_float(kept(PASS_ARGS, row, k) - mean, args.cells - 4 * k);
+    const float4 offset = first_lanes_float(load(PASS_ARGS, row, k) - mean, args.cells - 4 * k);
     squares += offset * offset;
   }
   const float variance = (squares.x + squares.y + squares.z + squares.w) / args.cells;
-  const float4 standard = (kept(PASS_ARGS, row, s) - mean) * rsqrt(variance + 1e-8f);
+  const float4 standard = (load(PASS_ARGS, row, s) - mean) * rsqrt(variance + 1e-8f);
   return standard * args.gains.ReadRow(gate, s) + args.bias.ReadRow(gate, s);
 }
 #endif
@@ -60,7 +60,7 @@ INLINE float4 normalized(ARGS, const int row, const int gate, const int s) {
 INLINE float4 next_cell(ARGS, const float4 cell, const float4 forget, const float4 input,
                         const float4 candidate) {
   const float4 next = forget * cell + input * activate(PASS_ARGS, candidate);
-  return limited(PASS_ARGS, next, -args.cell_clip, args.cell_clip);
+  return clipped(PASS_ARGS, next, -args.cell_clip, args.cell_clip);
 }
 
 INLINE float4 hidden_of(ARGS, const float4 output, const float4 cell) {
@@ -72,7 +72,7 @@ INLINE float4 projection(ARGS, const int hidden, const int s) {
   float4 sum = args.projection_bias.ReadRow(0, s);
 #pragma unroll 4
   for (int k = 0; k < args.cells; ++k)
-    sum += kept_element(PASS_ARGS, hidden, k) * args.projection.ReadRow(k, s);
-  return limited(PASS_ARGS, sum, -args.projection_clip, args.projection_clip);
+    sum += load_element(PASS_ARGS, hidden, k) * args.projection.ReadRow(k, s);
+  return clipped(PASS_ARGS, sum, -args.projection_clip, args.projection_clip);
 }
 #endif

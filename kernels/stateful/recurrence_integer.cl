@@ -9,11 +9,11 @@
 #define VECTOR int4
 #define ONE 32767
 
-INLINE int4 kept(ARGS, const int row, const int s) {
+INLINE int4 load(ARGS, const int row, const int s) {
   return as_int4(args.workspace.ReadRow(row, s));
 }
 
-INLINE int kept_element(ARGS, const int row, const int index) {
+INLINE int load_element(ARGS, const int row, const int index) {
   return as_int(args.workspace.ReadFlat(row * args.workspace.Channels() + index));
 }
 
@@ -36,7 +36,7 @@ INLINE int4 gate_sum(ARGS, const int state, const int row, const int gate, const
                   args.weights.ReadRow(gate * inputs + k, s);
   }
   for (int k = 0; k < args.outputs; ++k) {
-    from_state += (kept_element(PASS_ARGS, state, k) - args.state_zero) *
+    from_state += (load_element(PASS_ARGS, state, k) - args.state_zero) *
                   args.recurrent.ReadRow(gate * args.outputs + k, s);
   }
   const int4 scales = args.scales.ReadRow(gate, 0);
@@ -45,7 +45,7 @@ INLINE int4 gate_sum(ARGS, const int state, const int row, const int gate, const
 }
 
 #if PEEPHOLES
-INLINE int4 peep(ARGS, const int4 sum, const int4 cell, const int gate, const int s) {
+INLINE int4 add_peephole(ARGS, const int4 sum, const int4 cell, const int gate, const int s) {
   const int4 scales = args.scales.ReadRow(gate, 1);
   const int4 terms = cell * args.peepholes.ReadRow(gate - 1, s);
   const int right = max(-scales.y, 0);
@@ -78,7 +78,7 @@ INLINE int2 inverse_root(ARGS, const int x) {
 INLINE int4 normalized(ARGS, const int row, const int gate, const int s) {
   long sum = 0, squares = 0;
   for (int k = 0; k < args.cells; ++k) {
-    const int element = kept_element(PASS_ARGS, row, k);
+    const int element = load_element(PASS_ARGS, row, k);
     sum += element;
     squares += element * element;
   }
@@ -86,7 +86,7 @@ INLINE int4 normalized(ARGS, const int row, const int gate, const int s) {
   const int variance = (int)((squares * ((1 << 20) / args.cells) - mean * mean) / (1 << 20));
   const int4 scales = args.scales.ReadRow(gate, 1), guard = args.scales.ReadRow(gate, 2);
   const int2 root = inverse_root(PASS_ARGS, variance < 1 ? guard.x : variance);
-  const int4 offset = 1024 * kept(PASS_ARGS, row, s) - (int)mean;
+  const int4 offset = 1024 * load(PASS_ARGS, row, s) - (int)mean;
   const uint4 standard = as_uint4(rescale(offset, (int4)(root.x), (int4)(root.y)));
   const uint4 gained = standard * as_uint4(args.gains.ReadRow(gate, s));
   const int4 biased = as_int4(gained + as_uint4(args.bias.ReadRow(gate, s)));
@@ -115,7 +115,7 @@ INLINE int4 hidden_of(ARGS, const int4 output, const int4 cell) {
 INLINE int4 projection(ARGS, const int hidden, const int s) {
   int4 sum = args.projection_bias.ReadRow(0, s);
   for (int k = 0; k < args.cells; ++k)
-    sum += (kept_element(PASS_ARGS, hidden, k) - args.hidden_zero) * args.projection.ReadRow(k, s);
+    sum += (load_element(PASS_ARGS, hidden, k) - args.hidden_zero) * args.projection.ReadRow(k, s);
   const int2 scale = (int2)(args.projection_multiplier, args.projection_shift);
   const int4 state = accumulate(PASS_ARGS, (int4)(args.state_zero), sum, scale);
   return clamp(state, (int4)(args.state_low), (int4)(args.state_high));

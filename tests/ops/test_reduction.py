@@ -39,7 +39,7 @@ def test_reductions_of_integers_and_truth_values(name, dtype, data, shape, keep)
 
 
 @pytest.mark.parametrize("dtype", ["i8", "i1"])
-def test_a_team_reduces_integers(dtype):
+def test_a_reduction_group_reduces_integers(dtype):
     x = noise((300, 5), dtype)
     subject = Call("SUM", [x, [0]], expected=[x.sum(0, dtype)]).answered()
     check(subject, lambda node, choices: max(choices, key=lambda choice: choice.candidate.tiling))

@@ -22,47 +22,51 @@ class UniqueOptions:
     idx_out_type: str = "INT32"  # Unused by kernels, which take the output tensor's type.
 
 
-def _first_marked(parts: Decomposition, marks: Value, count: int) -> Value:
+def _first_marked(builder: Decomposition, marks: Value, count: int) -> Value:
     """Return the flat indices of the first `count` ones in `marks`, by a stable sort."""
-    return parts("ARG_SORT", parts.reshape(marks, marks.size), kept=count, descending=True)
+    return builder("ARG_SORT", builder.reshape(marks, marks.size), kept=count, descending=True)
 
 
-def _total(parts: Decomposition, marks: Value) -> Value:
-    return parts("SUM", marks, list(range(len(marks.shape))))
+def _total(builder: Decomposition, marks: Value) -> Value:
+    return builder("SUM", marks, list(range(len(marks.shape))))
 
 
-def _mark_nonzero(node: Node, parts: Decomposition) -> list[Value]:
-    marks = parts.cast(parts.cast(node.input(0), bool), _INT32)
-    return [marks, _total(parts, marks)]
+def _mark_nonzero(node: Node, builder: Decomposition) -> list[Value]:
+    marks = builder.cast(builder.cast(node.input(0), bool), _INT32)
+    return [marks, _total(builder, marks)]
 
 
-def _coordinates(node: Node, parts: Decomposition) -> Value:
+def _coordinates(node: Node, builder: Decomposition) -> Value:
     marks, (count,) = node.input(0), node.integers(1)
     if not count or not marks.shape:
         return Value.constant(np.zeros((count, len(marks.shape)), node.output.dtype))
-    positions = parts.reshape(_first_marked(parts, marks, count), count, 1)
-    quotients = parts("FLOOR_DIV", positions, row_major_steps(marks.shape))
-    return parts.cast(parts("FLOOR_MOD", quotients, marks.shape), node.output.dtype)
+    positions = builder.reshape(_first_marked(builder, marks, count), count, 1)
+    quotients = builder("FLOOR_DIV", positions, row_major_steps(marks.shape))
+    return builder.cast(builder("FLOOR_MOD", quotients, marks.shape), node.output.dtype)
 
 
-def _mark_firsts(node: Node, parts: Decomposition) -> list[Value]:
+def _mark_firsts(node: Node, builder: Decomposition) -> list[Value]:
     """Return a mask of first occurrences, their count, and each element's unique-value index."""
     source, size = node.input(0), node.input(0).size
     require(len(source.shape) == 1, f"its input has the shape {source.shape}")
     refuse_if(source.dtype.name not in REAL, f"it has no kernel for {source.dtype}")
-    order = parts("ARG_SORT", source, kept=size)
-    ordered = parts("GATHER", source, order)
-    before = parts("GATHER", ordered, parts("MAXIMUM", parts("SUB", parts.count(size), 1), 0))
-    groups = parts("CUMSUM", parts.cast(parts("NOT_EQUAL", ordered, before), _INT32), 0)
-    leaders = parts("UNSORTED_SEGMENT_MIN", order, groups, size + 1)
-    firsts = parts("UNSORTED_SEGMENT_MIN", parts("GATHER", leaders, groups), order, size)
-    marks = parts.cast(parts("EQUAL", firsts, parts.count(size)), _INT32)
-    ranks = parts("GATHER", parts("CUMSUM", marks, 0, exclusive=True), firsts)
-    return [marks, _total(parts, marks), parts.cast(ranks, node.outputs[2].dtype)]
+    order = builder("ARG_SORT", source, kept=size)
+    ordered = builder("GATHER", source, order)
+    before = builder(
+        "GATHER", ordered, builder("MAXIMUM", builder("SUB", builder.count(size), 1), 0)
+    )
+    groups = builder("CUMSUM", builder.cast(builder("NOT_EQUAL", ordered, before), _INT32), 0)
+    leaders = builder("UNSORTED_SEGMENT_MIN", order, groups, size + 1)
+    firsts = builder("UNSORTED_SEGMENT_MIN", builder("GATHER", leaders, groups), order, size)
+    marks = builder.cast(builder("EQUAL", firsts, builder.count(size)), _INT32)
+    ranks = builder("GATHER", builder("CUMSUM", marks, 0, exclusive=True), firsts)
+    return [marks, _total(builder, marks), builder.cast(ranks, node.outputs[2].dtype)]
 
 
-def _marked_elements(node: Node, parts: Decomposition) -> Value:
-    return parts("GATHER", node.input(2), _first_marked(parts, node.input(0), node.integers(1)[0]))
+def _marked_elements(node: Node, builder: Decomposition) -> Value:
+    return builder(
+        "GATHER", node.input(2), _first_marked(builder, node.input(0), node.integers(1)[0])
+    )
 
 
 def _expand(node: Node) -> list[Node]:
@@ -83,7 +87,7 @@ def _declared_shapes(node: Node) -> list[Shape]:
     return [source.shape] * 2 if node.op == "UNIQUE" else [(source.size, len(source.shape))]
 
 
-_PART: dict[str, Any] = {
+_INTERNAL: dict[str, Any] = {
     "folds": False,
     "types": REAL,
     "converts": True,
@@ -113,8 +117,12 @@ OPERATORS = (
         expand=_expand,
         limits=f"each NaN is a value of its own; {_WAITS}",
     ),
-    decomposed_operator("MARK_NONZERO", _mark_nonzero, **_PART),
-    decomposed_operator("MARK_FIRSTS", _mark_firsts, **_PART),
-    decomposed_operator("MARKED_COORDINATES", _coordinates, inputs=2, static_inputs=[1], **_PART),
-    decomposed_operator("MARKED_ELEMENTS", _marked_elements, inputs=3, static_inputs=[1], **_PART),
+    decomposed_operator("MARK_NONZERO", _mark_nonzero, **_INTERNAL),
+    decomposed_operator("MARK_FIRSTS", _mark_firsts, **_INTERNAL),
+    decomposed_operator(
+        "MARKED_COORDINATES", _coordinates, inputs=2, static_inputs=[1], **_INTERNAL
+    ),
+    decomposed_operator(
+        "MARKED_ELEMENTS", _marked_elements, inputs=3, static_inputs=[1], **_INTERNAL
+    ),
 )

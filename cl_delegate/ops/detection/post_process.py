@@ -46,86 +46,90 @@ def _check(node: Node) -> None:
     refuse_if(counts[0] * counts[1] > 1 << 24, f"its limits on detections are {counts}")
 
 
-def _decode(node: Node, parts: Decomposition) -> Value:
+def _decode(node: Node, builder: Decomposition) -> Value:
     """Decode offsets from the anchors' centres and sizes into (top, left, bottom, right) boxes."""
     encodings, anchors, options = node.input(0), node.input(2), node.options
-    encodings = parts.reshape(encodings, *encodings.shape[1:])
+    encodings = builder.reshape(encodings, *encodings.shape[1:])
     scales = np.array(
         [[options.y_scale, options.x_scale], [options.h_scale, options.w_scale]], np.float32
     )
-    shift, growth = (parts("DIV", parts.cut(encodings, 1, 2 * i, 2), scales[i]) for i in range(2))
-    sizes = parts.cut(anchors, 1, 2, 2)
-    centres = parts("ADD", parts("MUL", shift, sizes), parts.cut(anchors, 1, 0, 2))
-    halves = parts("MUL", parts("EXP", growth), parts("MUL", sizes, 0.5))
-    return parts(
-        "CONCATENATION", parts("SUB", centres, halves), parts("ADD", centres, halves), axis=1
+    shift, growth = (
+        builder("DIV", builder.cut(encodings, 1, 2 * i, 2), scales[i]) for i in range(2)
+    )
+    sizes = builder.cut(anchors, 1, 2, 2)
+    centres = builder("ADD", builder("MUL", shift, sizes), builder.cut(anchors, 1, 0, 2))
+    halves = builder("MUL", builder("EXP", growth), builder("MUL", sizes, 0.5))
+    return builder(
+        "CONCATENATION", builder("SUB", centres, halves), builder("ADD", centres, halves), axis=1
     )
 
 
 def _select(
-    node: Node, parts: Decomposition, boxes: Value, scores: Value, turns: int
+    node: Node, builder: Decomposition, boxes: Value, scores: Value, max_boxes: int
 ) -> tuple[Value, Value]:
     limits = node.options.nms_iou_threshold, node.options.nms_score_threshold, 0.0
-    return select_boxes(parts, boxes, scores, *limits, turns=turns, tensorflow=False)
+    return select_boxes(builder, boxes, scores, *limits, max_boxes=max_boxes, tensorflow=False)
 
 
-def _by_best_class(node: Node, parts: Decomposition, boxes: Value, scores: Value) -> list[Value]:
+def _by_best_class(node: Node, builder: Decomposition, boxes: Value, scores: Value) -> list[Value]:
     """Run class-agnostic NMS. Return the chosen anchors, their best classes and those scores."""
-    turns, kept = (
+    max_boxes, kept = (
         node.options.max_detections,
         min(node.options.max_classes_per_detection, scores.channels),
     )
-    best = parts.reshape(parts("REDUCE_MAX", scores, [1]), 1, scores.rows)
-    chosen = parts.reshape(_select(node, parts, boxes, best, turns)[0], turns)
-    rows = parts("GATHER", scores, parts("MAXIMUM", chosen, 0))
-    classes = parts("ARG_SORT", rows, kept=kept, descending=True)
-    return [chosen, classes, parts("GATHER", rows, classes, axis=1, batch_dims=1)]
+    best = builder.reshape(builder("REDUCE_MAX", scores, [1]), 1, scores.rows)
+    chosen = builder.reshape(_select(node, builder, boxes, best, max_boxes)[0], max_boxes)
+    rows = builder("GATHER", scores, builder("MAXIMUM", chosen, 0))
+    classes = builder("ARG_SORT", rows, kept=kept, descending=True)
+    return [chosen, classes, builder("GATHER", rows, classes, axis=1, batch_dims=1)]
 
 
-def _by_each_class(node: Node, parts: Decomposition, boxes: Value, scores: Value) -> list[Value]:
+def _by_each_class(node: Node, builder: Decomposition, boxes: Value, scores: Value) -> list[Value]:
     """Run NMS per class. Return the chosen anchors, with one class and one score for each."""
     most = node.options.max_detections
-    turns = min(node.options.detections_per_class, most)
-    chosen, kept = _select(node, parts, boxes, parts("TRANSPOSE", scores, [1, 0]), turns)
-    spare = [[0, max(0, most - chosen.size)]]
-    chosen = parts("PADV2", parts.reshape(chosen, chosen.size), spare, -1)
-    kept = parts("PADV2", parts.reshape(kept, kept.size), spare, 0.0)
-    ranked = parts("SELECT_V2", parts("LESS", chosen, 0), np.float32(-math.inf), kept)
-    order = parts("ARG_SORT", ranked, kept=most, descending=True)
-    column = parts.reshape(order, most, 1)
+    max_boxes = min(node.options.detections_per_class, most)
+    chosen, kept = _select(node, builder, boxes, builder("TRANSPOSE", scores, [1, 0]), max_boxes)
+    padding = [[0, max(0, most - chosen.size)]]
+    chosen = builder("PADV2", builder.reshape(chosen, chosen.size), padding, -1)
+    kept = builder("PADV2", builder.reshape(kept, kept.size), padding, 0.0)
+    ranked = builder("SELECT_V2", builder("LESS", chosen, 0), np.float32(-math.inf), kept)
+    order = builder("ARG_SORT", ranked, kept=most, descending=True)
+    column = builder.reshape(order, most, 1)
     return [
-        parts("GATHER", chosen, order),
-        parts("FLOOR_DIV", column, turns),
-        parts("GATHER", kept, column),
+        builder("GATHER", chosen, order),
+        builder("FLOOR_DIV", column, max_boxes),
+        builder("GATHER", kept, column),
     ]
 
 
-def _detect(node: Node, parts: Decomposition) -> list[Value]:
+def _detect(node: Node, builder: Decomposition) -> list[Value]:
     _check(node)
-    options, boxes, scores = node.options, _decode(node, parts), node.input(1)
-    scores = parts.reshape(scores, *scores.shape[1:])
-    scores = parts.cut(scores, 1, scores.channels - options.num_classes, options.num_classes)
+    options, boxes, scores = node.options, _decode(node, builder), node.input(1)
+    scores = builder.reshape(scores, *scores.shape[1:])
+    scores = builder.cut(scores, 1, scores.channels - options.num_classes, options.num_classes)
     choose = _by_each_class if options.use_regular_nms else _by_best_class
-    chosen, classes, scores = choose(node, parts, boxes, scores)
-    turns, width = options.max_detections, options.max_classes_per_detection
-    found = parts("GREATER_EQUAL", parts.reshape(chosen, turns, 1, 1), 0)
-    boxes = parts.reshape(parts("GATHER", boxes, parts("MAXIMUM", chosen, 0)), turns, 1, 4)
+    chosen, classes, scores = choose(node, builder, boxes, scores)
+    max_boxes, width = options.max_detections, options.max_classes_per_detection
+    found = builder("GREATER_EQUAL", builder.reshape(chosen, max_boxes, 1, 1), 0)
+    boxes = builder.reshape(
+        builder("GATHER", boxes, builder("MAXIMUM", chosen, 0)), max_boxes, 1, 4
+    )
 
-    def laid_out(value: Value, *tail: int) -> Value:
+    def arranged(value: Value, *tail: int) -> Value:
         """Arrange a result in the output's layout, with zeros for missing boxes and classes."""
-        value = parts.reshape(value, turns, value.shape[1], math.prod(tail))
-        value = parts("SELECT_V2", found, value, 0.0)
+        value = builder.reshape(value, max_boxes, value.shape[1], math.prod(tail))
+        value = builder("SELECT_V2", found, value, 0.0)
         if options.use_regular_nms:
-            spare = [[0, turns * (width - 1)], [0, 0], [0, 0]]
+            padding = [[0, max_boxes * (width - 1)], [0, 0], [0, 0]]
         else:
-            spare = [[0, 0], [0, width - value.shape[1]], [0, 0]]
-        return parts.reshape(parts("PAD", value, spare), 1, turns * width, *tail)
+            padding = [[0, 0], [0, width - value.shape[1]], [0, 0]]
+        return builder.reshape(builder("PAD", value, padding), 1, max_boxes * width, *tail)
 
     return [
-        laid_out(parts("BROADCAST_TO", boxes, [turns, classes.channels, 4]), 4),
-        laid_out(parts.cast(classes, np.float32)),
-        laid_out(scores),
-        parts.reshape(count_found(parts, found, np.float32), 1),
+        arranged(builder("BROADCAST_TO", boxes, [max_boxes, classes.channels, 4]), 4),
+        arranged(builder.cast(classes, np.float32)),
+        arranged(scores),
+        builder.reshape(count_found(builder, found, np.float32), 1),
     ]
 
 

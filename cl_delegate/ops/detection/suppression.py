@@ -30,22 +30,24 @@ _MAX_BOXES = 1 << 24  # The kernel returns indices as float32, which is exact up
 
 @dataclasses.dataclass(frozen=True)
 class SelectionOptions:
-    turns: int = 0
+    max_boxes: int = 0
     tensorflow: bool = True
 
 
 def select_boxes(
-    parts: Decomposition, boxes: Value, scores: Value, *limits: Any, **options: Any
+    builder: Decomposition, boxes: Value, scores: Value, *limits: Any, **options: Any
 ) -> tuple[Value, Value]:
     """Run NMS on each row of scores. Return the box indices, padded with -1, and their scores."""
     refuse_if(boxes.rows > _MAX_BOXES, f"it has over {_MAX_BOXES} boxes")
-    pairs = parts("SELECT_BOXES", boxes, scores, *limits, **options)
-    indices, kept = (parts.reshape(parts.cut(pairs, 2, i, 1), *pairs.shape[:2]) for i in range(2))
-    return parts.cast(indices, np.int32), kept
+    pairs = builder("SELECT_BOXES", boxes, scores, *limits, **options)
+    indices, kept = (
+        builder.reshape(builder.cut(pairs, 2, i, 1), *pairs.shape[:2]) for i in range(2)
+    )
+    return builder.cast(indices, np.int32), kept
 
 
-def count_found(parts: Decomposition, found: Value, dtype: Any) -> Value:
-    return parts("SUM", parts.cast(found, dtype), list(range(len(found.shape))))
+def count_found(builder: Decomposition, found: Value, dtype: Any) -> Value:
+    return builder("SUM", builder.cast(found, dtype), list(range(len(found.shape))))
 
 
 def _with_workspace(node: Node) -> list[Node] | None:
@@ -57,11 +59,11 @@ def _with_workspace(node: Node) -> list[Node] | None:
 
 
 def _infer_selection(node: Node) -> list[Shape]:
-    return [(node.input(1).rows, node.options.turns, 4), *(v.shape for v in node.outputs[1:])]
+    return [(node.input(1).rows, node.options.max_boxes, 4), *(v.shape for v in node.outputs[1:])]
 
 
 def _selection(node: Node, target: Target) -> list[Candidate]:
-    scores, turns = node.input(1), node.options.turns
+    scores, max_boxes = node.input(1), node.options.max_boxes
 
     def build() -> KernelCall:
         return KernelCall(
@@ -69,16 +71,16 @@ def _selection(node: Node, target: Target) -> list[Candidate]:
             tiles=scores.rows,
             reads=dict(zip(_INPUTS, node.operands, strict=True)),
             writes=dict(zip(("dst", "workspace"), node.outputs, strict=True)),
-            ints={"turns": turns},
+            ints={"max_boxes": max_boxes},
             defines={"TENSORFLOW": node.options.tensorflow},
             scratch_bytes=8 * target.group_size,
         )
 
-    per_turn = 20 * target.group_size + 1500 * ceil_div(scores.slices, target.group_size)
-    return [Candidate(build, streaming_cycles(scores.rows, target, turns * per_turn))]
+    cycles_per_box = 20 * target.group_size + 1500 * ceil_div(scores.slices, target.group_size)
+    return [Candidate(build, streaming_cycles(scores.rows, target, max_boxes * cycles_per_box))]
 
 
-def _suppress(node: Node, parts: Decomposition) -> list[Value]:
+def _suppress(node: Node, builder: Decomposition) -> list[Value]:
     boxes, scores, _, *limits = node.operands
     require_alike(boxes, scores, *limits)
     refuse_if(boxes.dtype != np.float32, f"it has no kernel for {boxes.dtype}")
@@ -87,13 +89,15 @@ def _suppress(node: Node, parts: Decomposition) -> list[Value]:
     require(all(limit.size == 1 for limit in limits), "a threshold is not a scalar")
     sigma = limits[2].data if len(limits) > 2 else None
     require(sigma is None or sigma.item() >= 0, "its sigma is negative")
-    turns = single_integer(node, 2, "largest count")
-    require(turns >= 0, f"it is to choose {turns} boxes")
-    row = parts.reshape(scores, 1, scores.size)
-    indices, kept = select_boxes(parts, boxes, row, *[*limits, 0.0][:3], turns=turns)
-    count = count_found(parts, parts("GREATER_EQUAL", indices, 0), np.int32)
-    indices = parts.reshape(parts("MAXIMUM", indices, 0), turns)
-    return [indices, parts.reshape(kept, turns), count] if len(limits) > 2 else [indices, count]
+    max_boxes = single_integer(node, 2, "largest count")
+    require(max_boxes >= 0, f"it is to choose {max_boxes} boxes")
+    row = builder.reshape(scores, 1, scores.size)
+    indices, kept = select_boxes(builder, boxes, row, *[*limits, 0.0][:3], max_boxes=max_boxes)
+    count = count_found(builder, builder("GREATER_EQUAL", indices, 0), np.int32)
+    indices = builder.reshape(builder("MAXIMUM", indices, 0), max_boxes)
+    return (
+        [indices, builder.reshape(kept, max_boxes), count] if len(limits) > 2 else [indices, count]
+    )
 
 
 def _builtin(name: str, *result_types: str) -> Operator:

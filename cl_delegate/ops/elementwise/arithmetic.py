@@ -73,14 +73,14 @@ def _power_on_host(base: NDArray[Any], exponent: NDArray[Any]) -> Any:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, result)
 
 
-def _add_n(node: Node, parts: Decomposition) -> Value:
+def _add_n(node: Node, builder: Decomposition) -> Value:
     require(len({value.shape for value in node.operands}) == 1, "its inputs differ in shape")
-    return functools.reduce(lambda total, term: parts("ADD", total, term), node.operands)
+    return functools.reduce(lambda total, term: builder("ADD", total, term), node.operands)
 
 
-def _clamp(node: Node, parts: Decomposition) -> Value:
+def _clamp(node: Node, builder: Decomposition) -> Value:
     low, value, high = node.operands
-    return parts("MINIMUM", parts("MAXIMUM", value, low), high)
+    return builder("MINIMUM", builder("MAXIMUM", value, low), high)
 
 
 def _infer_fake_quant(node: Node) -> list[Shape]:

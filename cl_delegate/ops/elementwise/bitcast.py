@@ -28,18 +28,20 @@ def _infer(node: Node) -> list[Shape]:
 
 
 def _by_shifts(node: Node) -> list[Node] | None:
-    source, parts = node.input(0), Decomposition(node)
+    source, builder = node.input(0), Decomposition(node)
     old, new = source.dtype.itemsize, node.output.dtype.itemsize
     if old == new:
         return None
     wide = np.dtype(f"i{max(old, new, 4)}")
     shifts = np.arange(0, 8 * max(old, new), 8 * min(old, new), dtype=wide)
-    bits = parts.cast(parts("BITCAST", source, dtype=f"u{old}"), wide)
+    bits = builder.cast(builder("BITCAST", source, dtype=f"u{old}"), wide)
     if old > new:
-        bits = parts("RIGHT_SHIFT", parts.reshape(bits, *bits.shape, 1), shifts)
+        bits = builder("RIGHT_SHIFT", builder.reshape(bits, *bits.shape, 1), shifts)
     else:
-        bits = parts("SUM", parts("STABLEHLO_SHIFT_LEFT", bits, shifts), [-1])
-    return parts.finish([parts("BITCAST", parts.cast(bits, f"i{new}"), dtype=node.output.dtype)])
+        bits = builder("SUM", builder("STABLEHLO_SHIFT_LEFT", bits, shifts), [-1])
+    return builder.finish(
+        [builder("BITCAST", builder.cast(bits, f"i{new}"), dtype=node.output.dtype)]
+    )
 
 
 def _evaluate(node: Node) -> NDArray[Any]:

@@ -157,7 +157,7 @@ def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any], *more_types
     )
 
 
-def _hidden(integer_code: str) -> str:
+def _opaque(integer_code: str) -> str:
     """Keep the compiler from merging an integer min or max with a later comparison.
 
     See HIDDEN_ZERO in kernels/common.cl for the driver fault that this avoids.
@@ -165,11 +165,11 @@ def _hidden(integer_code: str) -> str:
     return f"({integer_code} ^ ({{T}})(HIDDEN_ZERO))"
 
 
-def _extreme(name: str, function: str, on_host: Callable[..., Any]) -> Operator:
+def _min_or_max(name: str, function: str, on_host: Callable[..., Any]) -> Operator:
     call = f"{function}({{0}}, {{1}})"
     types = (*REAL, "bool")
     return expression_operator(
-        name, f"f{call}", on_host, inputs=2, types=types, integer_code=_hidden(call)
+        name, f"f{call}", on_host, inputs=2, types=types, integer_code=_opaque(call)
     )
 
 
@@ -179,7 +179,7 @@ def _clamp(name: str, low: int, high: int | None) -> Operator:
 
     def integer_code(node: Node) -> str:
         code = f"max({{0}}, ({{T}})({least(node.output.dtype)}))"
-        return _hidden(code if high is None else f"min({code}, ({{T}})({high}))")
+        return _opaque(code if high is None else f"min({code}, ({{T}})({high}))")
 
     def on_host(x: Any) -> Any:
         return np.fmin(np.fmax(x, least(x.dtype)), np.fmax(x, 0) if high is None else high)
@@ -202,7 +202,7 @@ def _gelu(node: Node) -> Expression:
     return Expression("0.5f * {0} * erfc(-0.7071067812f * {0})")
 
 
-def linked_code_alone(node: Node, target: Target) -> KernelCall:
+def standalone_call(node: Node, target: Target) -> KernelCall:
     """Return the kernel call for elementwise nodes that have no producer to fuse into."""
     tiles = tiles_of_slices(node.output, target)
     return KernelCall(
@@ -212,7 +212,7 @@ def linked_code_alone(node: Node, target: Target) -> KernelCall:
 
 _DIFFERENCE = wrapping("{0}", "-", "{1}")
 
-VARIANTS = only_variant("elementwise", linked_code_alone)
+VARIANTS = only_variant("elementwise", standalone_call)
 
 OPERATORS = (
     _arithmetic("ADD", "+", np.add),
@@ -220,8 +220,8 @@ OPERATORS = (
     _arithmetic("MUL", "*", np.multiply, "complex64"),
     _arithmetic("STABLEHLO_ADD", "+", np.add, "bool"),
     _arithmetic("STABLEHLO_MULTIPLY", "*", np.multiply, "bool"),
-    *(_extreme(f"{prefix}MAXIMUM", "max", np.fmax) for prefix in ("", "STABLEHLO_")),
-    *(_extreme(f"{prefix}MINIMUM", "min", np.fmin) for prefix in ("", "STABLEHLO_")),
+    *(_min_or_max(f"{prefix}MAXIMUM", "max", np.fmax) for prefix in ("", "STABLEHLO_")),
+    *(_min_or_max(f"{prefix}MINIMUM", "min", np.fmin) for prefix in ("", "STABLEHLO_")),
     expression_operator(
         "SQUARED_DIFFERENCE",
         "({0} - {1}) * ({0} - {1})",

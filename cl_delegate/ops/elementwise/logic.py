@@ -56,7 +56,7 @@ def _select(node: Node) -> Expression:
     return Expression(f"select({{2}}, {{1}}, convert_{mask}({{0}} != 0))")
 
 
-def _select_rows(node: Node, parts: Decomposition) -> Value:
+def _select_rows(node: Node, builder: Decomposition) -> Value:
     """Decompose SELECT. Unlike in SELECT_V2, a vector condition selects along the first axis."""
     condition, chosen, other = node.operands
     if any(value.size != 1 for value in node.operands):
@@ -67,7 +67,9 @@ def _select_rows(node: Node, parts: Decomposition) -> Value:
         )
         require(fits, f"{condition.shape} cannot choose between {chosen.shape} and {other.shape}")
     trailing = [1] * (len(chosen.shape) - len(condition.shape))
-    return parts("SELECT_V2", parts.reshape(condition, *condition.shape, *trailing), chosen, other)
+    return builder(
+        "SELECT_V2", builder.reshape(condition, *condition.shape, *trailing), chosen, other
+    )
 
 
 def _shift(node: Node) -> str:

@@ -9,7 +9,7 @@ from cl_delegate.ops.definition import ceil_div, require
 # Zero padding as ((top, bottom), (left, right)), from a PAD that was folded into the node.
 ExtraPadding = tuple[tuple[int, int], tuple[int, int]]
 NO_EXTRA_PADDING = ((0, 0), (0, 0))
-_MAX_REACH = 1 << 20
+_MAX_SPAN = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +35,9 @@ def slide(
     The input is padded with `extra` zeros before SAME or VALID padding applies.
     """
     for name, number in (("window size", kernel), ("stride", stride), ("dilation", dilation)):
-        require(0 < number <= _MAX_REACH, f"its {name} is {number}")
+        require(0 < number <= _MAX_SPAN, f"its {name} is {number}")
     padded, span = size + sum(extra), (kernel - 1) * dilation + 1
-    require(span <= _MAX_REACH, f"its window spans {span} pixels")
+    require(span <= _MAX_SPAN, f"its window spans {span} pixels")
     steps = ceil_div(padded, stride) if padding == "SAME" else max(0, (padded - span) // stride + 1)
     pad = max(0, (steps - 1) * stride + span - padded) // 2
     return WindowAxis(size, kernel, stride, dilation, pad + extra[0], steps)

@@ -96,20 +96,20 @@ def _gathered_constant(node: Node) -> NDArray[Any]:
     return result.reshape(node.output.shape)
 
 
-def flat_indices(parts: Decomposition, indices: Value, shape: Sequence[int]) -> Value:
+def flat_indices(builder: Decomposition, indices: Value, shape: Sequence[int]) -> Value:
     """Convert the coordinates along the last axis of `indices` to row-major indices in `shape`.
 
     An index is out of range if any of its coordinates is.
     """
     if len(shape) == 1:
-        return parts.reshape(indices, *indices.shape[:-1])
-    return parts("FLAT_INDEX", indices, shape=tuple(shape))
+        return builder.reshape(indices, *indices.shape[:-1])
+    return builder("FLAT_INDEX", indices, shape=tuple(shape))
 
 
-def clamped(parts: Decomposition, indices: Value, low: int, high: int) -> Value:
+def clamped(builder: Decomposition, indices: Value, low: int, high: int) -> Value:
     """Clamp indices of any integer type to [`low`, `high`], and return them as int32."""
-    wide = parts.cast(indices, np.promote_types(indices.dtype, np.int32))
-    return parts.cast(parts("MINIMUM", parts("MAXIMUM", wide, low), high), np.int32)
+    wide = builder.cast(indices, np.promote_types(indices.dtype, np.int32))
+    return builder.cast(builder("MINIMUM", builder("MAXIMUM", wide, low), high), np.int32)
 
 
 def indexed_axes(indices: Value, shape: Shape) -> int:
@@ -133,33 +133,36 @@ def _flat_constant(node: Node) -> NDArray[Any]:
     return np.where(inside, (coordinates * row_major_steps(shape)).sum(-1), -1)
 
 
-def _gather_nd(node: Node, parts: Decomposition) -> Value:
+def _gather_nd(node: Node, builder: Decomposition) -> Value:
     source, indices = node.operands
     count = indexed_axes(indices, source.shape)
     leading, rest = source.shape[:count], source.shape[count:]
-    table = parts.reshape(source, math.prod(leading), *rest)
-    return parts("GATHER", table, flat_indices(parts, indices, leading))
+    table = builder.reshape(source, math.prod(leading), *rest)
+    return builder("GATHER", table, flat_indices(builder, indices, leading))
 
 
-def _embedding_lookup(node: Node, parts: Decomposition) -> Value:
+def _embedding_lookup(node: Node, builder: Decomposition) -> Value:
     require_rank(node.input(0), 1, "indices")
-    return parts("GATHER", node.input(1), node.input(0))
+    return builder("GATHER", node.input(1), node.input(0))
 
 
-def _reverse_sequence(node: Node, parts: Decomposition) -> Value:
+def _reverse_sequence(node: Node, builder: Decomposition) -> Value:
     (source, lengths), rank = node.operands, len(node.input(0).shape)
     batch, along = node.options.batch_dim, node.options.seq_dim
     fits = 0 <= batch < rank and 0 <= along < rank and batch != along
     require(fits, f"{batch} and {along} are not two axes of {source.shape}")
     steps, count = source.shape[along], source.shape[batch]
     require(require_indices(lengths).shape == (count,), f"it needs {count} lengths")
-    lengths, time = clamped(parts, parts.reshape(lengths, count, 1), 0, steps), parts.count(steps)
-    backwards = parts("SUB", parts("SUB", lengths, time), 1)
-    indices = parts("SELECT_V2", parts("LESS", time, lengths), backwards, time)
+    lengths, time = (
+        clamped(builder, builder.reshape(lengths, count, 1), 0, steps),
+        builder.count(steps),
+    )
+    backwards = builder("SUB", builder("SUB", lengths, time), 1)
+    indices = builder("SELECT_V2", builder("LESS", time, lengths), backwards, time)
     order = [batch, *(axis for axis in range(rank) if axis != batch)]
-    batch_first = parts("TRANSPOSE", source, order)
-    turned = parts("GATHER", batch_first, indices, axis=order.index(along), batch_dims=1)
-    return parts("TRANSPOSE", turned, [order.index(axis) for axis in range(rank)])
+    batch_first = builder("TRANSPOSE", source, order)
+    turned = builder("GATHER", batch_first, indices, axis=order.index(along), batch_dims=1)
+    return builder("TRANSPOSE", turned, [order.index(axis) for axis in range(rank)])
 
 
 OPERATORS = (

@@ -39,18 +39,21 @@ def _lookup_shapes(node: Node) -> list[Shape]:
     return [wanted.shape + rows.shape[1:], wanted.shape]
 
 
-def _look_up(node: Node, parts: Decomposition) -> list[Value]:
+def _look_up(node: Node, builder: Decomposition) -> list[Value]:
     _lookup_shapes(node)
     wanted, keys, rows = node.operands
-    places = parts("FIND_KEY", wanted, keys)
-    return [parts("GATHER", rows, places), parts.cast(parts("GREATER_EQUAL", places, 0), np.uint8)]
+    places = builder("FIND_KEY", wanted, keys)
+    return [
+        builder("GATHER", rows, places),
+        builder.cast(builder("GREATER_EQUAL", places, 0), np.uint8),
+    ]
 
 
 def _lookup_types(node: Node) -> list[np.dtype[np.generic]]:
     return [node.input(2).dtype, np.dtype(np.uint8)]
 
 
-def _project(node: Node, parts: Decomposition) -> Value:
+def _project(node: Node, builder: Decomposition) -> Value:
     seeds, items, weights = node.input(0), node.input(1), node.optional(2)
     require(node.options.type != "UNKNOWN", "its type is neither SPARSE nor DENSE")
     require_rank(seeds, 2, "seeds")
@@ -60,17 +63,17 @@ def _project(node: Node, parts: Decomposition) -> Value:
         require(value.dtype == np.float32, f"its tensor {value.name!r} is not float32")
     require(not weights or weights.shape == items.shape[:1], "its weights do not fit its input")
     refuse_if(items.packed_bits, "it has no kernel for packed integers")
-    items = parts.cast(items, np.uint8) if items.dtype == np.bool_ else items
-    content = parts("BITCAST", parts.reshape(items, items.size), dtype=np.uint8)
-    content = parts.reshape(content, items.shape[0], content.size // items.shape[0])
-    bits = parts("HASH_PROJECTION", parts("BITCAST", seeds, dtype=np.int32), content, weights)
+    items = builder.cast(items, np.uint8) if items.dtype == np.bool_ else items
+    content = builder("BITCAST", builder.reshape(items, items.size), dtype=np.uint8)
+    content = builder.reshape(content, items.shape[0], content.size // items.shape[0])
+    bits = builder("HASH_PROJECTION", builder("BITCAST", seeds, dtype=np.int32), content, weights)
     if node.options.type == "DENSE":
-        return parts.reshape(bits, bits.size)
+        return builder.reshape(bits, bits.size)
     places = (1 << np.arange(seeds.channels, dtype=np.int64)[::-1]).astype(np.int32)
-    signatures = parts("SUM", parts("MUL", bits, places), [1])
+    signatures = builder("SUM", builder("MUL", bits, places), [1])
     # LiteRT's 32-bit shift takes its count modulo 32.
     spacing = np.int64(1 << seeds.channels % 32).astype(np.int32)
-    return parts("ADD", signatures, parts("MUL", parts.count(seeds.rows), spacing))
+    return builder("ADD", signatures, builder("MUL", builder.count(seeds.rows), spacing))
 
 
 def _projection_call(node: Node, target: Target) -> KernelCall:

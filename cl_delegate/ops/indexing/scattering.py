@@ -58,16 +58,21 @@ class SparseLookupOptions:
 
 
 def scatter(
-    parts: Decomposition, base: Any, ids: Value, updates: Value, rows: int, combination: Combination
+    builder: Decomposition,
+    base: Any,
+    ids: Value,
+    updates: Value,
+    rows: int,
+    combination: Combination,
 ) -> Value:
     """Scatter `updates` into the rows that `ids` name, and return the matrix of `rows` rows.
 
     The matrix starts as `base`, which is a scalar or a matrix.
     """
     columns = math.prod(updates.shape[len(ids.shape) :])
-    ids, updates = parts.reshape(ids, ids.size), parts.reshape(updates, ids.size, columns)
-    order = parts("ARG_SORT", ids, kept=ids.size)
-    return parts("SCATTER_ROWS", updates, ids, order, base, rows=rows, combination=combination)
+    ids, updates = builder.reshape(ids, ids.size), builder.reshape(updates, ids.size, columns)
+    order = builder("ARG_SORT", ids, kept=ids.size)
+    return builder("SCATTER_ROWS", updates, ids, order, base, rows=rows, combination=combination)
 
 
 def _scatter_rows(node: Node, target: Target) -> KernelCall:
@@ -89,32 +94,32 @@ def _scattered_constant(node: Node) -> NDArray[Any]:
     return result
 
 
-def _scatter_nd(node: Node, parts: Decomposition) -> Value:
+def _scatter_nd(node: Node, builder: Decomposition) -> Value:
     indices, updates, shape = node.input(0), node.input(1), tuple(sizes_in(node, 2))
     count = indexed_axes(indices, shape)
     fits = updates.shape == indices.shape[:-1] + shape[count:]
     require(fits, f"updates of {updates.shape} do not fit indices of {indices.shape} in {shape}")
-    ids = flat_indices(parts, indices, shape[:count])
-    sums = scatter(parts, 0, ids, updates, math.prod(shape[:count]), Combination.SUM)
-    return parts.reshape(sums, *shape)
+    ids = flat_indices(builder, indices, shape[:count])
+    sums = scatter(builder, 0, ids, updates, math.prod(shape[:count]), Combination.SUM)
+    return builder.reshape(sums, *shape)
 
 
-def _sparse_to_dense(node: Node, parts: Decomposition) -> Value:
+def _sparse_to_dense(node: Node, builder: Decomposition) -> Value:
     (indices, _, values, default), shape = node.operands, sizes_in(node, 1)
     require_alike(values, default)
     if len(require_indices(indices).shape) < 2:
-        indices = parts.reshape(indices, indices.size, 1)
+        indices = builder.reshape(indices, indices.size, 1)
     fits = indices.shape[1:] == (len(shape),) and values.shape in ((), indices.shape[:1])
     require(fits, f"values of {values.shape} do not fit indices of {indices.shape} in {shape}")
     require(default.size == 1, "its default value is not a scalar")
     ids, updates = (
-        flat_indices(parts, indices, shape),
-        parts("BROADCAST_TO", values, [indices.rows]),
+        flat_indices(builder, indices, shape),
+        builder("BROADCAST_TO", values, [indices.rows]),
     )
     dense = scatter(
-        parts, parts.reshape(default), ids, updates, math.prod(shape), Combination.LATEST
+        builder, builder.reshape(default), ids, updates, math.prod(shape), Combination.LATEST
     )
-    return parts.reshape(dense, *shape)
+    return builder.reshape(dense, *shape)
 
 
 def _segment_shape(node: Node) -> Shape:
@@ -123,13 +128,13 @@ def _segment_shape(node: Node) -> Shape:
     return data[len(ids) :]
 
 
-def _segments(combination: Combination, node: Node, parts: Decomposition) -> Value:
+def _segments(combination: Combination, node: Node, builder: Decomposition) -> Value:
     data, count = node.input(0), single_integer(node, 2, "number of segments")
     require(count >= 0, f"it has {count} segments")
     require_alike(node.output, data)
     shape, start = _segment_shape(node), combination.neutral(data.dtype)
-    rows = scatter(parts, np.nan_to_num(start), node.input(1), data, count, combination)
-    return parts.reshape(rows, count, *shape)
+    rows = scatter(builder, np.nan_to_num(start), node.input(1), data, count, combination)
+    return builder.reshape(rows, count, *shape)
 
 
 def _infer_segment_sum(node: Node) -> list[Shape]:
@@ -150,26 +155,29 @@ def _count_segments_first(node: Node) -> list[Node]:
     ]
 
 
-def _sparse_lookup(node: Node, parts: Decomposition) -> Value:
+def _sparse_lookup(node: Node, builder: Decomposition) -> Value:
     (ids, indices, _, weights, table), dense = node.operands, sizes_in(node, 2)
     require_alike(weights, table)
     require_rank(require_indices(ids), 1, "ids")
     fits = dense and indices.shape == (ids.size, len(dense)) and weights.shape == ids.shape
     require(fits and table.shape, "its ids, indices, shape and weights do not fit each other")
-    places = parts.cut(require_indices(indices), 1, 0, len(dense) - 1)
-    buckets, weights = flat_indices(parts, places, dense[:-1]), parts.reshape(weights, ids.size, 1)
+    places = builder.cut(require_indices(indices), 1, 0, len(dense) - 1)
+    buckets, weights = (
+        flat_indices(builder, places, dense[:-1]),
+        builder.reshape(weights, ids.size, 1),
+    )
 
     def sums(terms: Value) -> Value:
-        return scatter(parts, 0, buckets, terms, math.prod(dense[:-1]), Combination.SUM)
+        return scatter(builder, 0, buckets, terms, math.prod(dense[:-1]), Combination.SUM)
 
-    rows = parts.reshape(table, table.shape[0], math.prod(table.shape[1:]))
-    result = sums(parts("MUL", parts("GATHER", rows, ids), weights))
+    rows = builder.reshape(table, table.shape[0], math.prod(table.shape[1:]))
+    result = sums(builder("MUL", builder("GATHER", rows, ids), weights))
     if node.options.combiner != "SUM":
         is_mean = node.options.combiner == "MEAN"
-        divisor = sums(weights) if is_mean else parts("SQRT", sums(parts("SQUARE", weights)))
-        is_used = parts("GREATER", sums(parts("BROADCAST_TO", 1, weights.shape, dtype="f4")), 0)
-        result = parts("SELECT_V2", is_used, parts("DIV", result, divisor), 0)
-    return parts.reshape(result, *dense[:-1], *table.shape[1:])
+        divisor = sums(weights) if is_mean else builder("SQRT", sums(builder("SQUARE", weights)))
+        is_used = builder("GREATER", sums(builder("BROADCAST_TO", 1, weights.shape, dtype="f4")), 0)
+        result = builder("SELECT_V2", is_used, builder("DIV", result, divisor), 0)
+    return builder.reshape(result, *dense[:-1], *table.shape[1:])
 
 
 OPERATORS = (

@@ -96,8 +96,8 @@ def _call(problem: Attention, tiling: _Tiling, target: Target) -> KernelCall:
         ints={"query_tiles": query_tiles},
         defines={
             "ROWS": tiling.rows,
-            "TEAM_SIZE": size,
-            "TEAMWORK": size > 1,
+            "REDUCE_LANES": size,
+            "COOPERATIVE": size > 1,
             "VALUE_LANES": lanes,
             "VALUE_STEPS": value_steps,
             "SPLIT_KEYS": lanes < size,

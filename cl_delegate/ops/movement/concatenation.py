@@ -41,7 +41,7 @@ def axis_of(node: Node) -> int:
     return normalize_axis(node.options.axis, len(node.input(0).shape))
 
 
-def _joined_shape(parts: list[Value], axis: int) -> Shape:
+def _concatenated_shape(parts: list[Value], axis: int) -> Shape:
     first = parts[0].shape
     for shape in (part.shape for part in parts):
         same = shape[:axis] + shape[axis + 1 :] == first[:axis] + first[axis + 1 :]
@@ -49,7 +49,7 @@ def _joined_shape(parts: list[Value], axis: int) -> Shape:
     return (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
 
 
-def _in_fours(node: Node) -> list[Node] | None:
+def _as_tree(node: Node) -> list[Node] | None:
     """Drop empty inputs, and split a concatenation of over four inputs into a tree."""
     axis = axis_of(node)
     parts = [part for part in node.operands if part.size] or node.operands[:1]
@@ -60,7 +60,7 @@ def _in_fours(node: Node) -> list[Node] | None:
     nodes = []
     for start in range(0, len(parts), _KERNEL_INPUTS):
         four = parts[start : start + _KERNEL_INPUTS]
-        joined = node.output.intermediate(f"part{start}", _joined_shape(four, axis))
+        joined = node.output.intermediate(f"part{start}", _concatenated_shape(four, axis))
         nodes.append(node.derive(node.op, list(four), joined, node.options))
     return [*nodes, node.derive(node.op, [n.output for n in nodes], node.output, node.options)]
 
@@ -108,12 +108,12 @@ def _as_concatenation(node: Node) -> list[Node]:
 OPERATORS = (
     Operator(
         name="CONCATENATION",
-        infer=lambda node: [_joined_shape(node.operands, axis_of(node))],
+        infer=lambda node: [_concatenated_shape(node.operands, axis_of(node))],
         inputs=_ANY_NUMBER,
         options=ConcatenationOptions,
         types=EVERY_TYPE,
         evaluate=lambda node: np.concatenate(_constants(node), axis_of(node)),
-        decompose=_in_fours,
+        decompose=_as_tree,
         variants=only_variant("concat", _concatenate),
     ),
     Operator(

@@ -49,23 +49,23 @@ def _range_constant(node: Node) -> NDArray[Any]:
 
 
 def _long_range(node: Node) -> list[Node]:
-    parts = Decomposition(node)
-    start, _, delta = (parts.reshape(value) for value in node.operands)
-    ones = parts("BROADCAST_TO", 1, node.output.shape, dtype=np.int32)
-    counts = parts.cast(parts("CUMSUM", ones, 0, exclusive=True), node.output.dtype)
-    return parts.finish([parts("ADD", parts("MUL", counts, delta), start)])
+    builder = Decomposition(node)
+    start, _, delta = (builder.reshape(value) for value in node.operands)
+    ones = builder("BROADCAST_TO", 1, node.output.shape, dtype=np.int32)
+    counts = builder.cast(builder("CUMSUM", ones, 0, exclusive=True), node.output.dtype)
+    return builder.finish([builder("ADD", builder("MUL", counts, delta), start)])
 
 
-def _fill(node: Node, parts: Decomposition) -> Value:
+def _fill(node: Node, builder: Decomposition) -> Value:
     require(node.input(1).size == 1, "its value is not a scalar")
-    return parts("BROADCAST_TO", parts.reshape(node.input(1)), sizes_in(node, 0))
+    return builder("BROADCAST_TO", builder.reshape(node.input(1)), sizes_in(node, 0))
 
 
-def _zeros_like(node: Node, parts: Decomposition) -> Value:
-    return parts("BROADCAST_TO", 0, node.input(0).shape, dtype=node.input(0).dtype)
+def _zeros_like(node: Node, builder: Decomposition) -> Value:
+    return builder("BROADCAST_TO", 0, node.input(0).shape, dtype=node.input(0).dtype)
 
 
-def _one_hot(node: Node, parts: Decomposition) -> Value:
+def _one_hot(node: Node, builder: Decomposition) -> Value:
     (indices, _, on, off), depth = node.operands, single_integer(node, 1, "depth")
     require_alike(on, off)
     require(depth >= 0, f"its depth is {depth}")
@@ -73,32 +73,32 @@ def _one_hot(node: Node, parts: Decomposition) -> Value:
     shape = require_indices(indices).shape
     axis = normalize_axis(node.options.axis, len(shape) + 1)
     wide = np.promote_types(indices.dtype, np.int32)
-    chosen = parts.cast(parts.reshape(indices, *shape[:axis], 1, *shape[axis:]), wide)
-    is_hot = parts("EQUAL", chosen, parts.cast(parts.count(depth, len(shape) - axis), wide))
-    return parts("SELECT_V2", is_hot, parts.reshape(on), parts.reshape(off))
+    chosen = builder.cast(builder.reshape(indices, *shape[:axis], 1, *shape[axis:]), wide)
+    is_hot = builder("EQUAL", chosen, builder.cast(builder.count(depth, len(shape) - axis), wide))
+    return builder("SELECT_V2", is_hot, builder.reshape(on), builder.reshape(off))
 
 
 def _with_diagonal(
-    parts: Decomposition, rest: Any, diagonal: Value, rows: int, columns: int
+    builder: Decomposition, rest: Any, diagonal: Value, rows: int, columns: int
 ) -> Value:
-    column = parts.reshape(diagonal, *diagonal.shape, 1)
+    column = builder.reshape(diagonal, *diagonal.shape, 1)
     amounts = [[0, 0]] * (len(diagonal.shape) - 1) + [[0, rows - diagonal.channels], [0, 0]]
-    on_diagonal = parts("EQUAL", parts.count(rows, 1), parts.count(columns))
-    return parts("SELECT_V2", on_diagonal, parts("PAD", column, amounts), rest)
+    on_diagonal = builder("EQUAL", builder.count(rows, 1), builder.count(columns))
+    return builder("SELECT_V2", on_diagonal, builder("PAD", column, amounts), rest)
 
 
-def _matrix_diag(node: Node, parts: Decomposition) -> Value:
+def _matrix_diag(node: Node, builder: Decomposition) -> Value:
     diagonal = node.input(0)
     require(diagonal.shape, "its input is a scalar")
-    return _with_diagonal(parts, 0, diagonal, diagonal.channels, diagonal.channels)
+    return _with_diagonal(builder, 0, diagonal, diagonal.channels, diagonal.channels)
 
 
-def _matrix_set_diag(node: Node, parts: Decomposition) -> Value:
+def _matrix_set_diag(node: Node, builder: Decomposition) -> Value:
     matrices, diagonal = node.operands
     shape = matrices.shape
     fits = len(shape) >= 2 and diagonal.shape == (*shape[:-2], min(shape[-2:]))
     require(fits, f"{diagonal.shape} is not the diagonal of {shape}")
-    return _with_diagonal(parts, matrices, diagonal, *shape[-2:])
+    return _with_diagonal(builder, matrices, diagonal, *shape[-2:])
 
 
 def _broadcast_args(node: Node) -> NDArray[Any]:

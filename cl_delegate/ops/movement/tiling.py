@@ -34,34 +34,36 @@ def _tile_axes(node: Node) -> list[Axis]:
     return [axis for axis in axes[:-1] if axis.size != 1] + axes[-1:]
 
 
-def _tile_in_rounds(node: Node) -> list[Node] | None:
+def _tile_axis_by_axis(node: Node) -> list[Node] | None:
     """Split a TILE that needs more axes than the kernel has into one TILE per axis."""
     if len(_tile_axes(node)) <= AXES:
         return None
-    parts, value = Decomposition(node), node.input(0)
+    builder, value = Decomposition(node), node.input(0)
     shape = list(value.shape)
     for axis, times in enumerate(node.integers(1)):
         if times != 1:
-            value = parts("TILE", parts.reshape(value, *around(tuple(shape), axis)), [1, times, 1])
+            value = builder(
+                "TILE", builder.reshape(value, *around(tuple(shape), axis)), [1, times, 1]
+            )
             shape[axis] *= times
-    return parts.finish([parts.reshape(value, *shape)])
+    return builder.finish([builder.reshape(value, *shape)])
 
 
 def _tile(node: Node, target: Target) -> KernelCall:
     return remap_call(node.input(0), node.output, _tile_axes(node), target)
 
 
-def _reverse(node: Node, parts: Decomposition) -> Value:
+def _reverse(node: Node, builder: Decomposition) -> Value:
     rank = len(node.input(0).shape)
     axes = {normalize_axis(axis, rank) for axis in node.integers(1)}
     strides, unused = [-1 if axis in axes else 1 for axis in range(rank)], [0] * rank
-    return parts(
+    return builder(
         "STRIDED_SLICE", node.input(0), unused, unused, strides, begin_mask=-1, end_mask=-1
     )
 
 
 def dilate(
-    parts: Decomposition, value: Value, factors: Sequence[int], fill: Value | None = None
+    builder: Decomposition, value: Value, factors: Sequence[int], fill: Value | None = None
 ) -> Value:
     """Insert `factor - 1` copies of `fill`, or zeros, between the elements along each axis."""
     fits = len(factors) == len(value.shape) and min(factors, default=1) >= 1
@@ -71,15 +73,17 @@ def dilate(
         outer, size, inner = around(tuple(shape), axis)
         if factor > 1 and size > 1:
             amounts = [[0, 0], [0, 0], [0, factor - 1], [0, 0]]
-            spaced = parts("PADV2", parts.reshape(value, outer, size, 1, inner), amounts, fill)
+            spaced = builder("PADV2", builder.reshape(value, outer, size, 1, inner), amounts, fill)
             shape[axis] = (size - 1) * factor + 1
-            value = parts.cut(parts.reshape(spaced, outer, size * factor, inner), 1, 0, shape[axis])
-    return parts.reshape(value, *shape)
+            value = builder.cut(
+                builder.reshape(spaced, outer, size * factor, inner), 1, 0, shape[axis]
+            )
+    return builder.reshape(value, *shape)
 
 
-def _dilate(node: Node, parts: Decomposition) -> Value:
+def _dilate(node: Node, builder: Decomposition) -> Value:
     require(node.input(2).size == 1, "its fill value is not a scalar")
-    return dilate(parts, node.input(0), node.integers(1), node.input(2))
+    return dilate(builder, node.input(0), node.integers(1), node.input(2))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,39 +106,39 @@ class _Blocks:
         return cls([*sizes, 1][:2], [margins[:2], margins[2:] or [0, 0]], shape)
 
 
-def _in_own_rank(node: Node, parts: Decomposition, value: Value, shape: Shape) -> Value:
-    return parts.reshape(value, *shape[: len(node.input(0).shape) - 1], shape[3])
+def _with_input_rank(node: Node, builder: Decomposition, value: Value, shape: Shape) -> Value:
+    return builder.reshape(value, *shape[: len(node.input(0).shape) - 1], shape[3])
 
 
-def _space_to_batch(node: Node, parts: Decomposition) -> Value:
+def _space_to_batch(node: Node, builder: Decomposition) -> Value:
     blocks = _Blocks.of(node)
     amounts, fill = [[0, 0], *blocks.margins, [0, 0]], node.optional(3)
-    padded = parts("PADV2", parts.reshape(node.input(0), *blocks.shape), amounts, fill)
+    padded = builder("PADV2", builder.reshape(node.input(0), *blocks.shape), amounts, fill)
     (batch, height, width, channels), (down, across) = padded.shape, blocks.sizes
     require(
         height % down == width % across == 0, f"{blocks.sizes} do not divide {height} and {width}"
     )
     height, width = height // down, width // across
-    split = parts.reshape(padded, batch, height, down, width, across, channels)
-    moved = parts("TRANSPOSE", split, [2, 4, 0, 1, 3, 5])
-    return _in_own_rank(node, parts, moved, (down * across * batch, height, width, channels))
+    split = builder.reshape(padded, batch, height, down, width, across, channels)
+    moved = builder("TRANSPOSE", split, [2, 4, 0, 1, 3, 5])
+    return _with_input_rank(node, builder, moved, (down * across * batch, height, width, channels))
 
 
-def _batch_to_space(node: Node, parts: Decomposition) -> Value:
+def _batch_to_space(node: Node, builder: Decomposition) -> Value:
     blocks = _Blocks.of(node)
     (batch, height, width, channels), (down, across) = blocks.shape, blocks.sizes
     require(
         batch % math.prod(blocks.sizes) == 0, f"{blocks.sizes} do not divide a batch of {batch}"
     )
     batch //= down * across
-    split = parts.reshape(node.input(0), down, across, batch, height, width, channels)
-    moved = parts("TRANSPOSE", split, [2, 3, 0, 4, 1, 5])
-    whole = parts.reshape(moved, batch, height * down, width * across, channels)
+    split = builder.reshape(node.input(0), down, across, batch, height, width, channels)
+    moved = builder("TRANSPOSE", split, [2, 3, 0, 4, 1, 5])
+    whole = builder.reshape(moved, batch, height * down, width * across, channels)
     kept = [size - sum(pair) for size, pair in zip(whole.shape[1:3], blocks.margins, strict=True)]
     require(min(kept) >= 0, f"it crops {blocks.margins} from {whole.shape}")
     begin = [0, *(before for before, _ in blocks.margins), 0]
-    cropped = parts("SLICE", whole, begin, [batch, *kept, channels])
-    return _in_own_rank(node, parts, cropped, cropped.shape)
+    cropped = builder("SLICE", whole, begin, [batch, *kept, channels])
+    return _with_input_rank(node, builder, cropped, cropped.shape)
 
 
 OPERATORS = (
@@ -145,7 +149,7 @@ OPERATORS = (
         types=EVERY_TYPE,
         static_inputs=[1],
         evaluate=lambda node: np.tile(node.constant(0), node.integers(1)),
-        decompose=_tile_in_rounds,
+        decompose=_tile_axis_by_axis,
         variants=only_variant("remap", _tile),
     ),
     decomposed_operator("REVERSE_V2", _reverse, inputs=2, types=EVERY_TYPE, static_inputs=[1]),

@@ -14,19 +14,19 @@ from cl_delegate.ops.quantized.scales import scale_of, zero_point_of
 _POWER_OF_TWO_TOLERANCE = 1e-3
 
 
-def add_or_subtract(node: Node, parts: Decomposition) -> Value:
+def add_or_subtract(node: Node, builder: Decomposition) -> Value:
     if shifts := _power_of_two_shifts(node):
-        return _combine(node, parts, 2, [2.0 ** (shift - 1) for shift in shifts], 1)
+        return _combine(node, builder, 2, [2.0 ** (shift - 1) for shift in shifts], 1)
     gain = 1 << (15 if node.output.dtype == np.int16 else 20)
     common, factors = _common_scale(node)
-    return _combine(node, parts, gain, factors, common / (gain * scale_of(node.output)))
+    return _combine(node, builder, gain, factors, common / (gain * scale_of(node.output)))
 
 
-def squared_difference(node: Node, parts: Decomposition) -> Value:
+def squared_difference(node: Node, builder: Decomposition) -> Value:
     gain = 128
     common, factors = _common_scale(node)
     factor = (common / gain) ** 2 / scale_of(node.output)
-    return _combine(node, parts, gain, factors, factor)
+    return _combine(node, builder, gain, factors, factor)
 
 
 def _common_scale(node: Node) -> tuple[float, list[float]]:
@@ -48,7 +48,7 @@ def _power_of_two_shifts(node: Node) -> list[int] | None:
 
 
 def _combine(
-    node: Node, parts: Decomposition, gain: int, factors: list[float], factor: float
+    node: Node, builder: Decomposition, gain: int, factors: list[float], factor: float
 ) -> Value:
     """Add a quantized binary operator.
 
@@ -59,21 +59,21 @@ def _combine(
     for value, own in zip(node.operands, factors, strict=True):
         numbers += integers(zero_point_of(value), *quantize_multiplier(own))
     numbers += [*integers(gain, *quantize_multiplier(factor)), *result_range(node)]
-    return parts(f"QUANTIZED_{node.op}", *node.operands, *numbers)
+    return builder(f"QUANTIZED_{node.op}", *node.operands, *numbers)
 
 
-def multiply(node: Node, parts: Decomposition) -> Value:
+def multiply(node: Node, builder: Decomposition) -> Value:
     first, second = node.operands
     scaling = quantize_multiplier(scale_of(first) * scale_of(second) / scale_of(node.output))
     if first.dtype != node.output.dtype:  # From int16 to 8 bits, LiteRT multiplies plain fractions.
         scaling = np.array(1 << 16, np.int32), np.array(-8, np.int32)
     numbers = [*integers(zero_point_of(first), zero_point_of(second)), *scaling]
-    return parts(
+    return builder(
         "QUANTIZED_MUL", first, second, *numbers, *result_range(node), dtype=node.output.dtype
     )
 
 
-def prelu(node: Node, parts: Decomposition) -> Value:
+def prelu(node: Node, builder: Decomposition) -> Value:
     source, slope = node.operands
     numbers = integers(
         zero_point_of(source),
@@ -81,23 +81,23 @@ def prelu(node: Node, parts: Decomposition) -> Value:
         *quantize_multiplier(scale_of(source) / scale_of(node.output)),
         *quantize_multiplier(scale_of(source) * scale_of(slope) / scale_of(node.output)),
     )
-    return parts("QUANTIZED_PRELU", source, slope, *numbers, *result_range(node))
+    return builder("QUANTIZED_PRELU", source, slope, *numbers, *result_range(node))
 
 
-def clamp(node: Node, parts: Decomposition) -> Value:
+def clamp(node: Node, builder: Decomposition) -> Value:
     source = node.input(0)
-    steps = centered(parts, source, zero_point_of(source))
+    steps = centered(builder, source, zero_point_of(source))
     factor = scale_of(source) / scale_of(node.output)
-    return requantize(node, parts, steps, factor, activation=node.op)
+    return requantize(node, builder, steps, factor, activation=node.op)
 
 
-def compare(node: Node, parts: Decomposition) -> Value:
+def compare(node: Node, builder: Decomposition) -> Value:
     """Lower a comparison. Like LiteRT, round the real values to multiples of 1/256 first."""
     if node.input(0).dtype == np.int16 and node.op not in ("EQUAL", "NOT_EQUAL"):
-        return parts(node.op, *node.operands, dtype=np.bool_)  # LiteRT orders raw int16 values.
+        return builder(node.op, *node.operands, dtype=np.bool_)  # LiteRT orders raw int16 values.
 
     def comparable(value: Value) -> Value:
         numbers = integers(zero_point_of(value), *quantize_multiplier(scale_of(value)))
-        return parts("COMPARABLE", value, *numbers, dtype=np.int32)
+        return builder("COMPARABLE", value, *numbers, dtype=np.int32)
 
-    return parts(node.op, *map(comparable, node.operands), dtype=np.bool_)
+    return builder(node.op, *map(comparable, node.operands), dtype=np.bool_)

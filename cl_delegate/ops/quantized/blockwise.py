@@ -27,7 +27,7 @@ def grids_of(blocks: BlockQuantization) -> list[NDArray[np.float32]]:
         return [array.astype(np.float32) for array in arrays if array is not None]
 
 
-def spread_on_host(grid: NDArray[Any], block_shape: Shape, shape: Shape) -> NDArray[Any]:
+def expand_grid(grid: NDArray[Any], block_shape: Shape, shape: Shape) -> NDArray[Any]:
     """Repeat each block's entry for all its elements, along the first `len(shape)` axes."""
     for axis, (block, size) in enumerate(zip(block_shape, shape, strict=False)):
         if block > 1 and grid.shape[axis] > 1:
@@ -39,7 +39,7 @@ def dequantize_on_host(value: Value) -> NDArray[np.float32]:
     blocks = require_valid_blocks(value)
     assert value.data is not None
     scales, *zero_points = (
-        spread_on_host(grid, blocks.shape, value.shape) for grid in grids_of(blocks)
+        expand_grid(grid, blocks.shape, value.shape) for grid in grids_of(blocks)
     )
     real = value.data.astype(np.float32)
     with np.errstate(over="ignore"):
@@ -50,16 +50,18 @@ def dequantize_on_host(value: Value) -> NDArray[np.float32]:
 
 
 def dequantize_on_device(
-    parts: Decomposition, stored: Value, grids: list[Value], block_shape: Shape
+    builder: Decomposition, stored: Value, grids: list[Value], block_shape: Shape
 ) -> Value:
     """Add the nodes that dequantize `stored`. `grids` are in the order of `grids_of`."""
 
     def spread(grid: Value) -> Value:
         for axis, (block, size) in enumerate(zip(block_shape, stored.shape, strict=True)):
             if block > 1 and grid.shape[axis] > 1:
-                grid = parts("GATHER", grid, parts("DIV", parts.count(size), block), axis=axis)
+                grid = builder(
+                    "GATHER", grid, builder("DIV", builder.count(size), block), axis=axis
+                )
         return grid
 
     scales, *zero_points = map(spread, grids)
-    steps = parts.cast(stored, np.float32)
-    return parts("MUL", parts("SUB", steps, zero_points[0]) if zero_points else steps, scales)
+    steps = builder.cast(stored, np.float32)
+    return builder("MUL", builder("SUB", steps, zero_points[0]) if zero_points else steps, scales)

@@ -97,64 +97,64 @@ def gather_before_expanding(node: Node) -> list[Node]:
     ):
         return [node]
     assert table.data is not None
-    parts = Decomposition(node, -math.inf)
+    builder = Decomposition(node, -math.inf)
     if table.dtype == np.float16:
-        return parts.finish([parts.cast(_pick(node, parts, table.data), np.float32)])
+        return builder.finish([builder.cast(_gather(node, builder, table.data), np.float32)])
     real = _gather_blocks if table.blocks else _gather_quantized
-    return parts.finish([parts.cast(real(node, parts, table), node.output.dtype)])
+    return builder.finish([builder.cast(real(node, builder, table), node.output.dtype)])
 
 
-def _gather_blocks(node: Node, parts: Decomposition, table: Value) -> Value:
+def _gather_blocks(node: Node, builder: Decomposition, table: Value) -> Value:
     """Gather from a blockwise table. Gather the scales too, so that a bad index gives zero."""
     blocks, split = table.blocks, _axis(node) + 1
     assert blocks is not None
     leading, grids = table.shape[:split], []
     for grid in blockwise.grids_of(blocks):
-        spread = blockwise.spread_on_host(grid, blocks.shape, leading)
+        spread = blockwise.expand_grid(grid, blocks.shape, leading)
         grids.append(
-            _pick(node, parts, np.broadcast_to(spread, leading + grid.shape[split:]).copy())
+            _gather(node, builder, np.broadcast_to(spread, leading + grid.shape[split:]).copy())
         )
     trailing = blocks.shape[split:]
     block_shape = (1,) * (len(node.output.shape) - len(trailing)) + trailing
-    entries = _pick_entries(node, parts, table)
-    return blockwise.dequantize_on_device(parts, entries, grids, block_shape)
+    entries = _gather_entries(node, builder, table)
+    return blockwise.dequantize_on_device(builder, entries, grids, block_shape)
 
 
-def _gather_quantized(node: Node, parts: Decomposition, table: Value) -> Value:
+def _gather_quantized(node: Node, builder: Decomposition, table: Value) -> Value:
     assert table.data is not None
     all_scales, zero_points = scales.broadcast_scales(table)
     scale, zero_point = (
-        _for_entries(node, parts, numbers) for numbers in (all_scales, zero_points)
+        _broadcast_to_output(node, builder, numbers) for numbers in (all_scales, zero_points)
     )
     if zero_points.any():
         # An index out of range gathers zero bits, which the XOR turns into the zero point.
-        flipped = _pick(node, parts, table.data ^ zero_points.astype(table.dtype))
-        entries = parts("BITWISE_XOR", flipped, zero_point)
+        flipped = _gather(node, builder, table.data ^ zero_points.astype(table.dtype))
+        entries = builder("BITWISE_XOR", flipped, zero_point)
     else:
-        entries = _pick_entries(node, parts, table)
-    return parts("DEQUANTIZE", entries, scale, zero_point)
+        entries = _gather_entries(node, builder, table)
+    return builder("DEQUANTIZE", entries, scale, zero_point)
 
 
-def _pick_entries(node: Node, parts: Decomposition, table: Value) -> Value:
+def _gather_entries(node: Node, builder: Decomposition, table: Value) -> Value:
     """Gather the stored integers, keeping signed ones of up to four bits packed in the table."""
     assert table.data is not None
     fits_nibbles = table.dtype == np.int8 and table.stored_bits <= 4
     if not fits_nibbles or _axis(node) == table.data.ndim - 1 or table.channels % 2:
-        return _pick(node, parts, table.data)
-    pairs = _pick(node, parts, pack_bits(table.data, 4))
-    entries = parts("NIBBLE", parts.reshape(pairs, pairs.size, 1), [0, 4], dtype=np.int8)
-    return parts.reshape(entries, *node.output.shape)
+        return _gather(node, builder, table.data)
+    pairs = _gather(node, builder, pack_bits(table.data, 4))
+    entries = builder("NIBBLE", builder.reshape(pairs, pairs.size, 1), [0, 4], dtype=np.int8)
+    return builder.reshape(entries, *node.output.shape)
 
 
 def _axis(node: Node) -> int:
     return normalize_axis(node.options.axis, len(node.input(0).shape))
 
 
-def _pick(node: Node, parts: Decomposition, table: NDArray[Any]) -> Value:
-    return parts("GATHER", Value.constant(table), node.input(1), **vars(node.options))
+def _gather(node: Node, builder: Decomposition, table: NDArray[Any]) -> Value:
+    return builder("GATHER", Value.constant(table), node.input(1), **vars(node.options))
 
 
-def _for_entries(node: Node, parts: Decomposition, numbers: NDArray[Any]) -> Value:
+def _broadcast_to_output(node: Node, builder: Decomposition, numbers: NDArray[Any]) -> Value:
     """Make a table's scales or zero points into a tensor that broadcasts to the output."""
     shape, axis = node.input(0).shape, _axis(node)
     own = (1,) * (len(shape) - numbers.ndim) + numbers.shape
@@ -162,4 +162,4 @@ def _for_entries(node: Node, parts: Decomposition, numbers: NDArray[Any]) -> Val
         picks = (1,) * (len(node.output.shape) - len(shape) + 1)
         return Value.constant(numbers.reshape(own[:axis] + picks + own[axis + 1 :]))
     batch = len(shape) + len(node.input(1).shape) - 1 - len(node.output.shape)
-    return _pick(node, parts, np.broadcast_to(numbers, shape[:batch] + own[batch:]).copy())
+    return _gather(node, builder, np.broadcast_to(numbers, shape[:batch] + own[batch:]).copy())

@@ -64,7 +64,7 @@ def _quantize_node(origin: Node, source: Value, result: Value) -> Node:
 
 
 def _quantize(node: Node) -> Expression:
-    return Expression("clamp(count_steps({0} * {1}, {2}, {3}) + {4}, {5}, {6})", include=INCLUDE)
+    return Expression("clamp(round_quotient({0} * {1}, {2}, {3}) + {4}, {5}, {6})", include=INCLUDE)
 
 
 def dequantize_node(origin: Node, source: Value, result: Value) -> Node:
@@ -87,19 +87,21 @@ def lower_quantize(node: Node) -> list[Node]:
     source = node.input(0)
     if source.dtype == np.float32:
         return [_quantize_node(node, source, node.output)]
-    parts = Decomposition(node, -math.inf)
-    steps = centered(parts, source, scales.zero_point_of(source))
+    builder = Decomposition(node, -math.inf)
+    steps = centered(builder, source, scales.zero_point_of(source))
     factor = scales.scale_of(source) / scales.scale_of(node.output)
-    return parts.finish([requantize(node, parts, steps, factor)])
+    return builder.finish([requantize(node, builder, steps, factor)])
 
 
 def lower_dequantize(node: Node) -> list[Node]:
     source = node.input(0)
     if source.blocks is None:
         return [dequantize_node(node, source, node.output)]
-    parts = Decomposition(node, -math.inf)
+    builder = Decomposition(node, -math.inf)
     grids = [Value.constant(grid) for grid in blockwise.grids_of(source.blocks)]
-    return parts.finish([blockwise.dequantize_on_device(parts, source, grids, source.blocks.shape)])
+    return builder.finish(
+        [blockwise.dequantize_on_device(builder, source, grids, source.blocks.shape)]
+    )
 
 
 def real_valued(value: Value) -> Value:

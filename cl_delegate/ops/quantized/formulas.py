@@ -36,14 +36,14 @@ def result_range(node: Node, activation: str | None = None) -> list[NDArray[np.i
     return integers(*np.clip(bounds, limits.min, limits.max), zero_point)
 
 
-def centered(parts: Decomposition, value: Value, zero_point: int) -> Value:
+def centered(builder: Decomposition, value: Value, zero_point: int) -> Value:
     """Subtract the zero point from a tensor of stored integers."""
-    return parts("SUB", value, np.int32(zero_point), dtype=np.int32) if zero_point else value
+    return builder("SUB", value, np.int32(zero_point), dtype=np.int32) if zero_point else value
 
 
 def requantize(
     node: Node,
-    parts: Decomposition,
+    builder: Decomposition,
     steps: Value,
     factors: ArrayLike,
     op: str = "REQUANTIZE",
@@ -58,18 +58,18 @@ def requantize(
         multiplier, shift = quantize_multiplier(factors)
         shift = shift.astype(np.int8)
     limits = result_range(node, activation)
-    return parts(op, steps, multiplier, shift, *limits, dtype=node.output.dtype)
+    return builder(op, steps, multiplier, shift, *limits, dtype=node.output.dtype)
 
 
-def clamped(node: Node, parts: Decomposition, value: Value) -> Value:
+def clamped(node: Node, builder: Decomposition, value: Value) -> Value:
     """Apply the node's fused activation to a value that is quantized like the node's output."""
     bounds = stored_range(activation_of(node), node.output)
-    return value if bounds == limits_of(value) else parts("CLAMP", value, *integers(*bounds))
+    return value if bounds == limits_of(value) else builder("CLAMP", value, *integers(*bounds))
 
 
-def look_up(parts: Decomposition, value: Value, table: NDArray[Any]) -> Value:
+def look_up(builder: Decomposition, value: Value, table: NDArray[Any]) -> Value:
     """Index a table of 256 or 65,536 entries with the low 8 or 16 bits of each element."""
-    return parts("LOOK_UP", value, table, dtype=table.dtype)
+    return builder("LOOK_UP", value, table, dtype=table.dtype)
 
 
 def _stored(steps: str, first: int) -> str:

@@ -14,24 +14,26 @@ def _zero_of(value: Value) -> np.generic:
     return zero
 
 
-def pad(node: Node, parts: Decomposition) -> Value:
-    return parts("PADV2", *node.inputs[:2], node.optional(2) or _zero_of(node.output))
+def pad(node: Node, builder: Decomposition) -> Value:
+    return builder("PADV2", *node.inputs[:2], node.optional(2) or _zero_of(node.output))
 
 
-def zeros_like(node: Node, parts: Decomposition) -> Value:
-    return parts("BROADCAST_TO", _zero_of(node.output), node.output.shape, dtype=node.output.dtype)
+def zeros_like(node: Node, builder: Decomposition) -> Value:
+    return builder(
+        "BROADCAST_TO", _zero_of(node.output), node.output.shape, dtype=node.output.dtype
+    )
 
 
-def space_to_batch(node: Node, parts: Decomposition) -> Value:
+def space_to_batch(node: Node, builder: Decomposition) -> Value:
     """Lower SPACE_TO_BATCH_ND, which pads with zero, between two XORs with the zero point."""
     zero = _zero_of(node.output)
     if not zero or not any(node.integers(2)):
-        return parts(node.op, *node.operands)
-    moved = parts(node.op, parts("BITWISE_XOR", node.input(0), zero), *node.operands[1:])
-    return parts("BITWISE_XOR", moved, zero)
+        return builder(node.op, *node.operands)
+    moved = builder(node.op, builder("BITWISE_XOR", node.input(0), zero), *node.operands[1:])
+    return builder("BITWISE_XOR", moved, zero)
 
 
-def concatenate(node: Node, parts: Decomposition) -> Value:
+def concatenate(node: Node, builder: Decomposition) -> Value:
     result = node.output
 
     def in_steps_of_result(value: Value) -> Value:
@@ -41,7 +43,7 @@ def concatenate(node: Node, parts: Decomposition) -> Value:
         factor = np.float32(scale_of(value)) * (1 / np.float32(scale_of(result)))
         stored = np.arange(256).astype(value.dtype).astype(np.float32)
         steps = round_away(stored * factor + np.float32(-zero_point_of(value)) * factor)
-        return look_up(parts, value, saturated(steps, result))
+        return look_up(builder, value, saturated(steps, result))
 
-    joined = parts(node.op, *map(in_steps_of_result, node.operands), axis=node.options.axis)
-    return clamped(node, parts, joined)
+    joined = builder(node.op, *map(in_steps_of_result, node.operands), axis=node.options.axis)
+    return clamped(node, builder, joined)

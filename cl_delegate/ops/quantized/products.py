@@ -52,7 +52,7 @@ def _gives_raw_sums(node: Node) -> bool:
     return node.op == "BATCH_MATMUL" and types == [np.int8, np.int8, np.int32]
 
 
-def _scales_follow_results(node: Node, weights: Value) -> bool:
+def _scales_are_per_output(node: Node, weights: Value) -> bool:
     """Return whether the weights have at most one scale per output channel, and one zero point."""
     quantization, rank = weights.quantization, len(weights.shape)
     assert quantization is not None
@@ -70,7 +70,7 @@ def takes_compact_weights(node: Node, weights: Value) -> bool:
     """
     is_able = node.op in NAMES and node.op != "DEPTHWISE_CONV_2D"
     is_bytes = scales.is_quantized(weights) and weights.dtype.itemsize == 1
-    return is_able and is_bytes and _scales_follow_results(node, weights)
+    return is_able and is_bytes and _scales_are_per_output(node, weights)
 
 
 def stand_in(node: Node) -> Node:
@@ -96,7 +96,7 @@ def _check_quantized(node: Node) -> None:
     scales.require_valid_scales(weights)
     scales.require_scale_for_each_channel(weights, weights.shape)
     refuse_if(
-        not _scales_follow_results(node, weights),
+        not _scales_are_per_output(node, weights),
         "its weights' scales do not follow its output channels, or their zero points differ",
     )
     if bias is None:
@@ -109,29 +109,29 @@ def _check_quantized(node: Node) -> None:
         require(error <= _BIAS_SCALE_TOLERANCE * scale_of(result), fault)
 
 
-def lower(node: Node, parts: Decomposition) -> Value:
+def lower(node: Node, builder: Decomposition) -> Value:
     source, weights, bias = _operands(node)
     if _gives_raw_sums(node):
-        return parts(node.op, source, weights, dtype=np.int32, **vars(node.options))
+        return builder(node.op, source, weights, dtype=np.int32, **vars(node.options))
     assert weights.quantization is not None
     weight_scales: NDArray[Any] = scales.broadcast_scales(weights)[0].reshape(-1)
     weight_scales = weight_scales.reshape(()) if weight_scales.size == 1 else weight_scales
     if source.dtype != np.float32:
-        sums = _sums(node, parts, bias, _sum_type(node))
-        return requantize(node, parts, sums, *_requantization(node, weight_scales))
-    offsets = np.float32(0) if bias is None else _as_vector(parts, bias)
-    result = parts("SCALE_SUMS", _sums(node, parts, None, np.float32), weight_scales, offsets)
+        sums = _sums(node, builder, bias, _sum_type(node))
+        return requantize(node, builder, sums, *_requantization(node, weight_scales))
+    offsets = np.float32(0) if bias is None else _as_vector(builder, bias)
+    result = builder("SCALE_SUMS", _sums(node, builder, None, np.float32), weight_scales, offsets)
     activation = scales.activation_of(node)
-    return result if activation == "NONE" else parts(ACTIVATIONS[activation], result)
+    return result if activation == "NONE" else builder(ACTIVATIONS[activation], result)
 
 
-def _as_vector(parts: Decomposition, bias: Value) -> Value:
+def _as_vector(builder: Decomposition, bias: Value) -> Value:
     if bias.data is None:
-        return parts.reshape(bias, bias.size)
+        return builder.reshape(bias, bias.size)
     return Value.constant(bias.data.reshape(-1), bias.name)
 
 
-def _sums(node: Node, parts: Decomposition, bias: Value | None, dtype: type) -> Value:
+def _sums(node: Node, builder: Decomposition, bias: Value | None, dtype: type) -> Value:
     source, weights, _ = _operands(node)
     zero_point = zero_point_of(weights)
     if weights.data is not None and weights.dtype == np.uint8:  # Packed weights are signed.
@@ -143,7 +143,7 @@ def _sums(node: Node, parts: Decomposition, bias: Value | None, dtype: type) -> 
     options = vars(node.options) | zero_points
     if "fused_activation_function" in options:
         options["fused_activation_function"] = "NONE"
-    return parts(node.op, *inputs, dtype=dtype, **options)
+    return builder(node.op, *inputs, dtype=dtype, **options)
 
 
 def _sum_type(node: Node) -> type:

@@ -16,7 +16,7 @@ from cl_delegate.ops.quantized.scales import QUANTIZED_TYPES, limits_of, scale_o
 
 
 @dataclasses.dataclass(frozen=True)
-class ProductSteps:
+class ProductOptions:
     zero_point: int
     multiplier: int
     shift: int
@@ -30,19 +30,19 @@ def _window(node: Node) -> tuple[WindowAxis, WindowAxis]:
     )
 
 
-def pool(node: Node, parts: Decomposition) -> Value:
+def pool(node: Node, builder: Decomposition) -> Value:
     """Pool the stored integers, ignoring the output's scale."""
     source = node.input(0)
     if not all(a.steps == 1 and a.kernel - a.pad >= a.size > 1 for a in _window(node)):
         options = vars(node.options) | {"fused_activation_function": "NONE"}
-        pooled = parts(f"INTEGER_{node.op}", source, **options)
+        pooled = builder(f"INTEGER_{node.op}", source, **options)
     elif node.op == "MAX_POOL_2D":
-        pooled = parts("REDUCE_MAX", source, [1, 2], keep_dims=True)
+        pooled = builder("REDUCE_MAX", source, [1, 2], keep_dims=True)
     else:
-        total = parts("SUM", source, [1, 2], keep_dims=True, dtype=np.int32)
+        total = builder("SUM", source, [1, 2], keep_dims=True, dtype=np.int32)
         count = np.int32(source.shape[1] * source.shape[2])
-        pooled = parts("ROUNDING_DIVIDE", total, count, dtype=source.dtype)
-    return clamped(node, parts, pooled)
+        pooled = builder("ROUNDING_DIVIDE", total, count, dtype=source.dtype)
+    return clamped(node, builder, pooled)
 
 
 def _infer_pool(node: Node) -> list[Shape]:
@@ -61,42 +61,44 @@ def _pool(node: Node, target: Target) -> KernelCall:
     )
 
 
-def mean_or_sum(node: Node, parts: Decomposition) -> Value:
+def mean_or_sum(node: Node, builder: Decomposition) -> Value:
     source, result = node.input(0), node.output
     options = vars(node.options)
     if not source.size:  # LiteRT stores zeros.
-        return parts("SUM", *node.operands, **options)
+        return builder("SUM", *node.operands, **options)
     count, zero_point = source.size // result.size, zero_point_of(source)
     factor = scale_of(source) / scale_of(result)
     if count * max(abs(limit - zero_point) for limit in limits_of(source)) > INT32_MAX:
-        steps = parts.cast(centered(parts, source, zero_point), np.int64)
-        total = parts("SUM", steps, node.input(1), **options)
+        steps = builder.cast(centered(builder, source, zero_point), np.int64)
+        total = builder("SUM", steps, node.input(1), **options)
         factor /= count if node.op == "MEAN" else 1
-        return requantize(node, parts, total, factor, "REQUANTIZE_AS_DOUBLE")
-    total = parts("SUM", *node.operands, dtype=np.int32, **options)
-    total = centered(parts, total, count * zero_point)
+        return requantize(node, builder, total, factor, "REQUANTIZE_AS_DOUBLE")
+    total = builder("SUM", *node.operands, dtype=np.int32, **options)
+    total = centered(builder, total, count * zero_point)
     if node.op == "SUM":
-        return requantize(node, parts, total, factor)
+        return requantize(node, builder, total, factor)
     multiplier, shift = map(int, quantize_multiplier(factor))
     bits = min(count.bit_length() - 1, 31 + shift)
     numbers = integers((multiplier << bits) // count, shift - bits)
-    return parts("REQUANTIZE", total, *numbers, *result_range(node), dtype=result.dtype)
+    return builder("REQUANTIZE", total, *numbers, *result_range(node), dtype=result.dtype)
 
 
-def product(node: Node, parts: Decomposition) -> Value:
+def product(node: Node, builder: Decomposition) -> Value:
     """Lower REDUCE_PROD, rescaling equally after every factor so that no step overflows."""
     source, result = node.input(0), node.output
     if not source.size:
-        return parts("REDUCE_PROD", *node.operands, **vars(node.options))
+        return builder("REDUCE_PROD", *node.operands, **vars(node.options))
     rank, count = len(source.shape), source.size // result.size
     reduced = sorted({axis % rank for axis in node.integers(1)}) if rank else []
     order = [*reduced, *(axis for axis in range(rank) if axis not in reduced)]
-    columns = parts.reshape(parts("TRANSPOSE", source, order), count, result.size)
+    columns = builder.reshape(builder("TRANSPOSE", source, order), count, result.size)
     factor = scale_of(source) / math.pow(scale_of(result), 1 / count)
     multiplier, shift = map(int, quantize_multiplier(factor))
-    steps = ProductSteps(zero_point_of(source), multiplier, shift)
-    total = parts("INTEGER_PRODUCT", columns, dtype=np.int32, **vars(steps))
-    return parts.reshape(requantize(node, parts, total, factor, "REQUANTIZE_WIDE"), *result.shape)
+    steps = ProductOptions(zero_point_of(source), multiplier, shift)
+    total = builder("INTEGER_PRODUCT", columns, dtype=np.int32, **vars(steps))
+    return builder.reshape(
+        requantize(node, builder, total, factor, "REQUANTIZE_WIDE"), *result.shape
+    )
 
 
 def _product(node: Node, target: Target) -> KernelCall:
@@ -124,7 +126,7 @@ OPERATORS = (
     Operator(
         name="INTEGER_PRODUCT",
         infer=lambda node: [node.input(0).shape[1:]],
-        options=ProductSteps,
+        options=ProductOptions,
         types=["int32"],
         converts=True,
         variants=only_variant("integer_product", _product),

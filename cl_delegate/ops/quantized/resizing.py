@@ -10,8 +10,8 @@ from cl_delegate.ops.image.resizing import ResizeOptions
 from cl_delegate.ops.quantized.scales import QUANTIZED_TYPES
 
 
-def bilinear(node: Node, parts: Decomposition) -> Value:
-    return parts("INTEGER_RESIZE_BILINEAR", *node.operands, **vars(node.options))
+def bilinear(node: Node, builder: Decomposition) -> Value:
+    return builder("INTEGER_RESIZE_BILINEAR", *node.operands, **vars(node.options))
 
 
 def _infer(node: Node) -> list[Shape]:

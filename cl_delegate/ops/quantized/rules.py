@@ -81,16 +81,16 @@ def _exact(
         return stand_in(node)
 
     def lower(node: Node) -> list[Node]:
-        parts = Decomposition(
+        builder = Decomposition(
             node, -math.inf
         )  # Host evaluation cannot handle mixed types, so fold nothing.
         with np.errstate(all="ignore"):  # Extreme scales give infinite factors, which saturate.
-            return parts.finish([describe(node, parts)])
+            return builder.finish([describe(node, builder)])
 
     return _Rule(treatment, checked, lower, without_scales)
 
 
-def _else_in_float(rule: _Rule, applies: Callable[[Node], bool]) -> _Rule:
+def _with_float_fallback(rule: _Rule, applies: Callable[[Node], bool]) -> _Rule:
     """Return a rule that uses `rule` where LiteRT has an integer kernel, and float elsewhere."""
 
     def lower(node: Node) -> list[Node]:
@@ -99,7 +99,7 @@ def _else_in_float(rule: _Rule, applies: Callable[[Node], bool]) -> _Rule:
     return dataclasses.replace(rule, lower=lower)
 
 
-def _in_float_by(lower: Callable[[Node], list[Node]]) -> _Rule:
+def _float_rule(lower: Callable[[Node], list[Node]]) -> _Rule:
     """Make a rule from a lowering that wraps the node's own operator in conversions."""
     return _Rule("", lambda node: next(n for n in lower(node) if n.op == node.op), lower)
 
@@ -108,15 +108,15 @@ def _has_8_bits(node: Node) -> bool:
     return node.output.dtype.itemsize == 1
 
 
-def _sloped(node: Node) -> Node:
+def _prelu_stand_in(node: Node) -> Node:
     return _as_floats(node, mixes=("int8",) if node.output.dtype == np.int16 else ())
 
 
-def _widening(node: Node) -> Node:
+def _softmax_stand_in(node: Node) -> Node:
     return _as_floats(node, mixes=("int16",))
 
 
-def _multiplied(node: Node) -> Node:
+def _mul_stand_in(node: Node) -> Node:
     narrows = all(value.dtype == np.int16 for value in node.operands)
     return _as_floats(node, mixes=QUANTIZED_TYPES if narrows else ())
 
@@ -133,10 +133,10 @@ _COMPUTED_WEIGHTS = _Rule(
     lambda node: compact_weights.dequantize_weights_first(node)[-1],
     compact_weights.dequantize_weights_first,
 )
-_CARRIED_IN_FLOAT = _in_float_by(
+_CARRIED_IN_FLOAT = _float_rule(
     lambda node: conversion.through_float(node, filter(carried_floats.is_carried, _tensors(node)))
 )
-_BLOCKS_IN_FLOAT = _in_float_by(compact_weights.multiply_blocks_in_float)
+_BLOCKS_IN_FLOAT = _float_rule(compact_weights.multiply_blocks_in_float)
 _TABLE = _exact(tables.tabulate, treatment="table")
 
 # LiteRT ignores these operators' scales, even where they differ between tensors.
@@ -169,16 +169,18 @@ _RULES = {
     },
     "CONCATENATION": _exact(movement.concatenate),
     "DEQUANTIZE": _Rule("exact", lambda node: node, conversion.lower_dequantize),
-    "LOG_SOFTMAX": _else_in_float(
+    "LOG_SOFTMAX": _with_float_fallback(
         _exact(softmax.log_softmax, treatment="through float"), _has_8_bits
     ),
-    "MUL": _exact(arithmetic.multiply, _multiplied),
-    "PRELU": _exact(arithmetic.prelu, _sloped),
+    "MUL": _exact(arithmetic.multiply, _mul_stand_in),
+    "PRELU": _exact(arithmetic.prelu, _prelu_stand_in),
     "QUANTIZE": _Rule("exact", lambda node: node, conversion.lower_quantize),
     "REDUCE_PROD": _exact(reductions.product),
-    "SOFTMAX": _else_in_float(_exact(softmax.softmax, _widening), softmax.has_fixed_point_form),
+    "SOFTMAX": _with_float_fallback(
+        _exact(softmax.softmax, _softmax_stand_in), softmax.has_fixed_point_form
+    ),
     "SPACE_TO_BATCH_ND": _exact(movement.space_to_batch, _as_stored),
-    "SQUARED_DIFFERENCE": _else_in_float(_exact(arithmetic.squared_difference), _has_8_bits),
+    "SQUARED_DIFFERENCE": _with_float_fallback(_exact(arithmetic.squared_difference), _has_8_bits),
     "ZEROS_LIKE": _exact(movement.zeros_like, _as_stored),
 }
 
@@ -189,7 +191,7 @@ def treatment(operator: Operator) -> str:
     return rule.treatment if rule else ""
 
 
-def _minds_its_own_scales(operator: Operator) -> bool:
+def _needs_no_rule(operator: Operator) -> bool:
     """Return whether the operator is internal, is expanded early, or computes nothing."""
     computes = operator.expression or operator.variants or operator.decompose
     return bool(operator.internal or operator.expand or not operator.reads_data or not computes)
@@ -198,7 +200,7 @@ def _minds_its_own_scales(operator: Operator) -> bool:
 def _rule_of_operator(operator: Operator) -> _Rule | None:
     if operator.name in _RULES:
         return _RULES[operator.name]
-    if _minds_its_own_scales(operator):
+    if _needs_no_rule(operator):
         return None
     if operator.name.startswith("STABLEHLO_"):
         return _STORED
@@ -223,7 +225,7 @@ def _rule(node: Node) -> _Rule | None:
     if not any(map(is_quantized, tensors)):
         is_narrow = any(value.dtype.name in QUANTIZED_TYPES for value in tensors)
         return rule if rule and rule.without_scales and is_narrow else None
-    is_unable = rule is None and not _minds_its_own_scales(operator)
+    is_unable = rule is None and not _needs_no_rule(operator)
     refuse_if(is_unable, "it has no kernel for quantized tensors")
     if operator.weights_input == 1 and compact_weights.has_computed_weights(node):
         return _COMPUTED_WEIGHTS

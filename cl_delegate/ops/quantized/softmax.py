@@ -27,22 +27,22 @@ def has_fixed_point_form(node: Node) -> bool:
     return bool(node.options.beta * scale_of(source) > 2.0 ** (_DISTANCE_BITS - 31))
 
 
-def softmax(node: Node, parts: Decomposition) -> Value:
+def softmax(node: Node, builder: Decomposition) -> Value:
     source = node.input(0)
-    peak = parts("REDUCE_MAX", source, [-1], keep_dims=True)
+    maximum = builder("REDUCE_MAX", source, [-1], keep_dims=True)
     if source.dtype == np.int16:
-        return _of_16_bits(node, parts, peak)
+        return _of_16_bits(node, builder, maximum)
     factor = node.options.beta * scale_of(source) * 2 ** (31 - _DISTANCE_BITS)
     table = fixed_point.exp_of_negative(fixed_point.rescale(-_DISTANCES, factor), _DISTANCE_BITS)
     table[_is_too_far(factor)] = 0
-    total = _row_sums(parts, source, peak, fixed_point.rounding_shift(table, _SUM_BITS))
+    total = _row_sums(builder, source, maximum, fixed_point.rounding_shift(table, _SUM_BITS))
     low, high = limits_of(node.output)
     numbers = integers(8 * node.output.dtype.itemsize, 0, high - low, low)
-    exponentials = _exponentials(parts, source, peak, table)
-    return parts("SOFTMAX_SHARE", exponentials, total, *numbers, dtype=node.output.dtype)
+    exponentials = _exponentials(builder, source, maximum, table)
+    return builder("SOFTMAX_SHARE", exponentials, total, *numbers, dtype=node.output.dtype)
 
 
-def log_softmax(node: Node, parts: Decomposition) -> Value:
+def log_softmax(node: Node, builder: Decomposition) -> Value:
     """Lower LOG_SOFTMAX to float.
 
     Logits beyond LiteRT's fixed-point range give the lowest value.
@@ -50,9 +50,11 @@ def log_softmax(node: Node, parts: Decomposition) -> Value:
     source = node.input(0)
     factor = scale_of(source) * 2 ** (31 - _DISTANCE_BITS)
     table = np.where(_is_too_far(factor), -np.inf, -_DISTANCES * scale_of(source))
-    distances = parts("SUB", parts("REDUCE_MAX", source, [-1], keep_dims=True), source, dtype="i4")
-    real = parts("LOG_SOFTMAX", look_up(parts, distances, table.astype(np.float32)))
-    return parts("QUANTIZE", real, *quantize_operands(node.output), dtype=node.output.dtype)
+    distances = builder(
+        "SUB", builder("REDUCE_MAX", source, [-1], keep_dims=True), source, dtype="i4"
+    )
+    real = builder("LOG_SOFTMAX", look_up(builder, distances, table.astype(np.float32)))
+    return builder("QUANTIZE", real, *quantize_operands(node.output), dtype=node.output.dtype)
 
 
 def _is_too_far(factor: float) -> NDArray[np.bool_]:
@@ -62,30 +64,30 @@ def _is_too_far(factor: float) -> NDArray[np.bool_]:
     return np.asarray(np.greater(_DISTANCES, radius))
 
 
-def _of_16_bits(node: Node, parts: Decomposition, peak: Value) -> Value:
+def _of_16_bits(node: Node, builder: Decomposition, maximum: Value) -> Value:
     source, step = node.input(0), np.float64(1 / 65535)
     outputs = (2 * step * -32768, 2 * step * 32767)
     curve = interpolated(np.exp, (10 * step * -65535, 0 * step), outputs)
     inverses = interpolated(lambda x: 1 / (1 + x), (0 * step, step * 65535), outputs)
     factor = scale_of(source) * node.options.beta / (10 / 65535)
     table = curve[np.maximum(fixed_point.rescale(-np.arange(65536), factor) + 65535, 0)]
-    total = _row_sums(parts, source, peak, table)
-    position = parts("SOFTMAX16_POSITION", total, dtype=np.int32)
-    reciprocal = look_up(parts, position, inverses.astype(np.int16))
-    exponentials = _exponentials(parts, source, peak, table)
-    return parts("SOFTMAX16_SHARE", exponentials, reciprocal, total, dtype=np.int16)
+    total = _row_sums(builder, source, maximum, table)
+    position = builder("SOFTMAX16_POSITION", total, dtype=np.int32)
+    reciprocal = look_up(builder, position, inverses.astype(np.int16))
+    exponentials = _exponentials(builder, source, maximum, table)
+    return builder("SOFTMAX16_SHARE", exponentials, reciprocal, total, dtype=np.int16)
 
 
 def _exponentials(
-    parts: Decomposition, source: Value, peak: Value, table: fixed_point.Integers
+    builder: Decomposition, source: Value, maximum: Value, table: fixed_point.Integers
 ) -> Value:
-    return look_up(parts, parts("SUB", peak, source, dtype=np.int32), table.astype(np.int32))
+    return look_up(builder, builder("SUB", maximum, source, dtype=np.int32), table.astype(np.int32))
 
 
 def _row_sums(
-    parts: Decomposition, source: Value, peak: Value, table: fixed_point.Integers
+    builder: Decomposition, source: Value, maximum: Value, table: fixed_point.Integers
 ) -> Value:
-    terms = _exponentials(parts, source, peak, table)
+    terms = _exponentials(builder, source, maximum, table)
     if source.channels * int(table.max()) > fixed_point.INT32_MAX:
-        terms = parts.cast(terms, np.int64)
-    return parts("SUM", terms, [-1], keep_dims=True)
+        terms = builder.cast(terms, np.int64)
+    return builder("SUM", terms, [-1], keep_dims=True)

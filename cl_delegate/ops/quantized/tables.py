@@ -20,12 +20,12 @@ Function = Callable[[Reals], Reals]
 _Steps = Callable[[Node, Integers], NDArray[Any]]
 
 
-def tabulate(node: Node, parts: Decomposition) -> Value:
+def tabulate(node: Node, builder: Decomposition) -> Value:
     source = node.input(0)
     stored = np.arange(256**source.dtype.itemsize).astype(source.dtype)
     with np.errstate(all="ignore"):
         steps = FUNCTIONS[node.op](node, stored.astype(np.int64) - zero_point_of(source))
-    return look_up(parts, source, saturated(steps, node.output))
+    return look_up(builder, source, saturated(steps, node.output))
 
 
 def interpolated(function: Function, inputs: tuple[Any, Any], outputs: tuple[Any, Any]) -> Integers:

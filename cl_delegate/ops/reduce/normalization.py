@@ -25,27 +25,29 @@ class LocalResponseOptions:
     beta: float = 0.0
 
 
-def _l2_normalization(node: Node, parts: Decomposition) -> Value:
+def _l2_normalization(node: Node, builder: Decomposition) -> Value:
     source = node.input(0)
     require(source.shape, "its input is a scalar")
-    norm = parts("SQRT", parts("SUM", parts("SQUARE", source), [-1], keep_dims=True))
-    return parts("DIV", source, parts("MAXIMUM", norm, _LEAST_NORM))
+    norm = builder("SQRT", builder("SUM", builder("SQUARE", source), [-1], keep_dims=True))
+    return builder("DIV", source, builder("MAXIMUM", norm, _LEAST_NORM))
 
 
-def _local_response(node: Node, parts: Decomposition) -> Value:
+def _local_response(node: Node, builder: Decomposition) -> Value:
     source, options = node.input(0), node.options
     require_rank(source, 4, "input")
     require(options.radius >= 0, f"its radius is {options.radius}")
     radius = min(options.radius, source.channels)
-    squares = parts("SQUARE", source)
-    sums = parts("SLIDE", squares, axis=3, steps=source.channels, window=2 * radius + 1, pad=radius)
-    base = parts("ADD", parts("MUL", sums, options.alpha), options.bias)
-    return parts("MUL", source, parts("POW", base, np.float32(-options.beta)))
+    squares = builder("SQUARE", source)
+    sums = builder(
+        "SLIDE", squares, axis=3, steps=source.channels, window=2 * radius + 1, pad=radius
+    )
+    base = builder("ADD", builder("MUL", sums, options.alpha), options.bias)
+    return builder("MUL", source, builder("POW", base, np.float32(-options.beta)))
 
 
-def _l2_pool(node: Node, parts: Decomposition) -> Value:
+def _l2_pool(node: Node, builder: Decomposition) -> Value:
     window = dataclasses.asdict(node.options) | {"fused_activation_function": "NONE"}
-    return parts("SQRT", parts("AVERAGE_POOL_2D", parts("SQUARE", node.input(0)), **window))
+    return builder("SQRT", builder("AVERAGE_POOL_2D", builder("SQUARE", node.input(0)), **window))
 
 
 OPERATORS = (

@@ -93,10 +93,10 @@ def _terms(node: Node) -> int:
 def _decompose(node: Node) -> list[Node] | None:
     if node.op != "MEAN" or node.output.dtype.kind == "f":
         return _in_two_steps(node)
-    parts = Decomposition(node)
-    wide = parts.cast(node.input(0), np.int64)
-    total = parts("SUM", wide, _axes(node), keep_dims=node.options.keep_dims)
-    return parts.finish([parts.cast(parts("DIV", total, _terms(node)), node.output.dtype)])
+    builder = Decomposition(node)
+    wide = builder.cast(node.input(0), np.int64)
+    total = builder("SUM", wide, _axes(node), keep_dims=node.options.keep_dims)
+    return builder.finish([builder.cast(builder("DIV", total, _terms(node)), node.output.dtype)])
 
 
 def _in_two_steps(node: Node) -> list[Node] | None:
@@ -118,7 +118,7 @@ class _Tiling(NamedTuple):
     lanes: int  # The number of work items in a reduction group, which computes one result.
 
 
-def _teams(
+def _group_size_candidates(
     results: int,
     terms: int,
     target: Target,
@@ -137,7 +137,7 @@ def _teams(
         fields = {
             "tiles": tiles,
             "scratch_bytes": scratch_bytes,
-            "defines": {"TEAM_SIZE": size, "TEAMWORK": size > 1},
+            "defines": {"REDUCE_LANES": size, "COOPERATIVE": size > 1},
         }
         per_tile = 400 * ceil_div(terms, 4 * size) + (200 + size if size > 1 else 0)
         cycles = streaming_cycles(tiles, target, per_tile) if target.is_gpu else size
@@ -183,7 +183,9 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
         call.defines |= _COMBINATIONS[node.op].defines(result.dtype)
         return call
 
-    return _teams(result.rows * result.slices, count, target, build, max(4, result.dtype.itemsize))
+    return _group_size_candidates(
+        result.rows * result.slices, count, target, build, max(4, result.dtype.itemsize)
+    )
 
 
 def reduces_channels(node: Node) -> bool:
@@ -203,7 +205,7 @@ def _row_statistics(node: Node, target: Target) -> Iterator[Candidate]:
             call.floats[f"{name}_divisor"] = _terms(part) if part.op == "MEAN" else 1
         return call
 
-    return _teams(node.output.rows, 4 * node.output.slices, target, build)
+    return _group_size_candidates(node.output.rows, 4 * node.output.slices, target, build)
 
 
 def _infer_softmax(node: Node) -> list[Shape]:
@@ -223,7 +225,7 @@ def _softmax(node: Node, target: Target) -> Iterator[Candidate]:
         call.defines = call.defines | {"LOGARITHM": node.op == "LOG_SOFTMAX", "INTEGERS": False}
         return call
 
-    return _teams(node.output.rows, 4 * node.output.slices, target, build)
+    return _group_size_candidates(node.output.rows, 4 * node.output.slices, target, build)
 
 
 OPERATORS = (

@@ -60,15 +60,15 @@ def _cumsum_axis(node: Node) -> int:
     return normalize_axis(single_integer(node, 1, "axis"), len(node.input(0).shape))
 
 
-def _cumsum(node: Node, parts: Decomposition) -> Value:
+def _cumsum(node: Node, builder: Decomposition) -> Value:
     """Decompose CUMSUM. A long axis is scanned in chunks, each offset by the preceding totals."""
     source, axis, carry = node.input(0), _cumsum_axis(node), None
     if (chunks := ceil_div(source.shape[axis], _CHUNK)) > 1:
         dtype = np.float32 if source.dtype.kind == "f" else source.dtype
         window = {"axis": axis, "steps": chunks, "window": _CHUNK, "stride": _CHUNK}
-        totals = parts("SLIDE", source, dtype=dtype, **window)
-        carry = parts("CUMSUM", totals, axis, exclusive=True, reverse=node.options.reverse)
-    return parts("SCAN", source, carry, axis=axis, **dataclasses.asdict(node.options))
+        totals = builder("SLIDE", source, dtype=dtype, **window)
+        carry = builder("CUMSUM", totals, axis, exclusive=True, reverse=node.options.reverse)
+    return builder("SCAN", source, carry, axis=axis, **dataclasses.asdict(node.options))
 
 
 def _summed_constant(node: Node) -> NDArray[Any]:

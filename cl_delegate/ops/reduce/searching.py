@@ -57,17 +57,17 @@ def _by_reductions(node: Node) -> list[Node] | None:
 
     The plain kernel would have one work item search a whole vocabulary.
     """
-    source, axis, parts = node.input(0), _axis(node), Decomposition(node)
+    source, axis, builder = node.input(0), _axis(node), Decomposition(node)
     count = source.shape[axis]
     if count < _LONG_AXIS or node.output.size >= count or source.dtype.name not in SUMMABLE:
         return None
-    best = parts(node.op.replace("ARG", "REDUCE"), source, [axis], keep_dims=True)
-    places = parts.count(count, len(source.shape) - axis - 1)
-    first = parts(
-        "REDUCE_MIN", parts("SELECT_V2", parts("EQUAL", source, best), places, count), [axis]
+    best = builder(node.op.replace("ARG", "REDUCE"), source, [axis], keep_dims=True)
+    places = builder.count(count, len(source.shape) - axis - 1)
+    first = builder(
+        "REDUCE_MIN", builder("SELECT_V2", builder("EQUAL", source, best), places, count), [axis]
     )
-    first = parts("FLOOR_MOD", first, count)  # If all are NaN, none equals the best: return 0.
-    return parts.finish([parts.cast(first, node.output.dtype)])
+    first = builder("FLOOR_MOD", first, count)  # If all are NaN, none equals the best: return 0.
+    return builder.finish([builder.cast(first, node.output.dtype)])
 
 
 def _searched_constant(node: Node) -> NDArray[Any]:

@@ -38,17 +38,17 @@ class SortOptions:
     length: int = 0  # The length of the runs that a pass reads.
 
 
-def _arg_sort(node: Node, parts: Decomposition) -> Value:
+def _arg_sort(node: Node, builder: Decomposition) -> Value:
     keys, wanted, descending = node.input(0), node.options.kept, node.options.descending
     if not wanted:
         return Value.constant(np.zeros((*keys.shape[:-1], 0), np.int32))
     run, most = min(_SPAN, max(4, 1 << (keys.channels - 1).bit_length())), 4 * ceil_div(wanted, 4)
     kept = min(run, most)
-    order = parts("SORT_RUNS", keys, kept=kept, descending=descending, length=run)
+    order = builder("SORT_RUNS", keys, kept=kept, descending=descending, length=run)
     while order.channels > kept:
         length, kept = kept, min(2 * kept, most)
-        order = parts("MERGE_RUNS", keys, order, kept=kept, descending=descending, length=length)
-    return parts.cut(order, len(keys.shape) - 1, 0, wanted)
+        order = builder("MERGE_RUNS", keys, order, kept=kept, descending=descending, length=length)
+    return builder.cut(order, len(keys.shape) - 1, 0, wanted)
 
 
 def _sorted_constant(node: Node) -> NDArray[Any]:
@@ -95,15 +95,15 @@ def _merge_runs(node: Node, target: Target) -> KernelCall:
     return _pass(node, file="reduce/merge_runs.cl", tiles=tiles_of_slices(node.output, target))
 
 
-def _top_k(node: Node, parts: Decomposition) -> list[Value]:
+def _top_k(node: Node, builder: Decomposition) -> list[Value]:
     source, k = node.input(0), single_integer(node, 1, "k")
     require(source.shape and 0 <= k <= source.channels, f"it takes {k} of {source.shape}")
     index_type = node.outputs[-1].dtype
     fits = index_type.kind == "i" and source.channels - 1 <= np.iinfo(index_type).max
     require(fits, f"{index_type} cannot hold its indices")
-    order = parts("ARG_SORT", source, kept=k, descending=True)
-    values = parts("GATHER", source, order, axis=-1, batch_dims=len(source.shape) - 1)
-    return [values, parts.cast(order, index_type)]
+    order = builder("ARG_SORT", source, kept=k, descending=True)
+    values = builder("GATHER", source, order, axis=-1, batch_dims=len(source.shape) - 1)
+    return [values, builder.cast(order, index_type)]
 
 
 _INTERNAL: dict[str, Any] = {

@@ -33,7 +33,7 @@ class MfccOptions:
     dct_coefficient_count: int = 0
 
 
-def _spectrogram(node: Node, parts: Decomposition) -> Value:
+def _spectrogram(node: Node, builder: Decomposition) -> Value:
     audio, window, stride = node.input(0), node.options.window_size, node.options.stride
     require_rank(audio, 2, "input")
     require(window >= 2 and stride >= 1, f"its window is {window} and its stride {stride}")
@@ -43,14 +43,16 @@ def _spectrogram(node: Node, parts: Decomposition) -> Value:
     frames, length = max(0, 1 + (samples - window) // stride), 1 << (window - 1).bit_length()
     bins = length // 2 + 1
     if not frames:
-        return parts("BROADCAST_TO", 0, [channels, 0, bins], dtype=np.float32)
-    starts = parts("MUL", parts.count(frames, 1), min(stride, samples))
-    places = parts("ADD", starts, parts.count(window))
-    framed = parts("GATHER", parts("TRANSPOSE", audio, [1, 0]), places, axis=1)
+        return builder("BROADCAST_TO", 0, [channels, 0, bins], dtype=np.float32)
+    starts = builder("MUL", builder.count(frames, 1), min(stride, samples))
+    places = builder("ADD", starts, builder.count(window))
+    framed = builder("GATHER", builder("TRANSPOSE", audio, [1, 0]), places, axis=1)
     hann = np.sin(np.pi * np.arange(window) / window) ** 2
-    spectrum = fourier_transform(parts, parts("MUL", framed, hann.astype("f4")), 2, length, bins)
-    magnitudes = parts("COMPLEX_ABS", spectrum)
-    return parts("SQUARE", magnitudes) if node.options.magnitude_squared else magnitudes
+    spectrum = fourier_transform(
+        builder, builder("MUL", framed, hann.astype("f4")), 2, length, bins
+    )
+    magnitudes = builder("COMPLEX_ABS", spectrum)
+    return builder("SQUARE", magnitudes) if node.options.magnitude_squared else magnitudes
 
 
 def _mel(hertz: Any) -> Any:
@@ -75,7 +77,7 @@ def _mel_filters(
     return np.where(places < ends, first_bin + places, -1).astype("i4"), weights.astype("f4")
 
 
-def _mfcc(node: Node, parts: Decomposition) -> Value:
+def _mfcc(node: Node, builder: Decomposition) -> Value:
     """Decompose Mfcc. Use MUL and SUM for its matrix products, which half precision would round."""
     powers, rate, options = node.input(0), single_integer(node, 1, "sample rate"), node.options
     lower, upper = options.lower_frequency_limit, options.upper_frequency_limit
@@ -88,16 +90,16 @@ def _mfcc(node: Node, parts: Decomposition) -> Value:
     refuse_if(max(kept * bands, powers.channels) > _MAX_TABLE, "its tables would be too large")
     hertz_per_bin = 0.5 * rate / (powers.channels - 1)
     if (last_bin := int(upper / hertz_per_bin)) >= powers.channels:
-        return parts("BROADCAST_TO", 0, [*powers.shape[:2], kept], dtype=np.float32)
+        return builder("BROADCAST_TO", 0, [*powers.shape[:2], kept], dtype=np.float32)
     bins, weights = _mel_filters(options, hertz_per_bin, last_bin)
-    magnitudes = parts("SQRT", parts("GATHER", powers, bins, axis=2))
-    sums = parts("SUM", parts("MUL", magnitudes, weights), [3])
+    magnitudes = builder("SQRT", builder("GATHER", powers, bins, axis=2))
+    sums = builder("SUM", builder("MUL", magnitudes, weights), [3])
     # MAXIMUM would drop a NaN.
-    sums = parts("SELECT_V2", parts("LESS", sums, _LEAST_BAND_SUM), _LEAST_BAND_SUM, sums)
-    logarithms = parts.reshape(parts("LOG", sums), *powers.shape[:2], 1, bands)
+    sums = builder("SELECT_V2", builder("LESS", sums, _LEAST_BAND_SUM), _LEAST_BAND_SUM, sums)
+    logarithms = builder.reshape(builder("LOG", sums), *powers.shape[:2], 1, bands)
     angles = np.outer(np.arange(kept), np.arange(bands) + 0.5) * np.pi / bands
     cosines = (np.sqrt(2 / bands) * np.cos(angles)).astype("f4")
-    return parts("SUM", parts("MUL", logarithms, cosines), [3])
+    return builder("SUM", builder("MUL", logarithms, cosines), [3])
 
 
 OPERATORS = (

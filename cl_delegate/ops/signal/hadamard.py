@@ -33,7 +33,7 @@ class PassOptions:
     factor: float
 
 
-def _rotate(node: Node, parts: Decomposition) -> Value:
+def _rotate(node: Node, builder: Decomposition) -> Value:
     value, size = node.input(0), node.options.hadamard_size
     require(size > 0 and size & (size - 1) == 0, f"its size {size} is not a power of two")
     # In these two cases LiteRT leaves some or all of the tensor unrotated.
@@ -44,7 +44,7 @@ def _rotate(node: Node, parts: Decomposition) -> Value:
         radix = min(_RADIX, slices // stride)
         is_last = stride * radix == slices
         factor = size**-0.5 if is_last else 1.0
-        value = parts(
+        value = builder(
             "HADAMARD_PASS", value, lanes=lanes, stride=stride, radix=radix, factor=factor
         )
         if is_last:

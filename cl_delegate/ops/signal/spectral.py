@@ -32,35 +32,35 @@ class PassOptions:
 
 
 def fourier_transform(
-    parts: Decomposition, value: Value, axis: int, length: int, kept: int
+    builder: Decomposition, value: Value, axis: int, length: int, kept: int
 ) -> Value:
     """Transform an axis that is cut or zero-padded to `length`, and keep the first `kept` bins."""
     done = 1
     while done < length or value.shape[axis] != kept or value.dtype.kind != "c":
         radix = min(_RADIX, length // done)
         made = kept if done * radix == length else length
-        value = parts(
+        value = builder(
             "FFT_PASS", value, axis=axis, length=length, done=done, radix=radix, kept=made
         )
         done *= radix
     return value
 
 
-def _rfft2d(node: Node, parts: Decomposition) -> Value:
+def _rfft2d(node: Node, builder: Decomposition) -> Value:
     source, lengths = node.input(0), node.integers(1)
     rank = len(source.shape)
     require(source.dtype.kind == "f", f"its input is {source.dtype}")
     require(rank >= 2 and len(lengths) == 2, f"the lengths {lengths} do not fit {source.shape}")
     require(all(n > 0 and n & (n - 1) == 0 for n in lengths), f"{lengths} are not powers of two")
     height, width = lengths
-    rows = fourier_transform(parts, source, rank - 1, width, width // 2 + 1)
-    return fourier_transform(parts, rows, rank - 2, height, height)
+    rows = fourier_transform(builder, source, rank - 1, width, width // 2 + 1)
+    return fourier_transform(builder, rows, rank - 2, height, height)
 
 
 def _fft_pass(node: Node, target: Target) -> KernelCall:
     source, ints = node.input(0), dataclasses.asdict(node.options)
     _, ints["count"], ints["inner"] = around(source.shape, ints.pop("axis"))
-    floats = {"turn": 2 / (ints["done"] * ints["radix"])}
+    floats = {"angle_step": 2 / (ints["done"] * ints["radix"])}
     defines = {"REAL": source.dtype.kind == "f"}
     return slice_call(
         "signal/fft_pass.cl", node, target, ["src"], ints=ints, floats=floats, defines=defines

@@ -76,7 +76,7 @@ class _Windows:
         return sizes
 
     def coordinates(
-        self, parts: Decomposition, window: Sequence[int]
+        self, builder: Decomposition, window: Sequence[int]
     ) -> Iterator[tuple[Value, Value]]:
         """Yield (window starts, offsets in the window) for each operand axis. They broadcast."""
         indices, vector_axis = self.node.input(1), self.node.options.index_vector_dim
@@ -86,11 +86,11 @@ class _Windows:
             if axis in self.started_axes:
                 start = indices
                 if len(self.started_axes) > 1:
-                    start = parts.cut(indices, vector_axis, self.started_axes.index(axis), 1)
-                start = parts.reshape(start, *spread)
+                    start = builder.cut(indices, vector_axis, self.started_axes.index(axis), 1)
+                start = builder.reshape(start, *spread)
             if axis not in self.dropped_axes:
                 place, size = next(places)
-                offset = parts.count(size, len(spread) - place - 1)
+                offset = builder.count(size, len(spread) - place - 1)
             yield start, offset
 
 
@@ -98,7 +98,7 @@ def _are_axes(axes: Sequence[int], rank: int) -> bool:
     return len(set(axes)) == len(axes) and all(0 <= axis < rank for axis in axes)
 
 
-def _gather(node: Node, parts: Decomposition) -> Value:
+def _gather(node: Node, builder: Decomposition) -> Value:
     source, options, sizes = node.input(0), node.options, node.options.slice_sizes
     windows = _Windows(
         node, options.offset_dims, options.collapsed_slice_dims, options.start_index_map
@@ -108,14 +108,14 @@ def _gather(node: Node, parts: Decomposition) -> Value:
     require(fits, f"slices of {sizes} do not fit {source.shape}")
     window = [size for axis, size in enumerate(sizes) if axis not in windows.dropped_axes]
     flat, steps = Value.constant(np.int32(0)), row_major_steps(source.shape)
-    for axis, (start, offset) in enumerate(windows.coordinates(parts, window)):
-        at = parts("ADD", clamped(parts, start, 0, source.shape[axis] - sizes[axis]), offset)
-        flat = parts("ADD", parts("MUL", at, steps[axis]), flat)
-    flat = parts("BROADCAST_TO", flat, windows.shape(window))
-    return parts("GATHER", parts.reshape(source, source.size), flat)
+    for axis, (start, offset) in enumerate(windows.coordinates(builder, window)):
+        at = builder("ADD", clamped(builder, start, 0, source.shape[axis] - sizes[axis]), offset)
+        flat = builder("ADD", builder("MUL", at, steps[axis]), flat)
+    flat = builder("BROADCAST_TO", flat, windows.shape(window))
+    return builder("GATHER", builder.reshape(source, source.size), flat)
 
 
-def _scatter(node: Node, parts: Decomposition) -> Value:
+def _scatter(node: Node, builder: Decomposition) -> Value:
     (base, _, updates), options = node.operands, node.options
     require_alike(base, updates)
     windows = _Windows(
@@ -130,16 +130,16 @@ def _scatter(node: Node, parts: Decomposition) -> Value:
     require(tuple(windows.shape(window)) == updates.shape, fault)
     flat, inside = Value.constant(np.int32(0)), Value.constant(np.True_)
     steps = row_major_steps(base.shape)
-    for axis, (start, offset) in enumerate(windows.coordinates(parts, window)):
+    for axis, (start, offset) in enumerate(windows.coordinates(builder, window)):
         size = base.shape[axis]
-        at = parts("ADD", clamped(parts, start, -offset.size, size), offset)
-        inside = parts("LOGICAL_AND", parts("GREATER_EQUAL", at, 0), inside)
-        inside = parts("LOGICAL_AND", parts("LESS", at, size), inside)
-        flat = parts("ADD", parts("MUL", at, steps[axis]), flat)
-    ids = parts("BROADCAST_TO", parts("SELECT_V2", inside, flat, -1), updates.shape)
-    column = parts.reshape(base, base.size, 1)
-    result = scatter(parts, column, ids, updates, base.size, combination_of(node))
-    return parts.reshape(result, *base.shape)
+        at = builder("ADD", clamped(builder, start, -offset.size, size), offset)
+        inside = builder("LOGICAL_AND", builder("GREATER_EQUAL", at, 0), inside)
+        inside = builder("LOGICAL_AND", builder("LESS", at, size), inside)
+        flat = builder("ADD", builder("MUL", at, steps[axis]), flat)
+    ids = builder("BROADCAST_TO", builder("SELECT_V2", inside, flat, -1), updates.shape)
+    column = builder.reshape(base, base.size, 1)
+    result = scatter(builder, column, ids, updates, base.size, combination_of(node))
+    return builder.reshape(result, *base.shape)
 
 
 OPERATORS = (

@@ -54,49 +54,49 @@ class WindowOptions:
         return (self.body_subgraph_index,)
 
 
-def _scalar(node: Node, parts: Decomposition) -> Value:
+def _scalar(node: Node, builder: Decomposition) -> Value:
     require(node.input(1).size == 1, "its second input is not a scalar")
-    return parts.reshape(node.input(1))
+    return builder.reshape(node.input(1))
 
 
-def _surrounded(
+def _dilate_and_pad(
     node: Node,
-    parts: Decomposition,
+    builder: Decomposition,
     low: Sequence[int],
     high: Sequence[int],
     dilations: Sequence[int],
 ) -> Value:
     """Dilate and pad the first input, filling with the second. A negative padding crops."""
-    fill = _scalar(node, parts)
-    spaced = dilate(parts, node.input(0), dilations, fill)
+    fill = _scalar(node, builder)
+    spaced = dilate(builder, node.input(0), dilations, fill)
     require(len(low) == len(high) == len(dilations), "its paddings do not match its input's rank")
     edges = list(zip(low, high, strict=True))
     sizes = [max(0, size + sum(pair)) for size, pair in zip(spaced.shape, edges, strict=True)]
     amounts = np.array([[max(0, edge) for edge in pair] for pair in edges], np.int64).reshape(-1, 2)
     begins = [max(0, -edge) if size else 0 for edge, size in zip(low, sizes, strict=True)]
-    return parts("SLICE", parts("PADV2", spaced, amounts, fill), begins, sizes)
+    return builder("SLICE", builder("PADV2", spaced, amounts, fill), begins, sizes)
 
 
-def _pad(node: Node, parts: Decomposition) -> Value:
+def _pad(node: Node, builder: Decomposition) -> Value:
     rank, vectors = len(node.input(0).shape), dataclasses.astuple(node.options)
     require(all(len(v) <= rank for v in vectors), "its paddings do not match its input's rank")
     low, high, interior = ((*vector, *[0] * rank)[:rank] for vector in vectors)
-    return _surrounded(node, parts, low, high, [gap + 1 for gap in interior])
+    return _dilate_and_pad(node, builder, low, high, [gap + 1 for gap in interior])
 
 
-def _broadcast_in_dim(node: Node, parts: Decomposition) -> Value:
+def _broadcast_in_dim(node: Node, builder: Decomposition) -> Value:
     """Decompose STABLEHLO_BROADCAST_IN_DIM, taking the new sizes from the declared output shape."""
     source, places, shape = node.input(0), node.options.broadcast_dimensions, node.output.shape
     refuse_if(-1 in (node.output.shape_signature or ()), "the shape of its result may change")
     fits = len(set(places)) == len(places) == len(source.shape) and min(shape, default=0) >= 0
     require(fits and set(places) <= set(range(len(shape))), f"{places} are no axes of {shape}")
-    ordered = parts("TRANSPOSE", source, np.argsort(places).tolist())
+    ordered = builder("TRANSPOSE", source, np.argsort(places).tolist())
     sizes = dict(zip(places, source.shape, strict=True))
-    spread = parts.reshape(ordered, *(sizes.get(axis, 1) for axis in range(len(shape))))
-    return parts("BROADCAST_TO", spread, shape)
+    spread = builder.reshape(ordered, *(sizes.get(axis, 1) for axis in range(len(shape))))
+    return builder("BROADCAST_TO", spread, shape)
 
 
-def _reduced(node: Node, parts: Decomposition, value: Value, *vectors: Sequence[int]) -> Value:
+def _reduced(node: Node, builder: Decomposition, value: Value, *vectors: Sequence[int]) -> Value:
     """Reduce over a window, axis by axis. `vectors` are its sizes, strides and dilations."""
     combination = combination_of(node)
     refuse_if(combination not in _ELEMENTWISE, "its body only picks a value")
@@ -108,21 +108,25 @@ def _reduced(node: Node, parts: Decomposition, value: Value, *vectors: Sequence[
         if steps != size:
             sizes = {"window": window, "stride": stride, "dilation": dilation}
             sizes = {name: min(number, size) for name, number in sizes.items()}
-            value = parts("SLIDE", value, axis=axis, steps=steps, combination=combination, **sizes)
-    return parts(_ELEMENTWISE[combination], value, _scalar(node, parts))
+            value = builder(
+                "SLIDE", value, axis=axis, steps=steps, combination=combination, **sizes
+            )
+    return builder(_ELEMENTWISE[combination], value, _scalar(node, builder))
 
 
-def _reduce_window(node: Node, parts: Decomposition) -> Value:
+def _reduce_window(node: Node, builder: Decomposition) -> Value:
     vectors = map(node.integers, (2, 3, 4))
-    return _reduced(node, parts, node.input(0), *vectors)
+    return _reduced(node, builder, node.input(0), *vectors)
 
 
-def _stablehlo_reduce_window(node: Node, parts: Decomposition) -> Value:
+def _stablehlo_reduce_window(node: Node, builder: Decomposition) -> Value:
     options, ones = node.options, [1] * len(node.input(0).shape)
     padding = options.padding or [0, 0] * len(ones)
-    padded = _surrounded(node, parts, padding[::2], padding[1::2], options.base_dilations or ones)
+    padded = _dilate_and_pad(
+        node, builder, padding[::2], padding[1::2], options.base_dilations or ones
+    )
     spacing = options.window_strides or ones, options.window_dilations or ones
-    return _reduced(node, parts, padded, options.window_dimensions, *spacing)
+    return _reduced(node, builder, padded, options.window_dimensions, *spacing)
 
 
 OPERATORS = (

@@ -108,7 +108,9 @@ def host_operator(name: str, options: type | None, limits: str) -> Operator:
 OPERATORS = (
     host_operator("IF", IfOptions, "waits for its condition"),
     host_operator("STABLEHLO_CASE", CaseOptions, "an index out of range takes the last branch"),
-    host_operator("WHILE", WhileOptions, "waits for its condition in each turn; shapes may change"),
+    host_operator(
+        "WHILE", WhileOptions, "waits for its condition in each iteration; shapes may change"
+    ),
     host_operator("CALL_ONCE", CallOnceOptions, "runs again after `reset_state`"),
     host_operator(COMPOSITE, CompositeOptions, "its decomposition is inlined"),
 )

@@ -53,7 +53,7 @@ def _limits(clip: float, scale: np.float32, largest: int) -> tuple[int, int]:
 
 
 @np.errstate(over="ignore", under="ignore")
-def numbers_of(
+def kernel_parameters(
     layer: Layer, options: LayerOptions, result: Value
 ) -> tuple[dict[str, int], dict[str, Value]]:
     """Return the kernel's scalar arguments and its constant tensors."""

@@ -115,46 +115,51 @@ def _shape_of_classes(node: Node) -> Shape:
 
 
 def _numbers(
-    parts: Decomposition, stream: Value, shape: Shape, dtype: DTypeLike, **kind: bool
+    builder: Decomposition, stream: Value, shape: Shape, dtype: DTypeLike, **kind: bool
 ) -> Value:
-    vector = parts("RANDOM_NUMBERS", stream, dtype=dtype, count=math.prod(shape), **kind)
-    return parts.reshape(vector, *shape)
+    vector = builder("RANDOM_NUMBERS", stream, dtype=dtype, count=math.prod(shape), **kind)
+    return builder.reshape(vector, *shape)
 
 
-def _draw_floats(node: Node, parts: Decomposition) -> list[Value]:
+def _draw_floats(node: Node, builder: Decomposition) -> list[Value]:
     shape, stream = _shape_of_floats(node), node.input(1)
     node.output.keep_float = True  # In half, a uniform number could round to 1.
-    numbers = _numbers(parts, stream, shape, np.float32, normal=node.op.endswith("NORMAL"))
-    return [numbers, parts("ADVANCE_STREAM", stream, count=ceil_div(numbers.size, 4))]
+    numbers = _numbers(builder, stream, shape, np.float32, normal=node.op.endswith("NORMAL"))
+    return [numbers, builder("ADVANCE_STREAM", stream, count=ceil_div(numbers.size, 4))]
 
 
-def _draw_classes(node: Node, parts: Decomposition) -> list[Value]:
+def _draw_classes(node: Node, builder: Decomposition) -> list[Value]:
     (rows, count), logits, stream = _shape_of_classes(node), node.input(0), node.input(2)
-    is_finite = parts("LESS", parts("ABS", logits), math.inf)
-    logits = parts("SELECT_V2", is_finite, logits, -math.inf)
-    peak = parts("REDUCE_MAX", logits, [1], keep_dims=True)
-    weights = parts("SELECT_V2", is_finite, parts("EXP", parts("SUB", logits, peak)), 0.0)
-    classes = parts("DRAW_CLASSES", stream, weights, parts("CUMSUM", weights, 1), count=count)
+    is_finite = builder("LESS", builder("ABS", logits), math.inf)
+    logits = builder("SELECT_V2", is_finite, logits, -math.inf)
+    maximum = builder("REDUCE_MAX", logits, [1], keep_dims=True)
+    weights = builder("SELECT_V2", is_finite, builder("EXP", builder("SUB", logits, maximum)), 0.0)
+    classes = builder("DRAW_CLASSES", stream, weights, builder("CUMSUM", weights, 1), count=count)
     blocks = rows * 4 * ceil_div(count, 4) * _BLOCKS_PER_SAMPLE
-    return [parts.cast(classes, node.output.dtype), parts("ADVANCE_STREAM", stream, count=blocks)]
+    return [
+        builder.cast(classes, node.output.dtype),
+        builder("ADVANCE_STREAM", stream, count=blocks),
+    ]
 
 
-def _generate_bits(node: Node, parts: Decomposition) -> list[Value]:
+def _generate_bits(node: Node, builder: Decomposition) -> list[Value]:
     require(len(node.outputs) == 2, f"it has {len(node.outputs)} outputs")
     state, bits, threefry = node.input(0), node.outputs[1], node.options.algorithm == "THREEFRY"
     require(state.dtype == np.uint64, f"its state is {state.dtype}, not uint64")
     fits = state.shape == (2,) or (state.shape == (3,) and not threefry)
     require(fits, f"its state has the shape {state.shape}")
     refuse_if(bits.dtype.name not in _BIT_TYPES, f"it has no kernel for {bits.dtype}")
-    stream = parts.reshape(parts("BITCAST", state, dtype=_WORD), 2 * state.size)
+    stream = builder.reshape(builder("BITCAST", state, dtype=_WORD), 2 * state.size)
     if stream.size < _STREAM_WORDS:  # The key then serves as the counter's upper words too.
-        stream = parts("CONCATENATION", stream, parts.cut(stream, 0, 0, 2))
-    words = _numbers(parts, stream, (bits.size, bits.dtype.itemsize // 4), _WORD, threefry=threefry)
-    advanced = parts("ADVANCE_STREAM", stream, count=ceil_div(words.size, 2 if threefry else 4))
-    advanced = parts.reshape(parts.cut(advanced, 0, 0, 2 * state.size), state.size, 2)
+        stream = builder("CONCATENATION", stream, builder.cut(stream, 0, 0, 2))
+    words = _numbers(
+        builder, stream, (bits.size, bits.dtype.itemsize // 4), _WORD, threefry=threefry
+    )
+    advanced = builder("ADVANCE_STREAM", stream, count=ceil_div(words.size, 2 if threefry else 4))
+    advanced = builder.reshape(builder.cut(advanced, 0, 0, 2 * state.size), state.size, 2)
     return [
-        parts("BITCAST", advanced, dtype=np.uint64),
-        parts.reshape(parts("BITCAST", words, dtype=bits.dtype), *bits.shape),
+        builder("BITCAST", advanced, dtype=np.uint64),
+        builder.reshape(builder("BITCAST", words, dtype=bits.dtype), *bits.shape),
     ]
 
 

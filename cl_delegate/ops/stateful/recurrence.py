@@ -55,7 +55,7 @@ def _infer(node: Node) -> list[Shape]:
     layer.check(node.options)
     if layer.source.dtype == np.int8:
         integer_lstm.check_types(layer, node.options, node.output)
-        integer_lstm.numbers_of(layer, node.options, node.output)
+        integer_lstm.kernel_parameters(layer, node.options, node.output)
     else:
         for value in (*node.operands, node.output):
             refuse_if(value.dtype != np.float32, f"it mixes {value.dtype} and float32")
@@ -63,57 +63,61 @@ def _infer(node: Node) -> list[Shape]:
     return [(*layer.source.shape[:-1], layer.outputs), *(state.shape for state in states)]
 
 
-def _plain(value: Value) -> Value:
+def _without_quantization(value: Value) -> Value:
     """Drop a constant's quantization, which the kernel's multipliers already account for."""
     refuse_if(value.quantization and value.data is None, "its int8 weights are not constants")
     return dataclasses.replace(value, quantization=None) if value.quantization else value
 
 
-def _stacked(parts: Decomposition, values: Gates) -> Value:
+def _stacked(builder: Decomposition, values: Gates) -> Value:
     """Stack the gates' vectors as [gate][cell], or their matrices as [gate][input][cell]."""
-    found = list(map(_plain, present(values)))
-    stack = parts("PACK", *found, values_count=len(found))
-    return parts("TRANSPOSE", stack, [0, 2, 1]) if len(stack.shape) == 3 else stack
+    found = list(map(_without_quantization, present(values)))
+    stack = builder("PACK", *found, values_count=len(found))
+    return builder("TRANSPOSE", stack, [0, 2, 1]) if len(stack.shape) == 3 else stack
 
 
-def _float_operands(parts: Decomposition, layer: Layer, options: LayerOptions) -> dict[str, Value]:
+def _float_operands(
+    builder: Decomposition, layer: Layer, options: LayerOptions
+) -> dict[str, Value]:
     def product(source: Value, weights: Gates, bias: Value | None = None) -> Value:
-        matrix = parts("CONCATENATION", *present(weights))
-        return parts("FULLY_CONNECTED", source, matrix, bias, keep_num_dims=True)
+        matrix = builder("CONCATENATION", *present(weights))
+        return builder("FULLY_CONNECTED", source, matrix, bias, keep_num_dims=True)
 
-    bias = None if any(layer.gains) else parts("CONCATENATION", *present(layer.biases))
+    bias = None if any(layer.gains) else builder("CONCATENATION", *present(layer.biases))
     sums = product(layer.source, layer.weights, bias)
     if layer.second_source:
-        sums = parts("ADD", sums, product(layer.second_source, layer.second_weights))
+        sums = builder("ADD", sums, product(layer.second_source, layer.second_weights))
     steps, _ = layer.sequence(options)
     if steps > 1 or options.diagonal or layer.gates * layer.cells * layer.outputs < _MANY_WEIGHTS:
-        return {"src": sums, "recurrent": _stacked(parts, layer.recurrent)}
-    state = parts.reshape(layer.state, *layer.source.shape[:-1], layer.outputs)
-    return {"src": parts("ADD", sums, product(state, layer.recurrent))} if steps else {"src": sums}
+        return {"src": sums, "recurrent": _stacked(builder, layer.recurrent)}
+    state = builder.reshape(layer.state, *layer.source.shape[:-1], layer.outputs)
+    return (
+        {"src": builder("ADD", sums, product(state, layer.recurrent))} if steps else {"src": sums}
+    )
 
 
 def _operands(
-    parts: Decomposition, layer: Layer, options: LayerOptions, integer: bool
+    builder: Decomposition, layer: Layer, options: LayerOptions, integer: bool
 ) -> dict[str, Value]:
     stacks = {"peepholes": layer.peepholes, "gains": layer.gains}
     if integer or any(layer.gains):
         stacks["bias"] = layer.biases
     if integer:
         stacks |= {"weights": layer.weights, "recurrent": layer.recurrent}
-    named = {"src": layer.source} if integer else _float_operands(parts, layer, options)
-    named |= {name: _stacked(parts, values) for name, values in stacks.items() if any(values)}
+    named = {"src": layer.source} if integer else _float_operands(builder, layer, options)
+    named |= {name: _stacked(builder, values) for name, values in stacks.items() if any(values)}
     named |= zip(("state", "cell"), present([layer.state, layer.cell]), strict=False)
     if layer.projection:
         zeros = Value.constant(np.zeros(layer.outputs, np.int32 if integer else np.float32))
-        named["projection"] = _stacked(parts, [layer.projection])
-        named["projection_bias"] = _plain(layer.projection_bias or zeros)
+        named["projection"] = _stacked(builder, [layer.projection])
+        named["projection_bias"] = _without_quantization(layer.projection_bias or zeros)
     return named
 
 
 def _lower(node: Node) -> list[Node]:
-    layer, options, parts = Layer.of(node), node.options, _Preparation(node)
+    layer, options, builder = Layer.of(node), node.options, _Preparation(node)
     integer, (steps, batch) = layer.source.dtype == np.int8, layer.sequence(options)
-    named = _operands(parts, layer, options, integer)
+    named = _operands(builder, layer, options, integer)
     time_step, batch_step = (batch, 1) if options.time_major else (1, steps)
     ints = {"gates": layer.gates, "cells": layer.cells, "outputs": layer.outputs, "steps": steps}
     ints |= {"batch_step": batch_step, "time_step": -time_step if options.backwards else time_step}
@@ -124,7 +128,7 @@ def _lower(node: Node) -> list[Node]:
     for name, clip in (("cell_clip", options.cell_clip), ("projection_clip", options.proj_clip)):
         floats[name] = clip if clip > 0 else math.inf
     if integer:
-        more_ints, tables = integer_lstm.numbers_of(layer, options, node.output)
+        more_ints, tables = integer_lstm.kernel_parameters(layer, options, node.output)
         ints, named = ints | more_ints, named | tables
     defines: dict[str, int] = {
         "INTEGER": integer,
@@ -148,7 +152,7 @@ def _lower(node: Node) -> list[Node]:
     )
     loop.outputs += [workspace, *states.values()]
     return [
-        *parts.nodes,
+        *builder.nodes,
         loop,
         *(reshape_node(node, rows, final) for final, rows in states.items()),
     ]
@@ -173,8 +177,8 @@ def _loop(integer: bool, node: Node, target: Target) -> list[Candidate]:
         )
 
     sizes = options.ints
-    rounds = ceil_div(sizes["gates"] * sizes["cells"], 4 * target.group_size)
-    per_step = 2000 + 20 * rounds * sizes["outputs"]
+    iterations = ceil_div(sizes["gates"] * sizes["cells"], 4 * target.group_size)
+    per_step = 2000 + 20 * iterations * sizes["outputs"]
     return [Candidate(build, streaming_cycles(batch, target, sizes["steps"] * per_step))]
 
 

@@ -109,7 +109,7 @@ def _layer_node(node: Node, layer: Layer, result: Value, backwards: bool = False
     return part
 
 
-def _expand_one_way(node: Node) -> list[Node]:
+def _expand_unidirectional(node: Node) -> list[Node]:
     inputs, source = in_float(node), node.input(0)
     if node.options.kernel_type == "BASIC":
         return _expand_basic(node)
@@ -122,7 +122,7 @@ def _expand_one_way(node: Node) -> list[Node]:
     return [_layer_node(node, layer, node.output)]
 
 
-def _expand_both_ways(node: Node) -> list[Node]:
+def _expand_bidirectional(node: Node) -> list[Node]:
     inputs, source = in_float(node), node.input(0)
     if "RNN" in node.op:
         layers = [_rnn(source, inputs[1:5]), _rnn(source, inputs[5:9])]
@@ -172,21 +172,21 @@ def _expand_basic(node: Node) -> list[Node]:
     return nodes
 
 
-def _basic_cell(node: Node, parts: Decomposition) -> list[Value]:
+def _basic_cell(node: Node, builder: Decomposition) -> list[Value]:
     source, state, weights, bias, cell = node.operands
     require(len(source.shape) == 2 and state.shape == cell.shape, "its state does not fit")
-    joined = parts("CONCATENATION", source, state, axis=1)
-    sums = parts("FULLY_CONNECTED", joined, weights, bias, keep_num_dims=True)
+    joined = builder("CONCATENATION", source, state, axis=1)
+    sums = builder("FULLY_CONNECTED", joined, weights, bias, keep_num_dims=True)
     require(sums.channels == 4 * cell.channels, f"its weights {weights.shape} do not fit its state")
     entry, candidate, forget, output = (
-        parts(
+        builder(
             "TANH" if gate == 1 else "LOGISTIC",
-            parts.cut(sums, 1, gate * cell.channels, cell.channels),
+            builder.cut(sums, 1, gate * cell.channels, cell.channels),
         )
         for gate in range(4)
     )
-    cell = parts("ADD", parts("MUL", entry, candidate), parts("MUL", forget, cell))
-    return [parts("MUL", output, parts("TANH", cell)), cell, joined, sums]
+    cell = builder("ADD", builder("MUL", entry, candidate), builder("MUL", forget, cell))
+    return [builder("MUL", output, builder("TANH", cell)), cell, joined, sums]
 
 
 def with_state(name: str, expand: Callable[[Node], list[Node]], **fields: Any) -> Operator:
@@ -203,20 +203,20 @@ def with_state(name: str, expand: Callable[[Node], list[Node]], **fields: Any) -
 
 
 def _operator(name: str, inputs: int | range, limits: str = "") -> Operator:
-    both_ways = name.startswith("BI")
+    is_bidirectional = name.startswith("BI")
 
     def result_types(node: Node) -> list[np.dtype[Any]]:
-        is_split = both_ways and not node.options.merge_outputs
+        is_split = is_bidirectional and not node.options.merge_outputs
         return [node.input(0).dtype] * (4 if node.options.kernel_type == "BASIC" else 1 + is_split)
 
     is_lstm = "LSTM" in name
     return with_state(
         name,
-        _expand_both_ways if both_ways else _expand_one_way,
+        _expand_bidirectional if is_bidirectional else _expand_unidirectional,
         inputs=inputs,
         optional_inputs=range(1, 48),
-        options=BidirectionalLstmOptions if both_ways and is_lstm else RecurrentOptions,
-        types=("float32", "int8") if is_lstm and not both_ways else ("float32",),
+        options=BidirectionalLstmOptions if is_bidirectional and is_lstm else RecurrentOptions,
+        types=("float32", "int8") if is_lstm and not is_bidirectional else ("float32",),
         result_types=result_types,
         limits=f"{limits}dynamic-range weights are expanded to float",
     )

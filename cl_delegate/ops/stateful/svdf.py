@@ -50,46 +50,48 @@ def _check(node: Node) -> None:
 
 
 def _rescaled(
-    node: Node, parts: Decomposition, sums: Value, factors: tuple[Value, Value], result: Value
+    node: Node, builder: Decomposition, sums: Value, factors: tuple[Value, Value], result: Value
 ) -> Value:
     for value in (*factors, result):
         scales.require_one_scale(value)
     factor = scales.scale_of(factors[0]) * scales.scale_of(factors[1]) / scales.scale_of(result)
     stand_in = dataclasses.replace(node, outputs=[result])
-    return formulas.requantize(stand_in, parts, sums, factor, activation="NONE")
+    return formulas.requantize(stand_in, builder, sums, factor, activation="NONE")
 
 
-def _features(node: Node, parts: Decomposition) -> Value:
+def _features(node: Node, builder: Decomposition) -> Value:
     source, weights, state = node.input(0), node.input(1), node.input(4)
     if source.dtype == np.float32:
-        return parts("FULLY_CONNECTED", source, weights)
+        return builder("FULLY_CONNECTED", source, weights)
     refuse_if(scales.zero_point_of(state), "its state has a zero point")
-    steps = parts("SUB", parts.cast(source, np.int32), scales.zero_point_of(source))
-    terms = parts(
-        "MUL", parts.reshape(steps, source.rows, 1, source.channels), parts.cast(weights, np.int32)
+    steps = builder("SUB", builder.cast(source, np.int32), scales.zero_point_of(source))
+    terms = builder(
+        "MUL",
+        builder.reshape(steps, source.rows, 1, source.channels),
+        builder.cast(weights, np.int32),
     )
-    return _rescaled(node, parts, parts("SUM", terms, [2]), (source, weights), state)
+    return _rescaled(node, builder, builder("SUM", terms, [2]), (source, weights), state)
 
 
-def _step(node: Node, parts: Decomposition) -> list[Value]:
+def _step(node: Node, builder: Decomposition) -> list[Value]:
     _check(node)
     times, bias, state = node.input(2), node.inputs[3], node.input(4)
     batch, (filters, memory), rank = node.input(0).rows, times.shape, node.options.rank
-    older = parts.cut(parts("RESHAPE", state, [batch, filters, memory]), 2, 1, memory - 1)
-    newest = parts.reshape(_features(node, parts), batch, filters, 1)
-    history = parts("CONCATENATION", older, newest, axis=2)
+    older = builder.cut(builder("RESHAPE", state, [batch, filters, memory]), 2, 1, memory - 1)
+    newest = builder.reshape(_features(node, builder), batch, filters, 1)
+    history = builder("CONCATENATION", older, newest, axis=2)
     wide = np.dtype(np.float32 if state.dtype == np.float32 else np.int32)
-    terms = parts("MUL", parts.cast(history, wide), parts.cast(times, wide))
-    sums = parts("SUM", parts.reshape(terms, batch, filters // rank, rank * memory), [2])
+    terms = builder("MUL", builder.cast(history, wide), builder.cast(times, wide))
+    sums = builder("SUM", builder.reshape(terms, batch, filters // rank, rank * memory), [2])
     if bias is not None:
-        sums = parts("ADD", sums, parts.reshape(bias, bias.size))
+        sums = builder("ADD", sums, builder.reshape(bias, bias.size))
     if wide == np.int32:
         # LiteRT requires RELU here, but applies only the output type's saturation.
         refuse_if(node.options.activation != "RELU", "in int8 its activation must be RELU")
-        sums = _rescaled(node, parts, sums, (state, times), node.output)
+        sums = _rescaled(node, builder, sums, (state, times), node.output)
     elif node.options.activation != "NONE":
-        sums = parts(ACTIVATIONS[node.options.activation], sums)
-    return [sums, parts("RESHAPE", history, list(state.shape))]
+        sums = builder(ACTIVATIONS[node.options.activation], sums)
+    return [sums, builder("RESHAPE", history, list(state.shape))]
 
 
 OPERATORS = (
