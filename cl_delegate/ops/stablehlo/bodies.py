@@ -4,7 +4,9 @@ from cl_delegate.graph import Graph, Node
 from cl_delegate.ops.definition import refuse_if
 from cl_delegate.ops.reduce.combining import Combination
 
-BODY_LIMITS = "its body is one sum, product, extreme, and or or; the delegate leaves it to LiteRT"
+BODY_LIMITS = (
+    "its body is one ADD, MUL, MAXIMUM, MINIMUM, AND or OR; the delegate leaves it to LiteRT"
+)
 _ON_TRUTH_VALUES = {"ALL": Combination.MINIMUM, "ANY": Combination.MAXIMUM}
 _COMBINATIONS = {
     "ADD": Combination.SUM,
