@@ -266,7 +266,7 @@ def test_a_missing_capability_names_itself_and_the_operator(environment, monkeyp
     monkeypatch.setattr(environment.device, "supports_ptx", False)
     with pytest.raises(cld.DeviceError, match=r"BITWISE_AND\) needs 64-bit integers"):
         cld.bitwise_and(noise((17,), "int64"), 1)
-    with pytest.raises(cld.DeviceError, match=r"CONV_2D\) needs NVIDIA's matrix units"):
+    with pytest.raises(cld.DeviceError, match=r"CONV_2D\) needs a matrix unit"):
         cld.conv2d(X, weights(2, 1, 1, 5), variant="mma")
 
 
