@@ -21,7 +21,7 @@ BLUR = 21  # The side of the averaging window, in pixels.
 def blur_background(
     model: cld.Model, frames: Iterable[NDArray[np.uint8]]
 ) -> Iterator[NDArray[np.uint8]]:
-    """Frames are RGB; `cld.reverse_channels` turns BGR into that."""
+    """Yield each RGB frame with a blurred background. `cld.reverse_channels` converts from BGR."""
     for frame in frames:
         colours = cld.cast(frame[None], np.float32)
         small = cld.resize(colours, model.inputs[0].shape[1:3]) / 255

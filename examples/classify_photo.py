@@ -59,7 +59,7 @@ def main() -> None:
     photo = read_photo(sys.argv[1] if len(sys.argv) > 1 else None)
     try:
         weights, labels = download()
-    except Exception as error:  # The hub's client raises many kinds, by version and by cause.
+    except Exception as error:  # The hub's client raises many exception types.
         print(
             f"Hugging Face cannot be reached ({type(error).__name__}), so the weights are seeded."
         )

@@ -54,7 +54,7 @@ __kernel void best_face(__global const float* boxes, __global const float* logit
 def find_landmarks(
     detector: cld.Model, landmarker: cld.Model, pixels: NDArray[np.uint8]
 ) -> tuple[NDArray[Any], float]:
-    """The landmarks, as (x, y) in the photo, and the detector's score."""
+    """Return the landmarks, as (x, y) in the photo's pixels, and the detector's score."""
     height, width, _ = pixels.shape
     photo = cld.tensor(pixels).data_to_gpu()
     queue = photo.queue  # Commands on it run in order with the models' own.

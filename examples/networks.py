@@ -30,7 +30,7 @@ _MOBILENET_STAGES = (
 
 
 def seeded_weights(name: str, shape: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Scaled so that activations neither vanish nor outgrow half precision."""
+    """Return random weights, scaled so that activations neither vanish nor overflow half."""
     generator = np.random.default_rng(zlib.crc32(name.encode()))
     scale = math.sqrt(1.4 / math.prod(shape[1:]))
     bias = generator.standard_normal(shape[0], np.float32) * 0.05
@@ -40,7 +40,7 @@ def seeded_weights(name: str, shape: tuple[int, ...]) -> tuple[NDArray[Any], NDA
 def write_model(
     architecture: Architecture, weights: Weights, batch: int = 1, size: int = 224
 ) -> bytes:
-    """A .tflite model from normalized square photos to 1,000 logits."""
+    """Return a .tflite model that maps normalized square photos to 1,000 logits."""
     builder = cld.ModelBuilder()
     photos = builder.input((batch, size, size, 3), name="photos")
     return builder.build(architecture(builder, photos, weights))
@@ -56,7 +56,7 @@ class _Layers:
     def conv(
         self, name: str, x: Any, filters: int | None, size: int, stride: int, activation: str
     ) -> Any:
-        """Depthwise if `filters` is None."""
+        """Add a convolution, which is depthwise if `filters` is None."""
         channels = x.shape[3]
         shape = (filters, channels, size, size) if filters else (channels, 1, size, size)
         kernel, bias = self._weights(name, shape)

@@ -1,4 +1,4 @@
-"""Computes a ResNet of networks.py in numpy, to check a result where LiteRT is not installed."""
+"""The ResNets of networks.py in numpy, to check a result where LiteRT is not installed."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 class NumpyBuilder:
-    """Takes the calls of `ModelBuilder.op`, and computes them at once."""
+    """A stand-in for `ModelBuilder` whose `op` computes each result at once."""
 
     def op(self, name: str, x: NDArray[Any], *inputs: Any, **options: Any) -> NDArray[Any]:
         if name == "CONV_2D":

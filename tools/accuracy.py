@@ -1,4 +1,4 @@
-"""What counts as a right result for a whole model, in the tests and in the benchmark."""
+"""The accuracy rules for whole models, which the tests and the benchmark share."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,7 @@ def photo_pixels(photo: str, shape: Sequence[int]) -> NDArray[np.uint8]:
 
 
 def photo_input(name: str, photo: str, shape: Sequence[int]) -> NDArray[np.float32]:
-    """A fourth channel, the previous frame's mask, is empty."""
+    """Return a photo scaled for a model. A fourth channel, the previous frame's mask, is zero."""
     pixels = photo_pixels(photo, shape)
     result = np.zeros(shape, np.float32)
     result[..., :3] = pixels.astype(np.float32) / 255 * (1 - MODELS[name]) + MODELS[name]
@@ -47,7 +47,7 @@ def photo_input(name: str, photo: str, shape: Sequence[int]) -> NDArray[np.float
 
 
 def run_litert(model: bytes, inputs: Arrays, reference: bool = False) -> list[NDArray[Any]]:
-    """The oracle: LiteRT's default resolver, or its reference kernels."""
+    """Run a model with LiteRT's default kernels, or with its reference kernels."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
@@ -64,7 +64,7 @@ def run_litert(model: bytes, inputs: Arrays, reference: bool = False) -> list[ND
 
 
 def faults(name: str, half: bool, outputs: Arrays, expected: Arrays) -> list[str]:
-    """The rules that `outputs` break. A name outside MODELS is a classifier that gives logits."""
+    """List the rules that `outputs` break. A model not in MODELS is a classifier of logits."""
     if [(y.shape, y.dtype) for y in outputs] != [(y.shape, y.dtype) for y in expected]:
         return [f"the outputs have the shapes {[y.shape for y in outputs]}"]
     if not all(np.isfinite(y).all() for y in outputs):

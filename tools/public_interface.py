@@ -1,4 +1,4 @@
-"""Adds what is new in the public interface to its pinned list: python -m tools.public_interface
+"""The pinned list of the public interface. `python -m tools.public_interface` adds new names.
 
 The list maps each name to its parameters, or to None if it cannot be called.
 """
@@ -19,7 +19,7 @@ import cl_delegate as cld
 from cl_delegate.cli.main import main as command_line
 
 PINNED = Path(__file__).parents[1] / "tests/public_interface.json"
-# Users are only ever handed these, so their constructors are internal.
+# Only the package creates these, so their constructors are internal.
 _HANDED = {"DelegateReport", "DelegatedNode", "GpuData", "Model", "Plan", "PlannedOperation"}
 _HANDED |= {"Tensor", "TensorInfo", "TensorRef", "cl.DeviceLimits"}
 # Other special methods come with `object` or a dataclass, or are Python's own.
@@ -61,7 +61,7 @@ def _is_public(name: str) -> bool:
 
 
 def _attributes(owner: type) -> list[str]:
-    """Its fields, and what its methods assign to `self`."""
+    """List a class's dataclass fields, and the attributes that its methods assign to `self`."""
     names = [f.name for f in dataclasses.fields(owner)] if dataclasses.is_dataclass(owner) else []
     for method in filter(inspect.isfunction, vars(owner).values()):
         for before, step in itertools.pairwise(dis.get_instructions(method)):
@@ -71,7 +71,7 @@ def _attributes(owner: type) -> list[str]:
 
 
 def _parameters(function) -> list[str]:
-    """As they are written in a `def`, without annotations."""
+    """List a function's parameters as a `def` would write them, without annotations."""
     written: list[str] = []
     for p in inspect.signature(function).parameters.values():
         if p.kind is p.KEYWORD_ONLY and not any(text.startswith("*") for text in written):
@@ -116,7 +116,7 @@ def breaking_changes(pinned: dict, found: dict) -> list[str]:
 
 def _accepts_every_call(old: list[str], new: list[str] | None) -> bool:
     def split(parameters):
-        """Those that may be given by position, and the default of each by name or position."""
+        """Return the positional parameters, and each parameter's default by name or position."""
         plain = [text.partition("=") for text in parameters]
         count = next((i for i, text in enumerate(parameters) if text[0] == "*"), len(plain))
         defaults = {i if n == "_" else n: d for i, (n, _, d) in enumerate(plain) if n[0] != "*"}

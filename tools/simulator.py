@@ -1,4 +1,4 @@
-"""Runs a plan so that Oclgrind, a simulated GPU, can see its accesses out of bounds."""
+"""A way to run a plan so that Oclgrind, a simulated GPU, sees its out-of-bounds accesses."""
 
 import dataclasses
 
@@ -10,13 +10,13 @@ from cl_delegate.compiler.schedule.memory_plan import plan_memory
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.executable import Executable
 
-# Oclgrind misreads the two-bit integers that its own optimizer makes, as of `lane_float`.
+# Oclgrind misreads the two-bit integers that its own optimizer creates, such as in `lane_float`.
 OCLGRIND = ["oclgrind", "--data-races", "--max-errors", "1000000"]
 OCLGRIND += ["--build-options", "-cl-opt-disable"]
 
 
 def run_apart(compiled, inputs):
-    """Run with an exact allocation for each tensor, since Oclgrind checks only their bounds."""
+    """Run with an exact allocation per tensor, since Oclgrind checks only allocations' bounds."""
     environment, graph, steps = cld.cl.Environment.shared(), compiled.graph, compiled.steps
     compiled.memory = plan_memory(
         dataclasses.replace(graph, outputs=[]),

@@ -1,4 +1,4 @@
-"""Defines `cl-delegate bench`."""
+"""The `cl-delegate bench` command."""
 
 import sys
 import time
@@ -34,7 +34,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 @common.stored_plans_option
 @common.json_option
 def bench(model: Path, seconds: float, shapes: list[Shape], as_json: bool, **options: Any) -> None:
-    """Measures MODEL's load time, latency (numpy in, numpy out) and memory, on seeded noise."""
+    """Measure MODEL's load time, latency (numpy in, numpy out) and memory, on seeded noise."""
     start = time.perf_counter()
     with common.progress("Building kernels") as report:
         network, chosen = read_network(model), Options(**options, on_progress=report)

@@ -1,4 +1,4 @@
-"""What the commands share: the model's options, progress and output."""
+"""The flags, progress display and output helpers that the commands share."""
 
 import contextlib
 import json
@@ -87,7 +87,7 @@ stored_plans_option = click.option(
 
 
 def model_options(command: _Command) -> _Command:
-    """Adds the flags that become keywords of `load`."""
+    """Add the flags that correspond to keywords of `load`."""
     for option in reversed(_MODEL_OPTIONS):
         command = option(command)
     return command
@@ -95,9 +95,9 @@ def model_options(command: _Command) -> _Command:
 
 @contextlib.contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """Shows a bar on a terminal, and elsewhere an occasional line once the wait gets long.
+    """Show a progress bar on a terminal, or else print a status line every few seconds.
 
-    It is told (done, total), with a total of 0 if that is not known.
+    Yield a callback that takes (done, total), where a total of 0 means unknown.
     """
     console = Console(stderr=True)
     if console.is_terminal:
@@ -111,7 +111,7 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     def note(done: int, total: int) -> None:
         state[0] = f": {done} of {total}" if total else f": {done}"
 
-    def print_lines() -> None:  # In a thread, since one build can be the whole wait.
+    def print_lines() -> None:  # Runs in a thread, since a single build can take the whole wait.
         while not finished.wait(_SECONDS_BETWEEN_LINES):
             click.echo(description + state[0], err=True)
 
@@ -132,7 +132,7 @@ def require_writable(output: Path, sources: Sequence[Path]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Cells may come from a model, so they are neither markup nor control codes."""
+    """Print a table. Escape the cells, because their text may come from an untrusted model."""
     table = Table(*header, box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"

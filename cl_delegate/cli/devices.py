@@ -1,4 +1,4 @@
-"""`cl-delegate devices`."""
+"""The `cl-delegate devices` command."""
 
 import dataclasses
 from typing import Any
@@ -13,14 +13,14 @@ from cl_delegate.errors import DeviceError
 @click.command()
 @json_option
 def devices(as_json: bool) -> None:
-    """Lists the OpenCL devices, and marks the default."""
+    """List the OpenCL devices, and mark the default."""
     found = CLDevice.all()
     try:
         default = CLDevice.select().handle
     except DeviceError as error:
         if not found:
             raise
-        default = None  # The list is what someone with a wrong CL_DELEGATE_DEVICE needs.
+        default = None  # Still list them: a user with a wrong CL_DELEGATE_DEVICE needs that.
         click.echo(error, err=True)
     entries = [
         {"index": index, "default": device.handle == default, **_describe(device)}

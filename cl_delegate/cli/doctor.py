@@ -1,4 +1,4 @@
-"""`cl-delegate doctor`."""
+"""The `cl-delegate doctor` command."""
 
 import sys
 from pathlib import Path
@@ -18,9 +18,9 @@ from cl_delegate.errors import DeviceError, InputError, one_of, printable
 @common.device_option
 @common.json_option
 def doctor(device: str | None, as_json: bool) -> None:
-    """Tests each storage, precision and fast path on every device, or on one.
+    """Test each storage, precision and fast path on every device, or on one.
 
-    What fails is not used afterwards. The exit status is 3 if anything does.
+    A feature that fails is not used afterwards. The exit status is then 3.
     """
     with ChildProcess() as child:
         try:

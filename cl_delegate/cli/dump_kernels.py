@@ -1,4 +1,4 @@
-"""`cl-delegate dump-kernels`."""
+"""The `cl-delegate dump-kernels` command."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ def dump_kernels(
     as_json: bool,
     **keywords: Any,
 ) -> None:
-    """Writes each kernel of MODEL exactly as it is built, with an index."""
+    """Write each kernel of MODEL exactly as it is built, with an index."""
     if (model is not None) + (op is not None) + everything != 1:
         raise InputError("give one of MODEL, --op NAME and --all")
     if op is not None and op not in REGISTRY:

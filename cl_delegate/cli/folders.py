@@ -1,4 +1,4 @@
-"""Works through many files for `run`, and writes a line of JSON for each."""
+"""The batch mode of `run`, which processes many files and writes a line of JSON for each."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from cl_delegate.errors import Error, InputError, printable
 
 FORMAT = 1
 SUFFIX = ".jsonl"
-# Decoding a photo takes longer than a GPU needs for it, and Pillow lets other threads run.
+# Decoding a photo takes longer than inference on a GPU, and Pillow releases the GIL.
 _READERS = min(8, os.cpu_count() or 1)
 _Inputs = TypeVar("_Inputs")
 
@@ -26,14 +26,15 @@ class Totals(NamedTuple):
 
 
 def list_files(given: Sequence[Path], own: Sequence[Path]) -> list[Path]:
-    """The files given, and those in and below the folders by name, but for hidden ones and `own`.
+    """List the given files and, recursively and sorted by name, those in the given folders.
 
-    A folder that cannot be listed stands for itself, so that it is reported in its turn.
+    Skip hidden files and the command's `own` files. A folder that cannot be listed is returned as
+    if it were a file, so that it gets an error line.
     """
     seen = {os.path.realpath(path) for path in own}
 
     def below(folder: Path) -> Iterator[Path]:
-        seen.add(os.path.realpath(folder))  # A link may lead back up.
+        seen.add(os.path.realpath(folder))  # A symbolic link may form a cycle.
         try:
             names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
         except OSError:
@@ -61,7 +62,11 @@ def write_results(
     compute: Callable[[_Inputs], list[dict[str, Any]]],
     output: Path,
 ) -> Totals:
-    """An earlier `output` stays until the last line is written, and a stop keeps those so far."""
+    """Run each file and write its result as a line of JSON.
+
+    An existing `output` is replaced only at the end. After an interruption, the lines so far are in
+    the partial file.
+    """
     output = Path(os.path.realpath(output)) if output.is_symlink() else output
     partial, done, failed = partial_path(output), 0, 0
     try:
@@ -93,7 +98,7 @@ def write_results(
 def _read_ahead(
     paths: Sequence[Path], read: Callable[[Path], _Inputs]
 ) -> Iterator[tuple[Path, Future[_Inputs]]]:
-    """In order, with few in memory at a time."""
+    """Read the files in threads and yield them in order, keeping only a few in memory."""
     with ThreadPoolExecutor(_READERS) as pool:
         waiting: deque[tuple[Path, Future[_Inputs]]] = deque()
         for path in paths:

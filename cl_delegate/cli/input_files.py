@@ -1,4 +1,4 @@
-"""Reads the files that are given as a model's inputs. They are told apart by content."""
+"""Reading of a model's input files, whose type is recognized by content."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ _NPY, _NPZ = b"\x93NUMPY", b"PK"
 def read_inputs(
     paths: Sequence[Path], wanted: Sequence[TensorInfo], scaling: Scaling | None, notes: list[str]
 ) -> list[NDArray[Any]]:
-    """Each file gives the model's next input; a .npz file gives as many as it holds."""
+    """Read the model's inputs in order. A .npz file may supply several."""
     arrays: list[NDArray[Any]] = []
     has_photo = False
     for path in paths:
@@ -64,12 +64,12 @@ def _read_arrays(path: Path, wanted: Sequence[TensorInfo], first: int) -> list[N
             return [np.asarray(content[key]) for key in _keys(path, content.files, wanted, first)]
     except InputError:
         raise
-    except Exception as error:  # numpy and zipfile raise many kinds on a damaged file.
+    except Exception as error:  # numpy and zipfile raise many exception types.
         raise InputError(f"cannot read arrays from {path}: {error}") from None
 
 
 def _keys(path: Path, keys: list[str], wanted: Sequence[TensorInfo], first: int) -> list[str]:
-    """By the inputs' names, or by number. A single array needs neither."""
+    """Return a .npz file's keys in input order, matched by name or number unless it has only one."""
     positions = range(first, len(wanted))
     for names in ([wanted[i].name for i in positions], [f"in{i}" for i in positions]):
         if set(names) <= set(keys):

@@ -1,4 +1,4 @@
-"""`cl-delegate inspect`."""
+"""The `cl-delegate inspect` command."""
 
 import collections
 import dataclasses
@@ -38,7 +38,7 @@ from cl_delegate.tflite.reader import read_network
 def inspect(
     model: str, shapes: list[Shape], passes: bool, explain: bool, as_json: bool, **options: Any
 ) -> None:
-    """Shows a model's inputs, outputs and operators, and its plan or what is unsupported."""
+    """Show a model's inputs, outputs and operators, and its plan or what is unsupported."""
     network = read_network(model)
     chosen = Options(**options)
     graph = sized_graph(network, shapes, chosen)

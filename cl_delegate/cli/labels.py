@@ -1,4 +1,4 @@
-"""Reads label files, and fits them to an output's classes."""
+"""Reading of label files, and their matching to an output's classes."""
 
 import codecs
 import dataclasses
@@ -14,10 +14,10 @@ _NO_OBJECT = ("background", "dummy", "???")
 @dataclasses.dataclass(frozen=True)
 class Labels:
     names: dict[int, str]
-    numbered: bool  # By the file itself, which may then leave numbers out.
+    numbered: bool  # The file gives indices, and may skip some.
 
     def fitted(self, classes: int) -> dict[int, str] | None:
-        """The name of each class, or None if the file is not for so many."""
+        """Return the name of each class, or None if the file does not fit that number of classes."""
         first, last = min(self.names), max(self.names)
         if last == classes - 1:
             return self.names
@@ -26,8 +26,8 @@ class Labels:
         if last == classes and (has_background or counts_from_one):
             return {number - 1: name for number, name in self.names.items() if number}
         if not self.numbered and classes not in self.names and len(self._first(classes)) == classes:
-            return self._first(classes)  # A blank line sets off remarks after the list.
-        if not self.numbered and len(self.names) == classes:  # Its blank lines were only spacing.
+            return self._first(classes)  # A blank line separates the list from remarks after it.
+        if not self.numbered and len(self.names) == classes:  # Blank lines were only spacing.
             return dict(enumerate(self.names.values()))
         return None
 
@@ -46,7 +46,7 @@ def read_labels(path: Path) -> Labels:
         raise InputError(f"{path} holds no labels; it needs one on each line")
     matches = [match for name in names.values() if (match := _NUMBERED.fullmatch(name))]
     numbered = {int(match[1]): match[2] or match[1] for match in matches}
-    # Bare numbers, as of a digit classifier, are names and not indices.
+    # Bare numbers, such as a digit classifier's labels, are names and not indices.
     if len(numbered) == len(names) and any(match[2] for match in matches):
         return Labels(numbered, numbered=True)
     return Labels(names, numbered=False)

@@ -33,4 +33,4 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, prog_name="cl-delegate")
 def main() -> None:
-    """Runs LiteRT (TFLite) models on any GPU, through OpenCL."""
+    """Run LiteRT (TFLite) models on any GPU, through OpenCL."""

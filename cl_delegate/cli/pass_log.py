@@ -1,4 +1,4 @@
-"""What `inspect --passes` and `inspect --explain` collect from the compiler, and print."""
+"""The collection and printing of compiler reports for `inspect --passes` and `--explain`."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from cl_delegate.compiler.passes.listing import listing
 
 
 class PassLog:
-    """A model with control flow is compiled in several parts, which are numbered from 0."""
+    """The passes' reports. A model with control flow is compiled in parts, numbered from 0."""
 
     def __init__(self, *, passes: bool, declines: bool) -> None:
         self._wants_passes, self._wants_declines = passes, declines

@@ -1,4 +1,4 @@
-"""Turns a photo into a model's input."""
+"""Conversion of a photo to a model's input."""
 
 import dataclasses
 import math
@@ -19,7 +19,7 @@ _CHANNELS = (1, 3, 4)
 
 @dataclasses.dataclass(frozen=True)
 class Scaling:
-    """(pixel - mean) / std, with one number each or one for each colour."""
+    """The normalization (pixel - mean) / std, with one number each or one for each colour."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -43,7 +43,7 @@ def parse_scaling(mean: str | None, std: str | None) -> Scaling | None:
 
 
 def read_photo(path: Path) -> Image.Image:
-    """Upright, in 8-bit RGB, with white behind what is transparent."""
+    """Read a photo as 8-bit RGB, rotated by its EXIF data and composited over white."""
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored) or stored
@@ -62,7 +62,7 @@ def read_photo(path: Path) -> Image.Image:
         ) from None
     except InputError:
         raise
-    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
+    except Exception as error:  # Pillow's decoders raise many exception types.
         raise InputError(f"cannot decode the photo {path}: {error}") from None
 
 
@@ -75,7 +75,7 @@ def require_photo_input(inputs: Sequence[TensorInfo], scaling: Scaling) -> None:
 def photo_input(
     image: Image.Image, wanted: TensorInfo, scaling: Scaling | None, notes: list[str]
 ) -> NDArray[Any]:
-    """Resizes without cropping. What the user did not choose is added to `notes`."""
+    """Resize and scale a photo for an input, and describe any default choices in `notes`."""
     shape, signature = wanted.shape, wanted.shape_signature
     planar = len(shape) == 4 and shape[3] not in _CHANNELS and shape[1] in _CHANNELS
     axes = (2, 3, 1) if planar else (-3, -2, -1)
@@ -83,7 +83,7 @@ def photo_input(
         raise InputError(
             f"input {wanted.name!r} has the shape {shape}, which is not one photo; pass a .npy file"
         )
-    # A size that may change and is declared as 1 is a placeholder, so the photo's own is used.
+    # A dynamic size that is declared as 1 is a placeholder, so use the photo's own size.
     height, width = (
         own if (signature[axis], shape[axis]) == (-1, 1) else shape[axis]
         for axis, own in zip(axes, (image.height, image.width), strict=False)

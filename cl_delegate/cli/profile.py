@@ -1,4 +1,4 @@
-"""`cl-delegate profile`."""
+"""The `cl-delegate profile` command."""
 
 import dataclasses
 import json
@@ -28,7 +28,7 @@ from cl_delegate.tflite.reader import read_network
 def profile(
     model: Path, trace: Path | None, shapes: list[Shape], as_json: bool, **options: Any
 ) -> None:
-    """Shows each kernel's time, FLOP/s and GB/s, beside the device's measured limits."""
+    """Show each kernel's time, FLOP/s and GB/s, beside the device's measured limits."""
     graph = sized_graph(read_network(model), shapes, Options(**options))
     if trace is not None:
         common.require_writable(trace, [model])

@@ -1,4 +1,4 @@
-"""`cl-delegate run`."""
+"""The `cl-delegate run` command."""
 
 import os
 import time
@@ -61,11 +61,11 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Runs MODEL on photos, .npy or .npz files, given in the order of its inputs.
+    """Run MODEL on photos, .npy or .npz files, given in the order of its inputs.
 
-    With --output FILE.jsonl, it runs once for each file, and an INPUT may be a folder.
+    With --output FILE.jsonl, the model runs once for each file, and an INPUT may be a folder.
     """
-    # All that can be checked without a build comes first.
+    # Validate as much as possible before the slow kernel builds.
     network, scaling = read_network(model), parse_scaling(mean, std)
     classes = None if labels is None else read_labels(labels)
     sources = [model, *([labels] if labels else [])]
@@ -115,7 +115,7 @@ def _run_each(
 ) -> None:
     if output.exists() and not output.is_file():
         raise InputError(f"cannot write {output}: it is not a regular file")
-    if scaling is not None:  # What would fail for every photo fails now.
+    if scaling is not None:  # Report once what would fail for every photo.
         require_photo_input([info_of(value) for value in network.graphs[0].inputs], scaling)
     with common.progress("Building kernels") as report:
         loaded = Model(network, Options(**options, on_progress=report))
@@ -129,7 +129,7 @@ def _run_each(
         return arrays
 
     def compute(arrays: list[NDArray[Any]]) -> list[dict[str, Any]]:
-        loaded.reset_state()  # A file's result does not depend on its neighbours.
+        loaded.reset_state()  # A file's result must not depend on the files before it.
         return summarize(loaded.run(*arrays))
 
     start = time.perf_counter()
@@ -154,7 +154,7 @@ def _read(
 
 
 def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
-    """numpy.savez takes names as keywords, so it cannot store every one."""
+    """Write a .npz file. Avoid numpy.savez, whose own keywords can collide with the names."""
     try:
         with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():

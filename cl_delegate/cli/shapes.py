@@ -1,4 +1,4 @@
-"""`--shape`, for the commands that make up their own inputs."""
+"""The `--shape` flag, for the commands that generate their own inputs."""
 
 import dataclasses
 import re
@@ -30,7 +30,7 @@ shape_option = click.option(
 
 
 def sized_graph(network: Network, shapes: Sequence[Shape], options: Options) -> Graph:
-    """The main graph, with its inputs declared as `shapes` if there are any."""
+    """Return the main graph, with `shapes` as its input shapes if any are given."""
     graph = network.graphs[0]
     require_named_nodes(graph, options)
     if not shapes:

@@ -1,4 +1,4 @@
-"""Says in a few numbers what a model's outputs hold."""
+"""Summaries of a model's outputs: statistics, top classes and detections."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ _LONGEST_NAME = 4096
 def summarizer(
     graph: Graph, outputs: Sequence[TensorInfo], labels: Labels | None, max_values: int = 0
 ) -> Callable[[Sequence[NDArray[Any]]], list[dict[str, Any]]]:
-    """A function of a run's results. Those of up to `max_values` elements are listed in full."""
+    """Return a function that summarizes a run's outputs, listing those up to `max_values` long."""
     keys = _distinct([info.name for info in outputs])
     shapes = [info.shape for info in outputs]
     detector = _Detector.of(graph, labels) if labels else None
@@ -42,9 +42,9 @@ def summarizer(
 
 
 class _Detector(NamedTuple):
-    """A model that ends in TFLite's detection operator."""
+    """The outputs of a model that ends in TFLite_Detection_PostProcess."""
 
-    positions: list[int]  # Of its boxes, classes, scores and count among the outputs.
+    positions: list[int]  # The output positions of the boxes, classes, scores and count.
     names: dict[int, str]
 
     @classmethod
@@ -69,7 +69,7 @@ class _Detector(NamedTuple):
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """They become the paths of an archive's members, so none may lead out of a folder."""
+    """Return the names if they are unique and safe as paths in an archive, or else out0, out1..."""
 
     def is_plain(name: str) -> bool:
         parts = name.split("/")
@@ -83,7 +83,7 @@ def _distinct(names: Sequence[str]) -> list[str]:
 def _real_values(array: NDArray[Any], quantization: Quantization | None) -> NDArray[Any]:
     if array.dtype.kind == "c":  # JSON has no complex numbers.
         return np.stack([array.real, array.imag], -1)
-    if quantization is None or not all(quantization.scales):  # A scale of zero stands for none.
+    if quantization is None or not all(quantization.scales):  # A zero scale means unquantized.
         return array
     shape = [-1 if axis == quantization.axis else 1 for axis in range(array.ndim)]
     scales, zeros = np.array(quantization.scales), np.array(quantization.zero_points)
@@ -93,7 +93,7 @@ def _real_values(array: NDArray[Any], quantization: Quantization | None) -> NDAr
 def _names_by_output(
     labels: Labels, shapes: Sequence[Sequence[int]]
 ) -> list[dict[int, str] | None]:
-    """Labels fit the last axis of a classifier's scores, or of a segmentation's."""
+    """Match the labels to the last axis of each output that holds class scores or a segmentation."""
     fitted = [
         labels.fitted(shape[-1]) if _is_scores(shape) or len(shape) == 4 else None
         for shape in shapes
@@ -136,6 +136,6 @@ def _is_scores(shape: Sequence[int]) -> bool:
 
 
 def _number(value: Any) -> float | int | None:
-    """JSON has no NaN or infinity."""
+    """Return a Python number, or None for NaN and infinity, which JSON lacks."""
     number: float | int = value.item()
     return number if math.isfinite(number) else None

@@ -1,4 +1,4 @@
-"""`cl-delegate tune`."""
+"""The `cl-delegate tune` command."""
 
 import time
 from pathlib import Path
@@ -26,7 +26,7 @@ from cl_delegate.tuning.tuner import Tuner, TuningOutcome
 @common.model_options
 @common.json_option
 def tune(model: Path, seconds: int, shapes: list[Shape], as_json: bool, **options: Any) -> None:
-    """Measures other kernels for MODEL on this device, and stores the faster ones.
+    """Measure other kernels for MODEL on this device, and store the faster ones.
 
     Later loads with the same options use them.
     """
@@ -34,7 +34,7 @@ def tune(model: Path, seconds: int, shapes: list[Shape], as_json: bool, **option
     graph = sized_graph(read_network(model), shapes, chosen)
     environment = Environment.shared(options["device"])
     path = TuningResults.path_for(environment)
-    TuningResults().merge_into(path)  # A file that cannot be kept should fail before the work.
+    TuningResults().merge_into(path)  # Fail before tuning if the file cannot be written.
     outcomes = []
     parts = [part for part in plain_parts(graph) if part.nodes]
     with common.progress("Tuning, in seconds") as report:

@@ -1,4 +1,4 @@
-"""`cl-delegate verify`."""
+"""The `cl-delegate verify` command."""
 
 import math
 import shlex
@@ -55,7 +55,7 @@ def verify(
     as_json: bool,
     **keywords: Any,
 ) -> None:
-    """Compares MODEL with LiteRT, node by node, and names the cause of a difference.
+    """Compare MODEL with LiteRT, node by node, and name the cause of a difference.
 
     The inputs are those of `run`, or else seeded noise. The exit status is 3 if it finds a fault.
     """
@@ -70,7 +70,7 @@ def verify(
     elif scaling is not None:
         raise InputError("--mean and --std scale photos, and no input is given")
     else:
-        Model(network, options).close()  # Refuses inputs that cannot be, before they are made.
+        Model(network, options).close()  # Refuse oversized inputs before allocating noise for them.
         arrays = [_noise(value, seed) for seed, value in enumerate(graph.inputs)]
         notes.append("The inputs were seeded noise. Real ones tell more about accuracy.")
     if save_node is not None:
@@ -100,7 +100,7 @@ def verify(
 
 
 def _noise(value: Value, seed: int) -> NDArray[Any]:
-    """Plain integers may be indices, so only pixels and quantized values span their type."""
+    """Generate an input. Plain integers may be indices, so only uint8 and quantized span a type."""
     if value.quantization is None and value.dtype != np.uint8:
         return sample_array(value.shape, value.dtype, seed)
     limits, generator = np.iinfo(value.dtype), np.random.default_rng(seed)

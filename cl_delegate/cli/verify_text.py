@@ -1,4 +1,4 @@
-"""What `verify` found, as a JSON document and as text."""
+"""The report of `verify`, as a JSON document and as text."""
 
 import itertools
 import math
@@ -61,7 +61,7 @@ def _node(check: Check) -> Entry:
 
 
 def _error(deviation: Deviation) -> Entry:
-    """JSON has no infinity, so None stands for it."""
+    """Convert a deviation to JSON, with None for infinity."""
     numbers = {"absolute": deviation.absolute, "relative": deviation.relative}
     finite = {key: number if math.isfinite(number) else None for key, number in numbers.items()}
     return finite | {"in_steps": deviation.in_steps}
@@ -174,7 +174,7 @@ def _short(error: Entry | None) -> str:
 
 
 def flags_for(options: Mapping[str, Any]) -> list[str]:
-    """The command line's form of keywords of `load`, without those at their defaults."""
+    """Convert keywords of `load` to command-line flags, omitting those at their defaults."""
     flags = []
     for key, value in options.items():
         name = key.replace("_", "-")
@@ -189,7 +189,7 @@ def flags_for(options: Mapping[str, Any]) -> list[str]:
 
 
 def _spans(indices: Sequence[int]) -> str:
-    """Such as 3,7,10-14."""
+    """Format sorted indices as ranges, such as 3,7,10-14."""
     runs = itertools.groupby(enumerate(indices), key=lambda entry: entry[1] - entry[0])
     spans = [[index for _, index in run] for _, run in runs]
     return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)

@@ -1,1 +1,1 @@
-"""From a graph to a plan: passes, fusion, the choice of kernels, memory and launches."""
+"""The compiler from a graph to a plan: passes, fusion, kernel selection and scheduling."""

@@ -26,7 +26,7 @@ from cl_delegate.options import Options, TensorStorageType
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What the options, the tuning results and the device decide for a whole graph."""
+    """The graph-wide decisions that follow from the options, the tuning results and the device."""
 
     tactics: Tactics
     chooser: Chooser
@@ -41,7 +41,7 @@ class Settings:
 
 @dataclasses.dataclass(eq=False)
 class Compilation:
-    """One graph on its way through the passes."""
+    """The state of one graph's compilation, which the passes read and update."""
 
     graph: Graph
     input_shapes: Sequence[Shape]
@@ -63,7 +63,7 @@ class Compilation:
     memory: MemoryPlan = dataclasses.field(init=False)
     launches: list[LaunchPlan] = dataclasses.field(default_factory=list)
 
-    declines: Declines = None  # Those of the running pass.
+    declines: Declines = None  # The near misses that the running pass reports.
 
     @functools.cached_property
     def selector(self) -> RestrictedSelector:
@@ -74,7 +74,7 @@ class Compilation:
 
     @functools.cached_property
     def uses(self) -> UseLists:
-        """The use lists of the final graph. Only the passes after the last rewrite may ask."""
+        """The use lists of the final graph. Only passes after the last rewrite may read them."""
         return UseLists(self.graph)
 
     def group_index(self) -> GroupIndex:
@@ -97,12 +97,12 @@ class PassReport:
     declines: list[Decline]
 
 
-# It is called after each pass that ran, while the compilation is as that pass left it.
+# Called after each pass that ran, before the next one changes the compilation.
 Observer = Callable[[PassReport, Compilation], None]
 
 
 def run_passes(passes: Sequence[Pass], state: Compilation, observer: Observer | None) -> None:
-    """Run the enabled passes in order, and verify what each one leaves."""
+    """Run the enabled passes in order, and verify the graph after each one."""
     for each in passes:
         if not each.enabled(state):
             continue

@@ -1,4 +1,4 @@
-"""Places constants in a few large blocks, since each block is a parameter of a chain's kernel."""
+"""The layout of constants in a few large blocks, since each block is a kernel parameter."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Turns a compiled graph into an execution plan. Nothing is allocated, and no kernel is built."""
+"""The emission of a compiled graph's execution plan, without allocating or building anything."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def emit_plan(
 ) -> ExecutionPlan:
     """Generate the kernels' sources and arguments, and list the memory that they refer to.
 
-    Constants that lie in one of the `resident` blocks are used there. The others are joined into
+    Constants that lie in one of the `resident` blocks are used there. The others are packed into
     new blocks of up to `max_block_bytes`. With `timestamps`, chains record their stages' times.
     """
     memory = compiled.memory

@@ -35,7 +35,7 @@ from cl_delegate.plan.summary import Plan, PlannedOperation
 
 @dataclasses.dataclass(kw_only=True)
 class CompiledGraph:
-    """Everything that was decided. Nothing is allocated or built yet."""
+    """The result of all passes. Nothing is allocated or built yet."""
 
     graph: Graph
     storage: StorageMap
@@ -85,7 +85,7 @@ def compile_graph(
     group_limit: int = 1024,
     chooser: Chooser | None = None,
 ) -> CompiledGraph:
-    """Plan a graph. Without `tactics` and `chooser`, tuning results or else estimates decide."""
+    """Compile a graph. `tactics` and `chooser` override the tuning results and the estimates."""
     return run_pipeline(
         Compilation(source, input_shapes, environment, options, tactics, group_limit, chooser)
     )
@@ -213,7 +213,7 @@ def _select_kernels(state: Compilation) -> None:
 
 def _schedule(state: Compilation) -> None:
     state.times = list(range(len(state.steps)))
-    if state.settings.chained:  # Independent steps then sit side by side, and overlap.
+    if state.settings.chained:  # Sort by level, so that independent steps are adjacent and overlap.
         levels = scheduling.dependency_levels(state.steps, state.storage)
         state.steps = [state.steps[i] for i in sorted(state.times, key=levels.__getitem__)]
         state.groups, state.times = [step.group for step in state.steps], sorted(levels)
@@ -228,7 +228,7 @@ def _cut_into_launches(state: Compilation) -> None:
     state.launches = scheduling.cut_into_launches(state.steps, state.memory)
 
 
-# docs/adding-a-fusion.md says what each does.
+# docs/adding-a-fusion.md describes each pass.
 PASSES = [
     Pass("specialize", _specialize),
     Pass("configure", _configure, changes_nodes=False),

@@ -1,4 +1,4 @@
-"""LiteRT's C structs on 64-bit machines. They carry no promise, so self_check.py tests them."""
+"""LiteRT's C structs on 64-bit machines. They are not a stable ABI, so self_check.py tests them."""
 
 import ctypes
 import sys
@@ -8,8 +8,9 @@ from typing import Any
 import cffi
 
 OK, ERROR = 0, 1
-# With this flag, a resize prepares the kernels again without claiming anew. The one that asks for
-# propagated shapes stays off: LiteRT would prepare claimed custom operators, which it lacks.
+# With this flag, a resize prepares the kernels again without repeating the delegation. The flag
+# that requests propagated shapes stays off: LiteRT would prepare claimed custom operators, which it
+# lacks.
 ALLOW_DYNAMIC_TENSORS = 1
 MODEL_CONSTANT, ARENA, DYNAMIC = 1, 2, 4
 AFFINE, BLOCKWISE, BLOCKWISE_WITH_SHAPE = 1, 2, 4
@@ -83,14 +84,14 @@ def int_array(numbers: Sequence[int]) -> Any:
 
 
 def surrendered_int_array(numbers: Sequence[int]) -> Any:
-    """For a function that frees it."""
+    """Allocate an IntArray with malloc, for a LiteRT function that takes ownership of it."""
     memory = ffi.cast("int*", _libc.malloc(4 * (1 + len(numbers))))
     memory[0 : 1 + len(numbers)] = [len(numbers), *numbers]
     return ffi.cast("IntArray*", memory)
 
 
 def immortal(item: Any) -> Any:
-    """A native interpreter can call back after the modules are gone, while Python exits."""
+    """Keep an object alive forever: LiteRT can call back during exit, after modules are gone."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
     return item
 

@@ -1,4 +1,4 @@
-"""Reads the option fields that only newer runtimes have at the end of their C structs."""
+"""Reading of the option fields that only newer runtimes have at the end of their C structs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SCHEMA_VERSION = 3
 
 
 def read_appended_options(context: Any, graph: Graph, runtimes: Sequence[str]) -> None:
-    """Completes the options of an imported subgraph, or gives its nodes a refusal.
+    """Complete the options of an imported subgraph's nodes, or set their `refusal`.
 
     `runtimes` names the interpreter modules that `context` may belong to.
     """
@@ -46,7 +46,7 @@ def read_appended_options(context: Any, graph: Graph, runtimes: Sequence[str]) -
 
 @functools.cache
 def has_version(runtime: str, op: str, version: int) -> bool:
-    """Tells whether an interpreter module has a kernel for that version of a builtin operator."""
+    """Return whether an interpreter module has a kernel for that version of a builtin operator."""
     try:
         importlib.import_module(runtime).Interpreter(model_content=_model_listing(op, version))
     except ValueError:
@@ -55,7 +55,10 @@ def has_version(runtime: str, op: str, version: int) -> bool:
 
 
 def _model_listing(op: str, version: int) -> bytes:
-    """Builds a model without nodes. LiteRT looks up the operators that it lists all the same."""
+    """Build a model that lists the operator but has no nodes.
+
+    LiteRT still looks the operator up.
+    """
     builder = flatbuffers.Builder()
 
     def vector(*tables: int) -> int:

@@ -1,4 +1,4 @@
-"""Holds what a delegate knows about one interpreter."""
+"""The state that a delegate keeps for one interpreter."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ from cl_delegate.delegate.decompositions import Decompositions
 from cl_delegate.delegate.report import DelegateReport
 from cl_delegate.runtime.state import State
 
-# The indices of the claimed nodes, and what makes the kernel of each partition of them.
+# The indices of the claimed nodes, and the factory of their partitions' kernels.
 Decision = tuple[Sequence[int], bridge.KernelFactory | None]
 _Kernels = dict[frozenset[int], bridge.Kernel]
 
 
 class Attachment:
-    """Answers one interpreter's offers of subgraphs, through a native delegate of its own.
+    """One interpreter's native delegate, which decides what to claim in each subgraph.
 
-    If another delegate allows no resize, LiteRT undoes all delegates at each one and offers the
-    subgraph again, with stale shapes. Such an offer gets the nodes and kernels of the first.
+    If another delegate does not allow resizing, LiteRT undoes all delegates at each resize and
+    offers the subgraph again, with stale shapes. A repeated offer gets the nodes and kernels of the
+    first.
     """
 
     def __init__(
@@ -32,7 +33,7 @@ class Attachment:
         self.decompositions = decompositions
         self.report = DelegateReport()
         self.state = State()
-        self.holds_variables: bool | None = None  # None until a subgraph has had some.
+        self.holds_variables: bool | None = None  # None until a subgraph with variables is seen.
         self.pointer = bridge.native_delegate(self._answer)
         self._decide = decide
         self._answered: dict[int, tuple[Sequence[int], _Kernels]] = {}  # By context address.

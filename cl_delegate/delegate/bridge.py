@@ -1,4 +1,4 @@
-"""The C callbacks. They are made once and never freed; they find Python objects by number."""
+"""The C callbacks. They are created once, are never freed, and find Python objects by id."""
 
 from __future__ import annotations
 
@@ -12,26 +12,26 @@ from cl_delegate.delegate.abi import ffi
 
 
 class Kernel(Protocol):
-    """Runs one partition."""
+    """The kernel that runs one partition."""
 
     def prepare(self, context: Any) -> None: ...
 
     def invoke(self, context: Any) -> None: ...
 
 
-# From a partition's nodes, inputs and outputs.
+# Creates a kernel from a partition's node, input and output indices.
 KernelFactory = Callable[[Sequence[int], Sequence[int], Sequence[int]], Kernel]
-# Chooses the nodes of a subgraph.
+# Chooses the nodes to claim in a subgraph, given its context.
 Claimer = Callable[[Any], tuple[Sequence[int], KernelFactory | None]]
 
 _numbers = itertools.count(1)
 _claimers: dict[int, weakref.WeakMethod[Claimer]] = {}
-_factories: dict[int, KernelFactory] = {}  # By context, while its nodes are being replaced.
+_factories: dict[int, KernelFactory] = {}  # By context address, during ReplaceNodeSubsets.
 _kernels: dict[int, Kernel | BaseException] = {}
 
 
 def native_delegate(claimer: Claimer) -> int:
-    """The address of a TfLiteDelegate. It does not keep `claimer`, a method, alive."""
+    """Create a TfLiteDelegate and return its address. It holds the method `claimer` weakly."""
     number = next(_numbers)
     _claimers[number] = weakref.WeakMethod(claimer, lambda _, known=_claimers: known.pop(number))  # type: ignore[misc]
     fields = {"data": ffi.cast("void*", number), "Prepare": _claim}
@@ -40,7 +40,7 @@ def native_delegate(claimer: Claimer) -> int:
 
 
 def _report(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-    """An exception cannot cross C, so its text becomes that of LiteRT's RuntimeError."""
+    """Report an exception, which cannot cross C, as the text of LiteRT's RuntimeError."""
     if traceback is not None:
         context = traceback.tb_frame.f_locals["context"]
         message = f"cl-delegate: {kind.__name__}: {error}".encode(errors="replace")

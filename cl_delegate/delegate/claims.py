@@ -1,4 +1,4 @@
-"""Decides which nodes of a subgraph the delegate takes, and makes a Graph of each partition."""
+"""The choice of which nodes the delegate claims, and the Graph of each partition."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ _POOL, _UNPOOL = "MaxPoolingWithArgmax2D", "MaxUnpooling2D"
 
 
 class Claims:
-    """Starts with every node that can run, which `decline` then narrows."""
+    """A subgraph's claimed nodes. They start as all supported nodes, and `decline` removes some."""
 
     def __init__(self, graph: Graph, device: CLDevice, excluded: Callable[[Node], str | None]):
         self.graph, self._device = graph, device
         self.reasons: dict[Node, str] = {}
         self._consumers, self._producers = graph.consumers(), graph.producers()
-        # What follows from constants alone. Each partition gets these as constants of its own.
+        # The constant-folded values. Each partition gets its own copy of them.
         self._folded: dict[Value, Value] = {}
         self._allowance = Allowance(graph)
         self.variable_nodes = [node for node in graph.nodes if node.op in variables.NAMES]
@@ -48,7 +48,7 @@ class Claims:
         return node.op == "VAR_HANDLE" or (bool(node.outputs) and node.output in self._folded)
 
     def decline(self, reasons: dict[Node, str]) -> None:
-        """Also declines what must stay with those nodes."""
+        """Leave nodes to LiteRT, together with all nodes that must run on the same side."""
         self.reasons |= reasons
         while more := {node: reason for node in self.nodes if (reason := self._tied(node))}:
             self.reasons |= more
@@ -56,7 +56,7 @@ class Claims:
     def partition(
         self, indices: Collection[int], outputs: Sequence[int]
     ) -> tuple[Graph, list[int], list[int]]:
-        """Its graph, and the tensor indices of that graph's inputs and outputs."""
+        """Return a partition's graph, and the tensor indices of its inputs and outputs."""
         wanted = set(indices)
         nodes = [
             dataclasses.replace(node, inputs=[v and self._folded.get(v, v) for v in node.inputs])
@@ -78,7 +78,7 @@ class Claims:
         return graph, [positions[value] for value in inputs], results
 
     def _obstacle(self, original: Node) -> str | None:
-        """Why the node cannot run, going by the declared shapes."""
+        """Return why the node is unsupported at its declared shapes, or None."""
         is_inlined = original.callees and is_plain(Graph([original], [], []))
         if original.op in control.NAMES and not is_inlined:
             return "a delegate cannot call a subgraph, so LiteRT does; that one is offered too"
@@ -98,7 +98,7 @@ class Claims:
             if all(value.data is not None for part in parts for value in part.operands):
                 self._folded |= zip(original.outputs, node.outputs, strict=True)
         except ModelError as error:
-            # Sizes that may change are declared as placeholders, which need not fit each other.
+            # Dynamic sizes are declared as placeholders, which need not be consistent.
             if all(v.has_rank and -1 not in (v.shape_signature or ()) for v in node.operands):
                 return str(error)
         except UnsupportedError as error:
@@ -106,7 +106,7 @@ class Claims:
         return None
 
     def _lack(self, parts: list[Node], resolved: bool = False) -> str | None:
-        if resolved and not self._device.supports_int64:  # A step inside a node may need them too.
+        if resolved and not self._device.supports_int64:  # Its decomposition may use int64.
             lowered = Graph(parts, [], [value for part in parts for value in part.outputs])
             for simplify in (decompose, remove_no_ops, remove_dead_nodes):
                 simplify(lowered)
@@ -133,7 +133,7 @@ class Claims:
         partners = []
         if node.op in variables.NAMES:
             partners, why = self.variable_nodes, "variables live in one place, with"
-        elif self.is_constant(node):  # LiteRT's kernels may need to see that it is one.
+        elif self.is_constant(node):  # LiteRT's kernels may require a constant there.
             partners = [reader for value in node.outputs for reader in self._consumers[value]]
             why = "it makes a constant for"
         elif node.op == _POOL:  # XNNPACK's indices are in a format of its own.

@@ -1,6 +1,6 @@
-"""Gives live composites their decompositions, from the model that the interpreter was made of.
+"""The decompositions of LiteRT's composite nodes, read from the interpreter's model file.
 
-LiteRT does not tell a delegate a subgraph's inputs and outputs, so those can only come from there.
+LiteRT does not tell a delegate a subgraph's inputs and outputs, so only the file has them.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from cl_delegate.tflite.reader import read_network
 
 
 class Decompositions:
-    """Reads the model once, and only if it has a composite."""
+    """The model's subgraphs, which are read once, and only if there is a composite."""
 
     def __init__(self, interpreter_arguments: Mapping[str, Any]) -> None:
         given = interpreter_arguments

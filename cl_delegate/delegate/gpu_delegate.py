@@ -35,10 +35,10 @@ _warned_of_cpu = False
 
 
 class GpuDelegate:
-    """Pass it in `experimental_delegates`. It claims the nodes that it can run.
+    """A delegate for `experimental_delegates`, which claims the nodes that it can run.
 
-    The keywords that are not listed here are the `Options` of `load`. `exclude_nodes` counts in the
-    main subgraph, and a partition's size leaves out nodes that only make constants.
+    Other keywords are the `Options` of `load`. `exclude_nodes` holds indices in the main subgraph.
+    A partition's size does not count nodes that only compute constants.
     """
 
     def __init__(
@@ -64,12 +64,15 @@ class GpuDelegate:
         self._whole = require_whole_graph
         self._environment = self._open(device)
         self.report = DelegateReport()
-        self._state: Callable[[], State | None] = lambda: None  # Of the latest interpreter.
+        self._state: Callable[[], State | None] = lambda: None  # The newest interpreter's.
         # Each lives as long as its interpreter, which may offer a subgraph again at any resize.
         self._attachments = weakref.WeakKeyDictionary[Any, list[Attachment]]()
 
     def _get_native_delegate_pointer(self) -> int:
-        """LiteRT calls this once for each interpreter, just before it offers the subgraphs."""
+        """Return a new TfLiteDelegate.
+
+        LiteRT calls this once per interpreter, before delegating.
+        """
         caller = sys._getframe(1)  # noqa: SLF001
         module = caller.f_globals.get("__name__")
         loaded = [name for name in RUNTIMES if name in sys.modules]
@@ -146,7 +149,10 @@ class GpuDelegate:
         return not self._excluded_operators.isdisjoint(names)
 
     def _variable_exclusion(self, attachment: Attachment) -> str | None:
-        """Subgraphs are offered one by one, so whatever could decline a later one counts now."""
+        """Return why to decline variable nodes, or None.
+
+        Subgraphs are offered one by one, so anything that could decline a later one counts now.
+        """
         if self._excluded_operators & variables.NAMES:
             return "variables live in one place, and an operator of theirs is excluded"
         if self._min_size > 1 or self._max_partitions is not None:
@@ -167,7 +173,7 @@ class GpuDelegate:
         attachment.holds_variables = reason is None
 
     def _limit_partitions(self, context: Any, claims: Claims) -> int:
-        """Returns how many are left. Declining one can change the others."""
+        """Apply the partition limits until nothing changes, and return the number of partitions."""
         by_index = {node.index: node for node in claims.graph.nodes}
         while True:
             found = abi.preview_partitions(context, [node.index for node in claims.nodes])

@@ -1,4 +1,4 @@
-"""Copies a live subgraph of LiteRT's into a Graph, which holds no pointer into LiteRT."""
+"""The import of a LiteRT subgraph as a Graph, which keeps no pointer into LiteRT."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _BLOCKWISE_KINDS = (abi.BLOCKWISE, abi.BLOCKWISE_WITH_SHAPE)
 
 
 def import_subgraph(context: Any, number: int = 0) -> Graph:
-    """A context does not say which tensors are its inputs and outputs, so those stay empty."""
+    """Import a subgraph. Its inputs and outputs stay empty, as a context does not list them."""
     tensors = [_value(context.tensors[index]) for index in range(context.tensors_size)]
     for index, value in enumerate(tensors):
         if context.tensors[index].quantization_type in _BLOCKWISE_KINDS:
@@ -76,7 +76,7 @@ def _value(tensor: Any) -> Value:
             _fill(value, tensor)
         except (ModelError, ValueError) as error:
             value.refusal = f"is damaged: {error}"
-    # A live tensor does not tell a scalar from one of unknown rank.
+    # LiteRT's tensor does not distinguish a scalar from an unknown rank.
     value.has_rank = bool(value.shape) or value.data is not None
     decoding.refuse_packed_activation(value)
     return value
@@ -85,7 +85,7 @@ def _value(tensor: Any) -> Value:
 def _fill(value: Value, tensor: Any) -> None:
     if tensor.quantization_type == abi.AFFINE and tensor.quantization and value.dtype.kind in "iu":
         value.quantization = _quantization(tensor.quantization, value)
-    # What a node makes of a constant has no data yet; only the model's own constants do.
+    # Only the model's own constants have data yet. Tensors computed from constants do not.
     if tensor.allocation_type != abi.MODEL_CONSTANT or not tensor.data:
         return
     content = np.frombuffer(_copy(tensor.data, tensor.bytes), np.uint8)

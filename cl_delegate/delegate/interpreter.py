@@ -1,4 +1,4 @@
-"""LiteRT's Interpreter methods, without LiteRT."""
+"""A replacement for LiteRT's Interpreter, which needs no LiteRT."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _combined_error(ours: Any, builtin: Any, arguments: tuple[Any, ...]) -> Erro
 
 @contextlib.contextmanager
 def _raising(builtin: type[Exception]) -> Iterator[None]:
-    """Makes each of our errors also the one that LiteRT raises there."""
+    """Re-raise each `Error` as one that is also `builtin`, the type that LiteRT would raise."""
     try:
         yield
     except Error as error:
@@ -150,7 +150,7 @@ class _Subgraph:
             self._session.state[value] = array.copy()
 
     def _variable(self, value: Value) -> NDArray[Any]:
-        """A copy: the variable itself is on the device."""
+        """Return a host copy of a variable, which itself stays on the device."""
         content = self._session.state.get(value)
         return initial_content(value) if content is None else np.array(content)
 
@@ -184,7 +184,7 @@ class _Subgraph:
 
 
 class SignatureRunner:
-    """Called with inputs by name, of any shape that works. It returns outputs by name."""
+    """A callable that takes inputs by name, in any valid shape, and returns outputs by name."""
 
     def __init__(self, subgraph: _Subgraph, signature: Signature) -> None:
         self._subgraph = subgraph
@@ -213,9 +213,10 @@ class SignatureRunner:
 
 
 class Interpreter:
-    """Runs a whole model on the device. The other keywords are the `Options` of `load`.
+    """An interpreter that runs a whole model on the device.
 
-    `num_threads` is checked as LiteRT checks it, and has no effect.
+    `num_threads` is checked as LiteRT checks it, and has no effect. The other keywords are the
+    `Options` of `load`.
     """
 
     def __init__(
@@ -240,7 +241,7 @@ class Interpreter:
         self._main = self._subgraphs[0]
 
     def allocate_tensors(self) -> None:
-        """Plans and builds for the current input shapes."""
+        """Compile the model and build its kernels for the current input shapes."""
         self._main.allocate()
 
     def invoke(self) -> None:
@@ -255,11 +256,11 @@ class Interpreter:
         self._main.set(tensor_index, value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> NDArray[Any]:
-        """A copy of an input, an output, a variable tensor or a constant."""
+        """Return a copy of an input, an output, a variable tensor or a constant."""
         return self._subgraph(subgraph_index).array(tensor_index).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], NDArray[Any]]:
-        """A function that returns a view. As with LiteRT, call it again after each `invoke`."""
+        """Return a function that gives a view. As in LiteRT, call it again after each `invoke`."""
         return lambda: self._main.array(tensor_index)
 
     def get_input_details(self) -> list[dict[str, Any]]:
@@ -284,7 +285,7 @@ class Interpreter:
         return SignatureRunner(self._subgraphs[signature.graph], signature)
 
     def reset_all_variables(self) -> None:
-        """As in LiteRT, this resets recurrent layers, and leaves resource variables as they are."""
+        """Reset recurrent layers' state. As in LiteRT, resource variables keep their values."""
         self._main.reset_variables()
 
     def _subgraph(self, index: int) -> _Subgraph:

@@ -1,4 +1,4 @@
-"""Runs one partition on LiteRT's tensors."""
+"""The kernel that runs one partition on LiteRT's tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,12 +14,12 @@ from cl_delegate.options import Options
 from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.state import State
 
-# From this size, an output of a whole graph is handed over in place instead of being copied.
+# From this many bytes, an output of a fully delegated graph is passed to LiteRT without a copy.
 _HAND_OVER_FROM = 128 << 10
 
 
 class PartitionKernel:
-    """Keeps tensor indices, never addresses: LiteRT moves its tensors when it resizes."""
+    """One partition's kernel. It keeps tensor indices, since a resize moves LiteRT's tensors."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class PartitionKernel:
         self._shapes: list[Shape] = []
         self._output_shapes: Sequence[Shape | None] = []
         self._views: dict[int, tuple[int, NDArray[Any]]] = {}
-        # LiteRT resets these in its own memory and tells no one, so they live there.
+        # LiteRT resets variable tensors in its own memory without notice, so they must live there.
         self._variables = [i for i, value in enumerate(graph.inputs) if value.is_variable]
         self._dynamic: set[int] = set()
         self._handed_over: dict[int, NDArray[Any]] = {}

@@ -1,4 +1,4 @@
-"""What a delegate took, and what it left to LiteRT."""
+"""The report of which nodes a delegate claimed, and which it left to LiteRT."""
 
 import collections
 import dataclasses
@@ -6,7 +6,10 @@ import dataclasses
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DelegatedNode:
-    """`subgraph` counts in the order of LiteRT's offers. A declined node has a `reason`."""
+    """A node in a report. Subgraphs are numbered in the order in which LiteRT offers them.
+
+    A declined node has a `reason`.
+    """
 
     subgraph: int
     index: int
@@ -16,7 +19,7 @@ class DelegatedNode:
 
 @dataclasses.dataclass
 class DelegateReport:
-    """Of the interpreter that was made last with the delegate."""
+    """The claimed and declined nodes of the newest interpreter that uses the delegate."""
 
     claimed: list[DelegatedNode] = dataclasses.field(default_factory=list)
     declined: list[DelegatedNode] = dataclasses.field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Tests, before any user's model, that the LiteRT in use has the structs of abi.py."""
+"""The check, before any user's model, that the installed LiteRT has the structs of abi.py."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ RUNTIMES = (
     "tflite_runtime.interpreter",
     "tensorflow.lite.python.interpreter",
 )
-# LiteRT reads our two structs before anything can be checked, so others get a child process.
+# LiteRT reads the delegate's two structs before anything can be checked, so an untested version is
+# probed in a child process.
 TESTED_VERSIONS = {"ai_edge_litert": (_RECOMMENDED, "1.2.0"), "tflite_runtime": ("2.14.0",)}
 _THREADS = 3
 _DELEGATE_ONLY = (
@@ -71,7 +72,7 @@ def _probe_in_child(runtime: str) -> None:
 
 
 def probe(runtime: str) -> None:
-    """First only looks, then calls. Raises RuntimeError at the first surprise."""
+    """Check the structs' layout by reading, then by calling. Raise RuntimeError on a mismatch."""
     builder = ModelBuilder()
     x, constant = builder.input((2, 1, 3), name="x"), np.arange(4, dtype=np.float32).reshape(4, 1)
     model = builder.build(builder.op("ADD", x, constant, fused_activation_function="RELU6"))
@@ -135,7 +136,7 @@ def _check_layout(seen: _Probe, tensors: Sequence[Any]) -> None:
     _expect(_field(before, "Context", "tensors_size") == len(tensors), "the tensor count moved")
     threads = _field(before, "Context", "recommended_num_threads", "i")
     _expect(threads == _THREADS, "the thread count moved")
-    # After delegation LiteRT swaps some functions for stubs, which locates them without a call.
+    # After delegation, LiteRT replaces some functions by stubs, which locates them without a call.
     for name in (*_DELEGATE_ONLY, "ResizeTensor", "ReportError"):
         swapped = _field(before, "Context", name) != _field(after, "Context", name)
         _expect(swapped == (name in _DELEGATE_ONLY), f"{name} moved")
@@ -157,7 +158,7 @@ def _field(record: bytes, kind: str, name: str, form: str = "Q") -> int:
 
 
 def _peek(address: int, size: int) -> bytes:
-    """Through a pipe, so that a bad address gives an error from the kernel and no crash."""
+    """Read memory through a pipe, so that a bad address gives empty bytes instead of a crash."""
     reading, writing = os.pipe()
     try:
         return (

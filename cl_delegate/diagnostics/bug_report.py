@@ -1,4 +1,4 @@
-"""Writes a failing node as a tiny model, with the inputs on which it fails."""
+"""The bug report of `verify`: a failing node as a tiny model, with the inputs that fail."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ def arrays_path(model_path: Path) -> Path:
 def write_bug_report(
     path: Path, content: bytes, network: Network, report: Report, options: Options
 ) -> tuple[Options, bool]:
-    """Returns the options for the tiny model, and whether it fails with them too.
+    """Write the failing nodes as a model. Return its options, and whether it fails alone too.
 
-    The arrays are its inputs, in0, in1 and so on, and LiteRT's outputs, out0 and so on.
+    A .npz file beside it holds its inputs (in0, in1, ...) and LiteRT's outputs (out0, ...).
     """
     culprit, right = report.culprit, report.right_results
     assert culprit is not None
@@ -43,6 +43,6 @@ def write_bug_report(
     options = dataclasses.replace(options, float32_nodes=kept)
     try:
         again = verify_model(model, read_network(model), list(culprit.inputs.values()), options)
-    except Error:  # Such as a forced variant that these nodes have no use for.
+    except Error:  # For example, a forced variant may not apply to these nodes.
         return options, False
     return options, not again.passed

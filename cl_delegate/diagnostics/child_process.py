@@ -1,4 +1,4 @@
-"""Calls functions in another process, so that native code that crashes or hangs ends only that."""
+"""Function calls in a child process, which isolates native code that crashes or hangs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class CallFailed(Exception):
 
 
 class ChildProcess:
-    """It starts at the first call, and again after a crash. Use it in a `with` block."""
+    """A worker process, for a `with` block. It starts at the first call, and after each crash."""
 
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -39,7 +39,7 @@ class ChildProcess:
     def call(
         self, function: Callable[..., _Result], *arguments: Any, seconds: float | None = None
     ) -> _Result:
-        """`function` must be importable by its name."""
+        """Call an importable function in the child, with a timeout, or raise CallFailed."""
         if self._process is None:
             self._start()
         try:
@@ -58,7 +58,7 @@ class ChildProcess:
     def stop(self) -> None:
         if self._process is not None:
             self._process.kill()
-            self._process.join(10)  # A process that is stuck in a driver cannot be waited for.
+            self._process.join(10)  # Time out, since a process stuck in a driver may never exit.
             self._pipe.close()
             self._process = None
 

@@ -1,4 +1,4 @@
-"""How far a result is from the right one."""
+"""The error of a result relative to the reference."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ from cl_delegate.graph import Value
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Deviation:
-    """`absolute` is the largest difference, in steps if the tensor is quantized.
+    """The error of one tensor.
 
-    `relative` is that over the right result's peak; for plain integers, which may be indices, it is
-    the share of elements that differ. A wrong shape, infinity or NaN makes all three infinite.
+    `absolute` is the largest difference, in quantization steps if the tensor is quantized.
+    `relative` is that divided by the reference's max-abs. For plain integers, which may be indices,
+    `relative` is the fraction of elements that differ. A wrong shape, infinity or NaN makes all
+    three errors infinite.
     """
 
     relative: float = 0.0
@@ -51,7 +53,7 @@ def deviation(found: NDArray[Any], right: NDArray[Any], value: Value) -> Deviati
 
 
 def peak(array: NDArray[Any]) -> float:
-    """The largest finite magnitude."""
+    """Return the largest finite magnitude."""
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
 

@@ -1,4 +1,4 @@
-"""Collects a graph's kernels exactly as they are built, and writes them to a folder."""
+"""The kernel dump: a graph's kernels exactly as they are built, written to a folder."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _OWN_FILE = re.compile(r"\d{3,}_[a-z0-9_]+\.(cl|ptx|bin)|index\.json")
 
 @dataclasses.dataclass
 class DumpedKernel:
-    """Holds one launch's source. After a failed build, it has an error and no `program`."""
+    """One launch's source. After a failed build, its entry has an error and `program` is None."""
 
     source: str
     entry: dict[str, Any]
@@ -35,7 +35,7 @@ class DumpedKernel:
 
 
 class _RecordingCache(cl.ProgramCache):
-    """Builds from source, so that there is a log, and records the source behind each error."""
+    """A cache that always builds from source, to get a log, and records each failed source."""
 
     def __init__(self, context: cl.CLContext) -> None:
         super().__init__(context)

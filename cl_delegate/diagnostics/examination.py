@@ -1,4 +1,4 @@
-"""Tests devices from a process that never calls a driver, so that none can take it down."""
+"""The device tests of `doctor`. They run in a child process, so a driver crash is survivable."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ class Outcome(NamedTuple):
 
 
 def list_drivers(child: ChildProcess, choice: str | None) -> dict[str, Any]:
-    """The platforms, and the devices: all, or the one that `choice` means."""
+    """Return the platforms, and either all devices or the one that `choice` selects."""
     return child.call(_survey, choice, seconds=_SECONDS)
 
 
 def examine(child: ChildProcess, device: int) -> Iterator[Outcome]:
-    """Raises DeviceError for a device that `load` would refuse with a message of its own."""
+    """Run each known-answer test on a device. Raise DeviceError if `load` would refuse it."""
     passed: set[str] = set()
     try:
         if problem := child.call(_problem_with, device, seconds=_SECONDS):
@@ -45,7 +45,7 @@ def examine(child: ChildProcess, device: int) -> Iterator[Outcome]:
         try:
             lack = child.call(known_answers.attempt, device, test, seconds=_SECONDS)
         except CallFailed as error:
-            child.stop()  # Its context may be lost, which would fail every later test.
+            child.stop()  # The child's context may be lost, which would fail every later test.
             yield Outcome(test.feature, FAILED, str(error))
             continue
         if lack is None:

@@ -1,7 +1,7 @@
-"""Cuts nodes out of a .tflite file, as a model of their own.
+"""The extraction of nodes from a .tflite file as a model of their own.
 
-It goes through LiteRT's schema classes, so that an option that our reader gets wrong reaches the
-oracle, and a bug report, as the file has it.
+This uses LiteRT's schema classes, so that an option that this package misreads still reaches the
+oracle and bug reports as the file has it.
 """
 
 from __future__ import annotations
@@ -33,16 +33,17 @@ def litert_schema() -> Any:
 
 
 class Excerpts:
-    """With `dequantize`, the quantized weights of float operators become float.
+    """A model from which nodes can be extracted.
 
-    LiteRT would quantize such an operator's input as well, which is less exact than we are.
+    With `dequantize`, the quantized weights of float operators become float. LiteRT would otherwise
+    quantize such an operator's input too, and be less accurate than the device.
     """
 
     def __init__(self, content: bytes, network: Network, dequantize: bool) -> None:
         self._schema = litert_schema()
         try:
             self._model = self._schema.ModelT.InitFromPackedBuf(content, 0)
-        except Exception as error:  # It also visits tables that running a model does not need.
+        except Exception as error:  # LiteRT also parses tables that inference does not need.
             raise ModelError(f"LiteRT cannot read the model: {error!r}") from None
         self._positions = {value: i for i, value in enumerate(network.graphs[0].tensors)}
         for buffer in self._model.buffers or ():
@@ -58,7 +59,7 @@ class Excerpts:
     def cut(
         self, nodes: Sequence[Node], inputs: Mapping[Value, Shape], outputs: Sequence[Value]
     ) -> bytes:
-        """A model of those nodes of the main graph, with only the tensors that they use."""
+        """Return a model of those nodes of the main graph, with only the tensors that they use."""
         source, main = self._model, self._schema.SubGraphT()
         kept: dict[int, int] = {}
 
@@ -122,7 +123,7 @@ class Excerpts:
 
 
 def _as_floats(weights: Value) -> NDArray[np.float32]:
-    """Early converters wrote signed weights as uint8 without a zero point, as LiteRT knows."""
+    """Dequantize weights. As in LiteRT, read uint8 without a zero point as int8."""
     assert weights.data is not None
     if weights.quantization and not any(weights.quantization.zero_points):
         weights = dataclasses.replace(weights, data=weights.data.view(np.int8))

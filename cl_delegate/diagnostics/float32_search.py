@@ -1,7 +1,7 @@
-"""Finds few nodes that, kept in float32, make a model accurate in half precision.
+"""The search for a small set of nodes that, kept in float32, make half precision accurate.
 
-A node's own error says little about its effect: the layers after it may amplify or damp it. So the
-effect of a group of nodes is measured, by running the model with only that group in half.
+A node's own error says little about its effect, since later layers may amplify or damp it. So a
+group's effect is measured by running the model with only that group in half.
 """
 
 from __future__ import annotations
@@ -10,9 +10,9 @@ import heapq
 import math
 from collections.abc import Callable, Collection, Sequence
 
-# The errors of the groups that stay in half may add up to this share of what is allowed.
+# The errors of the groups that stay in half may add up to this fraction of the tolerance.
 _MARGIN = 0.5
-_MAX_PRUNING_TRIALS = 24  # Each may build a whole chain.
+_MAX_PRUNING_TRIALS = 24  # Each trial may build a whole chain.
 
 
 def find_float32_nodes(
@@ -20,12 +20,13 @@ def find_float32_nodes(
     effect: Callable[[Collection[int]], float],
     suffices: Callable[[Collection[int]], bool],
 ) -> list[int]:
-    """Halves the group with the largest effect, and keeps it once it is a single node.
+    """Return the nodes to keep in float32, by repeatedly bisecting the most harmful group.
 
-    `effect(nodes)` is the error with those in half, as a share of what is allowed.
-    `suffices(nodes)` says whether the model is right with those in float32, as it is with all.
+    `effect(nodes)` is the error with only those in half, as a fraction of the tolerance.
+    `suffices(nodes)` says whether the model is accurate with those in float32, which it must be
+    with all candidates.
     """
-    kept: dict[int, float] = {}  # With the effect of each.
+    kept: dict[int, float] = {}  # Maps each node to its effect.
     groups = [(-effect(candidates), list(candidates))] if candidates else []
     budget, tried = _MARGIN, -1
     while groups:
@@ -41,11 +42,11 @@ def find_float32_nodes(
             continue
         early, late = group[: len(group) // 2], group[len(group) // 2 :]
         late_share = effect(late)
-        # Where one half explains little, the other needs no trial of its own.
+        # If one half causes little of the error, assume that the other causes the rest.
         is_plain = late_share < -share / 3 < math.inf and len(early) > 1
         heapq.heappush(groups, (-late_share, late))
         heapq.heappush(groups, (share if is_plain else -effect(early), early))
-    # Where the effects did not add up, as with a choice between near ties, nodes were kept blindly.
+    # If the effects did not add up, as with near ties, some kept nodes may be unnecessary.
     doubtful = [node for node, share in kept.items() if share < _MARGIN and tried >= 0]
     return _without_needless(set(kept), sorted(doubtful), suffices)
 

@@ -1,4 +1,4 @@
-"""Runs a model so that tensors inside it come out too."""
+"""Runs of a model that also return its intermediate tensors."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MAX_TAPPED_BYTES = 96 << 20
 
 
 def observable_values(graph: Graph) -> list[Value]:
-    """The nodes' results, but for constants, and for what LiteRT holds in a form of its own."""
+    """Return the nodes' outputs, except constants and those that LiteRT stores in its own format."""
     constant: set[Value] = set()
     found = []
     for node in graph.nodes:
@@ -35,14 +35,14 @@ def observable_values(graph: Graph) -> list[Value]:
 def run_tapped(
     network: Network, options: Options, inputs: Sequence[NDArray[Any]], values: Sequence[Value]
 ) -> Arrays:
-    """Those values in the first call, each as it was stored.
+    """Run the model once, and return the given intermediate values as they were stored.
 
-    If they are too many for one run, each run starts from a fresh state.
+    If they are too large for one run, use several, each starting from a fresh state.
     """
     main = network.graphs[0]
     found = dict(zip(main.inputs, inputs, strict=True))
     for batch in _batches([value for value in values if value not in found]):
-        # An output is never stored in half, so a float is read through a copy.
+        # Making a float an output would keep it from being stored in half, so output a copy of it.
         copies = {v: v.intermediate("tap") for v in batch if v.dtype == np.float32}
         taps = [Node("COPY", [value], [copy]) for value, copy in copies.items()]
         tapped = [copies.get(value, value) for value in batch]

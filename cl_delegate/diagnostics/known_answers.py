@@ -1,4 +1,4 @@
-"""A short test of each feature that a driver can get wrong."""
+"""A short known-answer test of each feature that a driver can get wrong."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _PLAIN = {"chaining": False, "vendor_kernels": False, "use_tuning": False}
 
 @dataclasses.dataclass(frozen=True)
 class KnownAnswer:
-    """It is not tried if a feature that it `needs` has failed."""
+    """The test of one feature. It is skipped unless all features in `needs` have passed."""
 
     feature: str
     problem: Callable[[], problems.Problem]
@@ -44,7 +44,7 @@ class KnownAnswer:
 
 
 def known_answers() -> Iterator[KnownAnswer]:
-    """In an order in which each comes after what it needs."""
+    """Yield all tests, each after those that it needs."""
     naive, half = {"conv_variant": "naive"}, {"precision": "f32_f16"}
     vendor = {"vendor_kernels": True}
     yield KnownAnswer(health.BASICS, problems.network, naive, needs=())
@@ -83,7 +83,7 @@ def _of_variant(name: str) -> Iterator[KnownAnswer]:
     needs = health.VENDOR_KERNELS if is_vendors else health.BASICS
     yield KnownAnswer(name, floats, options, (needs,))
     yield KnownAnswer(f"{name} {health.IN_HALF}", floats, half, (name, health.HALF))
-    if name != "depthwise":  # Its weights are always expanded.
+    if name != "depthwise":  # Depthwise weights are always dequantized.
         compact = partial(problems.float_layers, layers, compact=True)
         yield KnownAnswer(f"{name} {health.WITH_INT8_WEIGHTS}", compact, options, (name,))
     integers, both = partial(problems.quantized_layers, layers), (name, health.QUANTIZED)
@@ -91,7 +91,7 @@ def _of_variant(name: str) -> Iterator[KnownAnswer]:
 
 
 def attempt(device: int, test: KnownAnswer) -> str | None:
-    """Raises if the answer is wrong. Returns why, if the device does not offer the feature."""
+    """Run a test, and raise DeviceError on a wrong answer. Return why, if it cannot be run."""
     health.ignore_records()
     environment = Environment.shared(CLDevice.all()[device])
     options: dict[str, Any] = _PLAIN | {"precision": "f32"} | test.options

@@ -1,7 +1,7 @@
-"""Tells the error that a node makes from the one that it inherits.
+"""The separation of a node's own error from the error that it inherits.
 
-LiteRT is given the very inputs that the node had on the device, so whatever differs between the
-two results is the node's own. Nodes that ran as one kernel are checked together in the same way.
+LiteRT gets exactly the inputs that the node had on the device, so any difference in the results is
+the node's own. Nodes that ran as one kernel are checked together in the same way.
 """
 
 from __future__ import annotations
@@ -25,22 +25,22 @@ RIGHT, WRONG, UNCHECKED = "right", "wrong", "unchecked"
 OVERFLOWS, LOSES_ACCURACY = "overflows", "loses accuracy"
 _WORST_FIRST = (WRONG, OVERFLOWS, LOSES_ACCURACY, UNCHECKED, RIGHT)
 
-# By whether the precision is half: the share of its peak by which a result may always be off,
-# and the relative change of an input that rounding amounts to.
+# Keyed by whether the precision is half: the error that is always allowed, as a fraction of the
+# result's max-abs, and the relative change that rounding makes to an input.
 _ALLOWED = {False: 5e-5, True: 4e-3}
 _ROUNDING = {False: 2.0**-21, True: 2.0**-11}
-# An error is a fault if it is so many times what rounding the inputs does to the right result.
 _BFLOAT16_STEP = 2**-7  # A result near a tie may round either way.
+# An error is a fault if it exceeds this multiple of the effect of rounding the inputs.
 _BEYOND_ROUNDING = 8
 
 
 @dataclasses.dataclass
 class Check:
-    """Of the last of `nodes`. The others make its constants, or their results were not stored."""
+    """The check of the last of `nodes`. The others compute its constants or unstored inputs."""
 
     nodes: list[Node]
     inputs: Arrays
-    total: Deviation  # From LiteRT's run of the whole model.
+    total: Deviation  # The deviation from LiteRT's run of the whole model.
     verdict: str = UNCHECKED
     own: Deviation | None = None
     inherited: Deviation | None = None
@@ -58,7 +58,7 @@ class Checker:
         self._has_handles = any(node.op in ("VAR_HANDLE", "CALL_ONCE") for node in graph.nodes)
 
     def checks(self, found: Arrays, skip: Callable[[Value], bool]) -> Iterator[Check]:
-        """One for each node that has a result in `found`."""
+        """Yield a check for each node that has a result in `found` and is not skipped."""
         for node in self._graph.nodes:
             results = {value: found[value] for value in node.outputs if value in found}
             if not all(map(skip, results)):
@@ -79,7 +79,7 @@ class Checker:
         try:
             right = self.right_results(check)
         except CallFailed:
-            return check  # Such as for an index that a fault before it has put out of range.
+            return check  # For example, an earlier fault has put an index out of range.
         check.used_default_resolver = self._oracle.used_default_resolver
         check.own, check.inherited = _between(results, right), _between(right, self._reference)
         verdicts = {self._verdict(check, v, array, right[v]) for v, array in results.items()}
@@ -102,7 +102,7 @@ class Checker:
         own = deviation(ours, right, value)
         if value.quantization is not None:
             exact = all(treatment(REGISTRY[node.op]) == "exact" for node in check.nodes)
-            # A float on the way is rounded as its kernel likes, and so is anything in XNNPACK.
+            # Float intermediates round differently in each kernel, and XNNPACK is never exact.
             exact &= all(node.output.dtype.kind != "f" for node in check.nodes)
             if own.absolute <= (0 if exact and not check.used_default_resolver else 1):
                 return RIGHT
@@ -125,13 +125,16 @@ class Checker:
                 return LOSES_ACCURACY  # It underflows.
         if self._is_like_rounding(own, check, value, right):
             return LOSES_ACCURACY if self._half else RIGHT
-        # A loop may round many times over.
+        # A loop may accumulate many roundings.
         return UNCHECKED if self._half and check.node.callees else WRONG
 
     def _is_like_rounding(
         self, own: Deviation, check: Check, value: Value, right: NDArray[Any]
     ) -> bool:
-        """Its effect is large where terms cancel, or where a value is near a threshold."""
+        """Return whether rounding the inputs could explain the error.
+
+        Rounding has a large effect where terms cancel, or where a value is near a threshold.
+        """
         generator, step = np.random.default_rng(0), _ROUNDING[self._half]
 
         def shaken(array: NDArray[Any]) -> NDArray[Any]:

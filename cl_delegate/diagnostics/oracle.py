@@ -1,4 +1,4 @@
-"""What LiteRT makes of a model, or of some of its nodes."""
+"""The reference results: LiteRT's outputs for a model, or for some of its nodes."""
 
 from __future__ import annotations
 
@@ -20,11 +20,14 @@ _LEAST_SECONDS = 10
 
 
 class Oracle:
-    """Its reference kernels, or else its default resolver. A failure of both is a `CallFailed`."""
+    """LiteRT's reference kernels, or else its default ones.
+
+    If both fail, `run` raises CallFailed.
+    """
 
     def __init__(self, excerpts: Excerpts, child: ChildProcess) -> None:
         self._excerpts, self._child = excerpts, child
-        self.used_default_resolver = False  # In the last call.
+        self.used_default_resolver = False  # Describes the last call of `run`.
         self._seconds: float | None = None
 
     def run(
@@ -34,15 +37,15 @@ class Oracle:
         outputs: Sequence[Value],
         calls: int = 1,
     ) -> list[Arrays]:
-        """The outputs of each call, from a fresh interpreter.
+        """Run the nodes `calls` times in a fresh interpreter, and return each call's outputs.
 
-        The first use is for the whole model. Its time bounds the others', since a loop that is
-        given other inputs may never end.
+        The first use must be for the whole model. Its time sets the timeout of later uses, since a
+        loop with other inputs may never end.
         """
         start = time.monotonic()
         shapes = {value: array.shape for value, array in inputs.items()}
         used = {*outputs, *(value for node in nodes for value in node.operands)}
-        # XNNPACK, which runs that operator, fails on a result that goes nowhere.
+        # XNNPACK, which runs this operator, fails if one of its outputs is unused.
         pools = (node for node in nodes if node.op == POOL_WITH_INDICES)
         spare = [value for node in pools for value in node.outputs if value not in used]
         model = self._excerpts.cut(nodes, shapes, [*outputs, *spare])
@@ -62,7 +65,7 @@ class Oracle:
 
 
 def _clear_unwritten_detections(node: Node, arrays: Arrays) -> None:
-    """LiteRT leaves in the rows beyond the count whatever the memory held."""
+    """Zero the rows beyond the detection count, which LiteRT leaves uninitialized."""
     *tables, count = (arrays.get(value) for value in node.outputs)
     options = node.options
     rows_each = 1 if options.use_regular_nms else options.max_classes_per_detection

@@ -1,4 +1,4 @@
-"""Measures a device's copy bandwidth and its rate of float multiply-adds."""
+"""The measurement of a device's peak copy bandwidth and float32 FLOP/s."""
 
 from typing import Any, NamedTuple
 

@@ -15,7 +15,7 @@ from cl_delegate.tflite.builder import ModelBuilder
 Array = NDArray[Any]
 Problem = tuple[bytes, Array, Array]
 
-# Sizes that end inside a slice, a tile and a group.
+# Sizes that leave a partial slice, tile and work group.
 IMAGE, _FILTERS = (2, 9, 11, 22), 18
 
 
@@ -44,7 +44,7 @@ def _noise(*shape: int) -> Array:
 
 
 def _add_layer(builder: ModelBuilder, layer: Layer, x: Any, image: Array, compact: bool) -> Any:
-    """With a bias and a ReLU. Returns its symbol, and what it makes of `image`."""
+    """Add a layer with a bias and a ReLU. Return its symbol, and numpy's result for `image`."""
     steps, scale = np.round(127 * layer.weights()), 1 / (127 * layer.size)
     weights: Any = steps * np.float32(scale)
     sums = layer.sums(image, weights)
@@ -70,7 +70,7 @@ def in_whole_slices() -> Problem:
 
 
 def quantized_layers(layers: Sequence[Layer]) -> Problem:
-    """Every weight stands for a whole number, so that any right rounding gives one answer."""
+    """Return a quantized problem with whole-number weights, so that rounding cannot matter."""
     zero, third = 5, Quantization((1 / 3,), (0,))
     builder, answer = ModelBuilder(), np.round(4 * _noise(*IMAGE))
     given = (answer + zero).astype(np.int8)
@@ -84,7 +84,7 @@ def quantized_layers(layers: Sequence[Layer]) -> Problem:
 
 
 def network() -> Problem:
-    """Fused code, an unaligned concatenation, and reductions, which a GPU makes in teams."""
+    """Return a problem with fused code, an unaligned concatenation and cooperative reductions."""
     builder, given = ModelBuilder(), _noise(*IMAGE)
     x = builder.input(IMAGE)
     y, convolved = _add_layer(builder, WINDOW, x, given, compact=False)

@@ -1,4 +1,4 @@
-"""Times each operation of a model on the device."""
+"""The profiler, which times each operation of a model on the device."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _RUNS = 9
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelProfile:
-    """Holds one operation's median times. `start_us` leaves out the gaps between launches."""
+    """One operation's median times. `start_us` leaves out the gaps between launches."""
 
     operators: tuple[str, ...]
     variant: str

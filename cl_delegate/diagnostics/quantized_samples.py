@@ -1,4 +1,4 @@
-"""Sample graphs for the quantized operators: a node of a model that is lowered to each."""
+"""Sample graphs for the internal quantized operators: a model's node that lowers to each."""
 
 import functools
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _IMAGE = (1, 8, 8, 8)
 
 
 def _tensor(dtype: str, shape: Shape = _IMAGE) -> Value:
-    """With the scale that SOFTMAX gives its results."""
+    """Create a tensor with the quantization that SOFTMAX requires of its output."""
     scales = {"int8": Quantization((2.0**-8,), (-128,)), "int16": Quantization((2.0**-15,), (0,))}
     return Value("x", shape, np.dtype(dtype), quantization=scales.get(dtype))
 

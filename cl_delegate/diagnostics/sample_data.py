@@ -1,4 +1,4 @@
-"""Seeded data for measuring: zeros would hide wrong indexing, and can run faster."""
+"""Seeded data for measurements. Zeros would hide wrong indexing, and can run faster."""
 
 from collections.abc import Sequence
 from typing import Any

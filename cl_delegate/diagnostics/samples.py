@@ -19,7 +19,7 @@ _STRIDES = {"stride_w": 2, "stride_h": 2}
 _WINDOW = _STRIDES | {"filter_width": 2, "filter_height": 2}
 
 
-# An operator that only the compiler makes, and one of a model that is made of it.
+# Maps an internal operator to a model operator that decomposes into it.
 _MADE_BY = {
     **dict.fromkeys(("ARG_SORT", "SORT_RUNS", "MERGE_RUNS"), "TOPK_V2"),
     **dict.fromkeys(("SCAN", "SLIDE"), "CUMSUM"),
@@ -31,7 +31,7 @@ _MADE_BY = {
     **dict.fromkeys((winograd.INTO_BLOCKS, winograd.FROM_BLOCKS), "CONV_2D"),
     ROW_STATISTICS: "L2_NORMALIZATION",
 }
-# One that it joins from several, each of which reads the one before.
+# Maps a fused operator to the sequence of operators that it is fused from.
 _JOINED_FROM = {
     SEPARABLE: ("DEPTHWISE_CONV_2D", "CONV_2D"),
     EXPANDED: ("CONV_2D", "DEPTHWISE_CONV_2D"),
@@ -53,7 +53,7 @@ def _ints(numbers: Any) -> Value:
 
 
 def _recipes(x: Value) -> dict[str, tuple[list[Value], dict[str, Any]]]:
-    """Inputs and options, for the operators that need more than copies of `x`."""
+    """Return inputs and options for the operators that need more than copies of `x`."""
     kernel, bias = _weights(8, 3, 3, 8), _weights(8)
     reducers: tuple[str, ...] = ("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
     reducers += ("REDUCE_ANY", "REDUCE_ALL")

@@ -69,7 +69,7 @@ def _weights(*shape: int) -> Any:
 
 
 def _direction(builder: ModelBuilder, op: str) -> tuple[list[Any], list[Symbol]]:
-    """The weights and the states of a layer of eight units."""
+    """Return the weights and the states of a recurrent layer of eight units."""
     matrix, bias = _weights(8, 8), _weights(8)
     if "RNN" in op:
         return [matrix, matrix, bias], [builder.variable((1, 8))]

@@ -1,4 +1,4 @@
-"""Compares a model with LiteRT, and finds the cause of a difference."""
+"""The comparison of a model with LiteRT, and the search for the cause of a difference."""
 
 from __future__ import annotations
 
@@ -28,19 +28,19 @@ from cl_delegate.runtime.model import Model
 
 # Every output is within the tolerance; or one is not, though every node is right on its inputs.
 AGREES, AMPLIFIES_ROUNDING = "agrees", "amplifies rounding"
-# A node is wrong alone, or only with one of those two.
+# A node is wrong on its own, only when it is fused, or only when it is chained.
 NODE, FUSION, CHAINING = "node", "fusion", "chaining"
 HALF_PRECISION, UNLOCATED = "half precision", "unlocated"
 
-# Of an output's peak, by whether the precision is half.
+# The tolerance as a fraction of an output's max-abs, keyed by whether the precision is half.
 _TOLERANCE = {False: 1e-4, True: 0.03}
-# State shows from the second call, and a race need not show in the first.
+# Faults in state show from the second call on, and a race need not show in the first.
 _CALLS = 3
 
 
 @dataclasses.dataclass(kw_only=True)
 class Report:
-    """`outputs` holds each output's worst deviation in any call."""
+    """The result of a verification. `outputs` holds each output's worst deviation in any call."""
 
     device: str
     tolerance: float
@@ -51,7 +51,7 @@ class Report:
     finding: str = AGREES
     passed: bool = True
     culprit: Check | None = None
-    right_results: Arrays = dataclasses.field(default_factory=dict)  # Of the culprit.
+    right_results: Arrays = dataclasses.field(default_factory=dict)  # LiteRT's, for `culprit`.
     first_wrong_call: int | None = None
     cure: dict[str, Any] = dataclasses.field(default_factory=dict)  # Keywords of `load`.
     cured_outputs: list[Deviation] = dataclasses.field(default_factory=list)
@@ -65,7 +65,7 @@ def verify_model(
     tolerance: float | None = None,
     on_step: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
-    """The main graph's inputs take the shapes of `inputs`, so that its plan is for those."""
+    """Compare a model with LiteRT. This sets the main graph's input shapes to those of `inputs`."""
     for value, array in zip(network.graphs[0].inputs, inputs, strict=True):
         value.shape = array.shape
     excerpts = Excerpts(content, network, dequantize=True)
@@ -98,10 +98,10 @@ class _Verifier:
         self._expected: list[Arrays] = []
 
     def report(self, oracle: Oracle, has_dequantized: bool) -> Report:
-        with Model(self._network, self._options) as model:  # First: it refuses a bad model.
+        with Model(self._network, self._options) as model:  # Load first, to refuse a bad model.
             calls = [model.run(*self._inputs) for _ in range(_CALLS)]
             device, plan = model.device, model.plan
-        if not device.supports_int64:  # Those that the model has are then sizes, on the host.
+        if not device.supports_int64:  # The model's int64 tensors are then shapes, on the host.
             self._values = [value for value in self._values if value.dtype.itemsize < 8]
         for node in (node for graph in self._network.graphs for node in graph.nodes):
             if node.op in random_numbers.NAMES and node.options == random_numbers.RandomOptions():
@@ -147,7 +147,10 @@ class _Verifier:
     def _check_joined(
         self, report: Report, checker: Checker, alone: Arrays, stored: Sequence[Value]
     ) -> Arrays:
-        """Reading only what the plan stores anyway leaves its fusions and chains as they are."""
+        """Check the kernels as planned.
+
+        Reading only stored tensors keeps fusions and chains intact.
+        """
         found = self._tapped(stored)
         if joined := _first_wrong(self._check(checker, found, alone)):
             fused = _first_wrong(self._check(checker, self._tapped(stored, chaining=False), alone))
@@ -156,14 +159,14 @@ class _Verifier:
         return found
 
     def _explain(self, report: Report, calls: list[list[NDArray[Any]]], seen: Arrays) -> None:
-        """For an output beyond the tolerance, where no node was seen to be wrong."""
+        """Find the cause when an output exceeds the tolerance but no node was seen to be wrong."""
         excesses = (self._excess(self._deviations(calls[: i + 1])) for i in range(_CALLS))
         report.first_wrong_call = next(i for i, excess in enumerate(excesses) if excess > 1)
-        in_float32 = {"precision": "f32"}  # For a model that calls subgraphs, it may take that.
+        in_float32 = {"precision": "f32"}  # A model that calls subgraphs may need this.
         if self._half and (self._keep_in_float32(report) or self._try_cure(report, in_float32)):
             report.finding = HALF_PRECISION
             return
-        # The run that was checked node by node shows how far right nodes can take the outputs.
+        # The run that was checked node by node shows how much error correct nodes can accumulate.
         first = self._expected[0]
         checked = [deviation(seen.get(v, first[v]), first[v], v) for v in self._graph.outputs]
         all_right = all(check.verdict == node_checks.RIGHT for check in report.checks)
@@ -192,7 +195,7 @@ class _Verifier:
             return self._try_cure(report, {"float32_nodes": sorted({*fixed, *nodes})})
 
         def with_only(in_half: Collection[int]) -> list[list[NDArray[Any]]]:
-            # These trials share their programs, where each chain would be a new one.
+            # Without chains and baked sizes, the trials share their programs instead of rebuilding.
             kept = everything.difference(in_half)
             count = _CALLS if self._has_state else 1
             return self._run(count, float32_nodes=kept, chaining=False, bake_sizes=False)
@@ -213,14 +216,14 @@ class _Verifier:
     def _try_cure(self, report: Report, changes: dict[str, Any]) -> bool:
         try:
             outputs = self._deviations(self._run(_CALLS, **changes))
-        except Error:  # The other options may rule it out.
+        except Error:  # The change may conflict with the other options.
             return False
         if cured := self._excess(outputs) <= 1:
             report.cure, report.cured_outputs = changes, outputs
         return cured
 
     def _check(self, checker: Checker, found: Arrays, known: Arrays | None = None) -> list[Check]:
-        """A result that equals a `known` one has been checked before."""
+        """Check each node, skipping those whose results equal the already checked `known` ones."""
 
         def is_known(value: Value) -> bool:
             return known is not None and np.array_equal(found[value], known[value])
@@ -258,7 +261,7 @@ class _Verifier:
         ]
 
     def _excess(self, outputs: Sequence[Deviation]) -> float:
-        """The worst error as a multiple of what is allowed."""
+        """Return the worst error as a multiple of the tolerance."""
         shares = (
             d.absolute if d.in_steps and not self._is_strict else d.relative / self._tolerance
             for d in outputs

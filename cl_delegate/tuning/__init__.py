@@ -1,1 +1,1 @@
-"""Finds faster kernels and tactics by measuring."""
+"""The tuner, which finds faster kernels and tactics by measuring."""

@@ -1,4 +1,4 @@
-"""Runs the candidates for one operation on the same data, apart from its model."""
+"""The timing of one operation's candidates on the same data, outside its model."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Value
 
-# A stage is timed as a chain of itself, each waiting for the one before.
+# A stage is timed as a chain of this many copies, each waiting for the one before.
 _CHAINED_REPEATS = 12
 _LAUNCHES = 7
 _POISON = 12345.0
 
 
 class KernelTrial:
-    """Times candidates. The first one gives the output that the others must match."""
+    """A timer for candidates. The first one timed gives the output that the others must match."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Searches a model's tactics, then its kernels, within a time budget."""
+"""The search of a model's tactics, and then its kernels, within a time budget."""
 
 from __future__ import annotations
 
@@ -27,16 +27,16 @@ from cl_delegate.runtime.executor.inference_context import InferenceContext
 from cl_delegate.runtime.plans.building import prepare
 from cl_delegate.tuning.kernel_trial import KernelTrial
 
-# Gains below these ratios are within the noise.
+# A rival must take less than this fraction of the time, or the gain is within the noise.
 _MODEL_MARGIN, _KERNEL_MARGIN = 0.99, 0.97
 _COMPARISON_SECONDS = 0.3
-# Candidates that the rules put this far behind the best are not worth a build.
+# A candidate that is estimated to be this many times slower than the current one is not built.
 _HOPELESS = 3.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TuningOutcome:
-    """`results` is None if nothing beat what was there before."""
+    """The result of tuning. `results` is None if nothing was faster than before."""
 
     before_ms: float
     after_ms: float
@@ -46,7 +46,7 @@ class TuningOutcome:
 
     @staticmethod
     def total(parts: Sequence[TuningOutcome]) -> TuningOutcome:
-        """For a model of several plans."""
+        """Combine the outcomes of a model's several plans."""
         found = [part.results for part in parts if part.results]
         merged = TuningResults(
             {key: entry for results in found for key, entry in results.kernels.items()},
@@ -70,7 +70,7 @@ class _Build:
 
 
 class Tuner:
-    """It starts from the stored results, so tuning again never makes a model slower."""
+    """A tuner that starts from the stored results, so tuning again never makes a model slower."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Tuner:
         self._start = time.monotonic()
 
     def tune(self, seconds: float) -> TuningOutcome:
-        """The first build and the last comparison are always made, even past the budget."""
+        """Tune for about `seconds`. The first build and the last comparison may exceed that."""
         specialized = specialize(self._graph, [x.shape for x in self._inputs])
         first = self._build(self._known.tactics_for(specialized, self._options) or Tactics())
         expected = first.context.run(self._inputs)
@@ -123,7 +123,7 @@ class Tuner:
         return seconds
 
     def _changes(self, build: _Build) -> Iterator[dict[str, Any]]:
-        """The likeliest gains first."""
+        """Yield changes of tactics to try, the most promising first."""
         steps, options, tactics = build.compiled.steps, self._options, build.tactics
         chained = [step.target.group_size for step in steps if step.target.chained]
         alone = [step.target.group_size for step in steps if not step.target.chained]
@@ -178,7 +178,7 @@ class Tuner:
         return rival if after < _MODEL_MARGIN * before else best
 
     def _agrees(self, found: NDArray[Any], wanted: NDArray[Any]) -> bool:
-        """Rounding grows through a network, and a near-tie in a pooling may flip a few elements."""
+        """Compare outputs loosely: rounding accumulates, and near ties may flip a few elements."""
         if wanted.dtype.kind != "f" or not wanted.size:
             return np.array_equal(found, wanted)
         peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
@@ -188,7 +188,11 @@ class Tuner:
         )
 
     def _compare(self, *builds: _Build) -> list[float]:
-        """In turns, so that a busy moment costs all alike. Short turns keep the caches warm."""
+        """Return each build's median seconds per run.
+
+        Alternate between the builds, so that load affects all alike, in bursts that warm the
+        caches.
+        """
         times: list[list[float]] = [[] for _ in builds]
         deadline = time.monotonic() + _COMPARISON_SECONDS
         while not times[0] or time.monotonic() < deadline:
@@ -201,7 +205,7 @@ class Tuner:
         return [statistics.median(own) for own in times]
 
     def _tune_kernels(self, build: _Build, deadline: float) -> TuningResults:
-        """Round by round, every distinct operation tries its next candidate; the longest first."""
+        """Try each distinct operation's candidates round-robin, largest output first."""
         found, steps = TuningResults(), build.compiled.steps
         distinct = {kernel_key(step.group.lead, step.target): step for step in steps}
         searches = [
@@ -234,7 +238,10 @@ class Tuner:
 
 
 def _most_promising(choices: list[Choice], current: Choice) -> list[Choice]:
-    """On a CPU the estimates only rank, so nothing there is hopeless."""
+    """Return the choices worth trying, cheapest first.
+
+    On a CPU, estimates are too rough to drop any.
+    """
     bound = _HOPELESS * current.candidate.cycles if current.target.is_gpu else np.inf
     hopeful = [choice for choice in choices if choice.candidate.cycles < bound]
     return sorted(hopeful, key=lambda choice: choice.candidate.cycles)

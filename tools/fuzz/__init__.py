@@ -1,1 +1,1 @@
-"""Damages models, and checks that each then loads or gets an error of ours."""
+"""A fuzzer that damages models, and checks that each then loads or raises a `cld.Error`."""

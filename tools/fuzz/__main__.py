@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def simulated_verdict(model: bytes, chance: random.Random) -> tuple[str, str]:
-    """Oclgrind writes its findings to the standard error."""
+    """Run a model under Oclgrind, and return a verdict from what Oclgrind writes to stderr."""
     with tempfile.TemporaryFile() as log, contextlib.ExitStack() as stack:
         original = os.dup(2)
         stack.callback(os.close, original)
@@ -64,7 +64,7 @@ def main() -> int:
         name, original = corpus[number % len(corpus)]
         model = mutated(original, chance)
         saved = arguments.save and arguments.save / f"{arguments.seed}-{number}.tflite"
-        if saved:  # Beforehand, so that it outlasts a crash.
+        if saved:  # Save first, so that the file survives a crash.
             saved.write_bytes(model)
         outcome, message = trial.verdict(trial.load_unbuilt, model, chance)
         if outcome == "loaded" and arguments.simulate:

@@ -15,7 +15,7 @@ from cl_delegate.tflite.writer import write_network
 
 @functools.cache
 def own_models() -> dict[str, bytes]:
-    """An internal operator's sample is a model that leads to it, if there is one."""
+    """Return the seed models by name: a small network, and a sample that reaches each operator."""
     names = {_network(): "network"}
     for op in REGISTRY:
         graph = sample_graph(op)
@@ -40,7 +40,7 @@ def _written(main: Graph) -> bytes:
 
 
 def _network() -> bytes:
-    """What single operators lack: fusion, views, folding, a signature and a free size."""
+    """Build a network with fusion, views, constant folding, a signature and a dynamic size."""
     builder = cld.ModelBuilder()
     op, x = builder.op, builder.input((None, 6, 6, 4))
 

@@ -1,4 +1,4 @@
-"""Damage to a model's bytes, and to its meaning, which chance bytes seldom reach."""
+"""Mutations of a model's bytes, and of its structure, which random bytes seldom reach."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ from cl_delegate.tflite.option_table import BUILTIN_ROWS, CUSTOM_STRUCTS
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
 
-# Any text of a model may begin like this, so it must reach neither kernel source nor a terminal.
+# Marks text from a model, which must reach neither kernel source nor a terminal unescaped.
 MARK = "untrusted"
 _HOSTILE_NAME = f'{MARK}*/"\n\x1b[2J/../'
 _SMALL = (0, 0, 1, 1, -1, -1, 2, 2, -2, 3, 4, 5, 7, 8, 9, 16, -9, 33)
@@ -39,7 +39,7 @@ def mutated(model: bytes, chance: random.Random) -> bytes:
     try:
         return write_network(network)
     except (cld.Error, ValueError, TypeError, KeyError, IndexError, OverflowError):
-        return _with_damaged_bytes(model, chance)  # The format cannot say that.
+        return _with_damaged_bytes(model, chance)  # The file format cannot express the edit.
 
 
 def _with_damaged_bytes(model: bytes, chance: random.Random) -> bytes:
@@ -93,7 +93,7 @@ def _reshape(graph: Graph, chance: random.Random) -> None:
 
 
 def _resize_everywhere(graph: Graph, chance: random.Random) -> None:
-    """Shapes that must agree still do."""
+    """Change one size in all tensors, so that shapes that must agree still do."""
     old, new = chance.choice(_operand(graph, chance).shape), abs(_integer(chance)) % 2**31
     axis = chance.choice((None, -1, -2, -3))
     for value in graph.tensors:
@@ -102,7 +102,7 @@ def _resize_everywhere(graph: Graph, chance: random.Random) -> None:
 
 
 def _retype(graph: Graph, chance: random.Random) -> None:
-    """One tensor, or all of its type."""
+    """Change the type of one tensor, or of all tensors of its type."""
     chosen, dtype = chance.choice(graph.tensors), np.dtype(chance.choice(_TYPES))
     alike = [value for value in graph.tensors if value.dtype == chosen.dtype]
     scaled = dtype.kind in "iu" and dtype.itemsize < 4 and chance.random() < 0.7
@@ -136,7 +136,7 @@ def _change_data(graph: Graph, chance: random.Random) -> None:
 
 
 def _swap_constant_and_input(graph: Graph, chance: random.Random) -> None:
-    """All inputs, or none, may become constants, which the planner then folds."""
+    """Turn a constant into an input, or inputs into constants that the compiler may then fold."""
     value = _operand(graph, chance)
     if value.data is not None:
         value.data = None
@@ -182,7 +182,7 @@ def _reorder(graph: Graph, chance: random.Random) -> None:
 
 
 def _append_reader(graph: Graph, chance: random.Random) -> None:
-    """A result is then no output, so it can be fused, stored in half or a view."""
+    """Append a node to an output, which can then be fused, stored in half or made a view."""
     value = chance.choice(graph.outputs)
     result = dataclasses.replace(value, data=None)
     op = chance.choice(("RELU", "NEG", "SQUEEZE", "CAST", f"CUSTOM:{_HOSTILE_NAME}"))

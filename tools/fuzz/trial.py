@@ -1,4 +1,4 @@
-"""Loads one model as a user would, and says what went wrong if anything did."""
+"""One fuzzing trial, which loads a model as a user would and reports any fault."""
 
 import dataclasses
 import random
@@ -20,7 +20,7 @@ from cl_delegate.tflite.reader import read_network
 from tools.fuzz.mutations import MARK
 from tools.simulator import run_apart
 
-# Of this process's own processor time, so that a busy machine changes nothing.
+# The limit is on this process's CPU time, so that a busy machine changes nothing.
 MAX_SECONDS = 20
 MAX_BYTES = 2 << 30
 _MAX_SIMULATED_ELEMENTS = 4096
@@ -32,14 +32,14 @@ class Hang(BaseException):
 
 
 def limit_this_process(device_bytes: int = MAX_BYTES // 4) -> None:
-    """Linux only."""
+    """Limit this process's memory, and install the handler for timeouts. This needs Linux."""
 
     def give_up(*_):
         raise Hang(f"it took over {MAX_SECONDS} s")
 
     environment = cl.Environment.shared()
-    assert environment.supported_storages and environment.device.supports_int64  # Real builds.
-    # A CPU's buffers lie in this process, and a model has the right to fill its device.
+    assert environment.supported_storages and environment.device.supports_int64  # Probe now.
+    # A CPU device's buffers count as this process's memory, and a model may fill its device.
     limits = environment.device.limits
     environment.device.limits = dataclasses.replace(limits, global_memory_size=device_bytes)
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
@@ -48,12 +48,12 @@ def limit_this_process(device_bytes: int = MAX_BYTES // 4) -> None:
 
 
 def verdict(action, *arguments) -> tuple[str, str]:
-    """ "loaded", "refused", or a fault's kind and place; and the message."""
+    """Run an action. Return "loaded", "refused" or a fault's type and place, and the message."""
     signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
     signal.setitimer(signal.ITIMER_VIRTUAL, 3 * MAX_SECONDS)  # Ends a hang outside Python.
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("error", RuntimeWarning)  # numpy's, of an overflow or a NaN.
+            warnings.simplefilter("error", RuntimeWarning)  # numpy warns of overflows and NaN.
             try:
                 action(*arguments)
             except cld.Error as error:
@@ -88,7 +88,7 @@ def _options(chance: random.Random) -> dict:
 
 
 def load_unbuilt(model: bytes, chance: random.Random) -> None:
-    """All of `load` but the driver's builds, for a CPU, a GPU or an NVIDIA GPU."""
+    """Do all of `load` except the driver's builds, for a CPU, a GPU or an NVIDIA GPU."""
     device, kind = cl.Environment.shared().device, chance.randrange(3)
     with (
         mock.patch.object(cl.ProgramCache, "get_kernel", _unbuilt_kernel),
@@ -100,7 +100,7 @@ def load_unbuilt(model: bytes, chance: random.Random) -> None:
 
 
 def simulate(model: bytes, chance: random.Random) -> None:
-    """Runs what is small enough on hostile data. Only Oclgrind can tell whether that went well."""
+    """Run the model's small graphs on extreme data, for Oclgrind to check their accesses."""
     options = cld.Options(**_options(chance) | {"bake_sizes": False})
     for graph in plain_parts(read_network(model).graphs[0]):
         shapes = [value.shape for value in graph.inputs]

@@ -1,1 +1,1 @@
-"""STABLEHLO_COMPOSITE: rules for the names that are known, and inlining."""
+"""STABLEHLO_COMPOSITE: rewrite rules for known composites, and inlining."""

@@ -12,7 +12,7 @@ Loops = tuple[tuple[int, int], ...]
 
 
 def merged(loops: Iterable[tuple[int, int]]) -> Loops:
-    """Return the shortest form of the loops, which is equal for equal orders."""
+    """Merge adjacent loops into a canonical form, so that equal orders compare equal."""
     kept: list[tuple[int, int]] = []
     for count, step in loops:
         if kept and kept[-1][1] == count * step:
@@ -23,14 +23,14 @@ def merged(loops: Iterable[tuple[int, int]]) -> Loops:
 
 
 def transposed(loops: Loops | None, shape: Shape, permutation: Sequence[int]) -> Loops | None:
-    """Return the loops after transposing a tensor of `shape`, or None if loops cannot tell it."""
+    """Return the loops after transposing a tensor of `shape`, or None if loops cannot express it."""
     if (axes := _by_axis(loops, shape)) is None:
         return None
     return merged(loop for axis in permutation for loop in axes[axis])
 
 
 def broadcast(loops: Loops | None, shape: Shape, larger: Shape) -> Loops | None:
-    """Return the loops after broadcasting a tensor of `shape`, or None if loops cannot tell it."""
+    """Return the loops after broadcasting `shape` to `larger`, or None if loops cannot express it."""
     if (axes := _by_axis(loops, (1,) * (len(larger) - len(shape)) + shape)) is None:
         return None
     pairs = zip(axes, larger, strict=True)

@@ -1,4 +1,4 @@
-"""Replaces each composite by a copy of its decomposition, within limits on size and depth."""
+"""Inlining of composites' decompositions, within limits on size and depth."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cl_delegate.ops.movement.constants import ShapeOptions
 from cl_delegate.ops.movement.reshaping import ReshapeOptions
 from cl_delegate.ops.stateful.control import COMPOSITE, check_call
 
-# Composites that use each other many times could otherwise make a small file endless.
+# Composites that call each other many times could otherwise make a small file expand without end.
 MAX_INLINED_NODES = 200_000
 MAX_NESTING = 32
 
@@ -27,11 +27,11 @@ class InlinedNode(Node):
 
 
 class _Extent(NamedTuple):
-    depth: int  # Of the calls of any kind below a graph.
-    nodes: int  # With its composites inlined.
+    depth: int  # The deepest nesting of calls below the graph.
+    nodes: int  # The number of nodes with composites inlined.
 
 
-# Remembered, since many graphs may call a large one.
+# Cached, since many graphs may call the same large one.
 _extents = weakref.WeakKeyDictionary[Graph, _Extent]()
 
 
@@ -95,7 +95,7 @@ def _check(call: Node) -> None:
 
 
 def _copy_of_decomposition(call: Node) -> list[Node]:
-    """Return nodes that compute the call's own outputs from its own inputs, under its index.
+    """Copy a composite's body, wired to the call's inputs and outputs and under its node index.
 
     Variable tensors are not copied, because all calls of a subgraph share its state.
     """

@@ -1,1 +1,1 @@
-"""Cuts a graph with state, loops or branches into blocks that can each be compiled as one plan."""
+"""Splitting of a graph with state or control flow into blocks that each compile to one plan."""

@@ -1,4 +1,4 @@
-"""What can be known of a staged graph before it runs: its plain parts, shapes and obstacles."""
+"""Shape inference and support checks across the blocks of a graph with control flow."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops.stateful.control import arguments_of
 
-# Plans a block for its input shapes, and gives the shapes of the outputs that need no data.
+# Compiles a block for its input shapes, and returns the output shapes that do not depend on data.
 Planner = Callable[[Graph, Sequence[Shape]], Mapping[Value, Shape]]
 StagesOf = Callable[[Graph], Stages]
 _Shapes = tuple[Shape | None, ...]
-# Between them, multiples of every usual stride and block.
+# For every common stride and block size, one of these is a multiple.
 _TRIAL_SIZES = (64, 224, 480)
 
 
 def awaited_inputs(graph: Graph) -> list[Value]:
-    """The inputs whose content decides the plan."""
+    """Return the graph's inputs whose values determine a shape."""
     awaited = {value for node in graph.nodes for value in awaited_values(node)}
     return [value for value in graph.inputs if value in awaited]
 
 
 def require_supported(graph: Graph, stages: StagesOf) -> None:
-    """Lists all that cannot run, in the graph and in whatever it may call."""
+    """Raise UnsupportedError with all unsupported nodes of the graph and its callees."""
     reasons = [f"the input {v.name!r} {v.refusal}" for v in graph.inputs if v.refusal]
     reasons += [f"the output {v.name!r} {v.refusal}" for v in graph.outputs if v.is_handle]
     reachable, seen = [graph], {graph}
@@ -41,7 +41,7 @@ def require_supported(graph: Graph, stages: StagesOf) -> None:
                 seen.update(item.callees)
                 continue
             try:
-                with contextlib.suppress(ModelError, NeedsData):  # Declared shapes prove nothing.
+                with contextlib.suppress(ModelError, NeedsData):  # Declared shapes may be wrong.
                     specialize(item.graph, [value.shape for value in item.graph.inputs])
             except UnsupportedError as error:
                 reasons += error.reasons
@@ -50,16 +50,16 @@ def require_supported(graph: Graph, stages: StagesOf) -> None:
 
 
 class Forecast:
-    """Follows shapes through the stages, and plans each block whose shapes need no data."""
+    """Propagation of shapes through the stages. It compiles each block whose shapes are known."""
 
     def __init__(self, stages: StagesOf, plan: Planner) -> None:
-        self.shapes: dict[Value, Shape | None] = {}  # None: only a run can tell.
+        self.shapes: dict[Value, Shape | None] = {}  # None: known only at run time.
         self._stages, self._plan = stages, plan
         self._variables: dict[Variable, Shape | None] = {}
         self._followed: dict[Graph, tuple[_Shapes, _Shapes]] = {}
 
     def follow(self, graph: Graph, shapes: Sequence[Shape | None]) -> _Shapes:
-        """The output shapes. A graph is followed once, which bounds the work."""
+        """Return the graph's output shapes. Visit each graph only once, which bounds the work."""
         if graph in self._followed:
             earlier, results = self._followed[graph]
             return results if earlier == tuple(shapes) else (None,) * len(results)
@@ -89,14 +89,17 @@ class Forecast:
     def _call(self, node: Node) -> None:
         arguments = self._of(arguments_of(node))
         outcomes = [self.follow(callee, arguments) for callee in node.callees]
-        if node.op == "WHILE":  # If one shape changes in a turn, any may in the next.
+        if node.op == "WHILE":  # If one shape changes in an iteration, any may in the next.
             outcomes = [arguments if outcomes[1] == arguments else (None,) * len(arguments)]
         for value, *shapes in zip(node.outputs, *outcomes, strict=True):
             self.shapes[value] = shapes[0] if len(set(shapes)) == 1 else None
 
 
 def plain_parts(graph: Graph) -> list[Graph]:
-    """The graphs that a run at the declared shapes compiles, but for those that wait for data."""
+    """Return the straight-line graphs that a run at the declared shapes compiles.
+
+    Those whose shapes depend on data are left out.
+    """
     if is_plain(graph):
         with contextlib.suppress(NeedsData):
             specialize(graph, [value.shape for value in graph.inputs])
@@ -121,12 +124,15 @@ def plain_parts(graph: Graph) -> list[Graph]:
 
 
 def works_at_other_sizes(graph: Graph) -> bool:
-    """Tells a damaged model from one that needs more than the 1 declared for a changing size."""
+    """Return whether the model compiles if its dynamic sizes are larger than the declared 1.
+
+    That distinguishes a model with a minimum size from a damaged one.
+    """
 
     def sized(value: Value, size: int) -> Value:
         signature = value.shape_signature or value.shape
         shape = [size if extent == -1 else extent for extent in signature]
-        if -1 in signature[1:]:  # The first axis is then a batch.
+        if -1 in signature[1:]:  # The first axis is then the batch, and keeps its size.
             shape[0] = value.shape[0]
         return dataclasses.replace(value, shape=tuple(shape))
 

@@ -1,7 +1,7 @@
-"""Cuts a graph with state or control flow into blocks that are plain graphs.
+"""Splitting of a graph with state or control flow into straight-line blocks.
 
-A block takes the variables that it reads as inputs, and gives those that it writes as outputs.
-Composites become part of a block. The host runs the other calls, between the blocks.
+A block takes the variables that it reads as inputs, and returns those that it writes as outputs.
+Composites are inlined into blocks. The host runs all other calls, between the blocks.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from cl_delegate.ops.stateful import control, random_numbers, variables
 
 _HOST_CALLS = control.NAMES - {control.COMPOSITE}
 
-# A variable tensor, a VariableName, a RandomStream or a number; or a handle, which a run looks up.
+# A variable's key: a variable tensor, a VariableName, a RandomStream, a number, or a handle that is
+# resolved at run time.
 Variable = Hashable
 
 
@@ -32,7 +33,7 @@ class Block:
 
 @dataclasses.dataclass(frozen=True)
 class Stages:
-    """`outputs` stand for those of the graph."""
+    """A graph's blocks and host calls in order, with the values that hold the graph's outputs."""
 
     items: list[Block | Node]
     outputs: list[Value]
@@ -60,7 +61,7 @@ def stages_of(graph: Graph) -> Stages:
 
 
 def _waits_for_its_rule(call: Node) -> bool:
-    """Return whether a composite stays whole until its block is planned, and has shapes."""
+    """Return whether to keep a composite until shapes are known, so that its rule can apply."""
     return named.has_rule(call) and is_plain(call.callees[0])
 
 
@@ -93,7 +94,7 @@ class _Stager:
     def _add(self, original: Node, scope: dict[Value, Value]) -> None:
         node = dataclasses.replace(original)
         node.inputs = [value and self._current(value, scope) for value in original.inputs]
-        # A variable may be written twice.
+        # Give each write its own value, since a variable may be written twice.
         node.outputs = [
             dataclasses.replace(value, is_variable=False, data=None)
             if value.is_variable or value.data is not None
@@ -137,7 +138,7 @@ class _Stager:
             return
         handle = node.input(0)
         variable = self._handles.get(handle, handle) if handle.is_handle else node.integers(0)[0]
-        if variable is handle:  # An argument, which may name the same variable as any other.
+        if variable is handle:  # A handle that is an argument may alias any other variable.
             self._end_block()
         if node.op == "READ_VARIABLE":
             node.outputs = [self._read(variable, node.output)]
@@ -147,7 +148,7 @@ class _Stager:
             self._end_block()
 
     def _draw(self, node: Node, original: Node) -> None:
-        """Adds a random node. As in LiteRT, all calls of a subgraph share the node's stream."""
+        """Add a random node. As in LiteRT, all calls of a subgraph share the node's stream."""
         check_arity(node)
         require(len(node.outputs) == 1, f"it has {len(node.outputs)} outputs")
         source = original.original if isinstance(original, inlining.InlinedNode) else original
@@ -159,7 +160,7 @@ class _Stager:
     def _read(self, variable: Variable, declared: Value) -> Value:
         known = self._block.stores.get(variable) or self._block.loads.get(variable)
         if known and (known.dtype, known.quantization) != (declared.dtype, declared.quantization):
-            self._end_block()  # It is then loaded as what this reader takes it for.
+            self._end_block()  # The next block reloads the variable with this reader's type.
         return self._block.stores.get(variable) or self._block.loads.setdefault(variable, declared)
 
     def _end_block(self) -> None:

@@ -1,1 +1,1 @@
-"""Decides which nodes share a kernel. docs/adding-a-fusion.md shows how to add a rule."""
+"""Kernel fusion. docs/adding-a-fusion.md shows how to add a rule."""

@@ -1,4 +1,4 @@
-"""Fuses a softmax with the batched products around it, and with the transposes around those."""
+"""The fusion of a softmax with the batched products around it, and with their transposes."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _keeps_matrices(reshape: Node) -> bool:
 
 
 def _maybe_transposed(name: str) -> Pattern:
-    """Converters merge the axes of the batch and the heads between a transpose and its product."""
+    """Match an optional transpose, which converters may follow by merging batch and head axes."""
     transpose = Op("TRANSPOSE", name=name)
     merged = Op(reshaping.NAMES, transpose, name=f"merged {name}", where=_keeps_matrices)
     return OneOf(merged, optional(transpose))

@@ -1,4 +1,4 @@
-"""Fuses each depthwise convolution with the pointwise one before or after it."""
+"""The fusion of a depthwise convolution with the pointwise one before or after it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,8 @@ from cl_delegate.ops.conv.problem import (
     is_pointwise,
 )
 
-# The share of a run's time that the whole arena is worth: a quarter of it may cost 5%.
+# The exchange rate of arena size for run time: saving a quarter of the arena may cost 5% of the
+# time.
 _WORTH_OF_MEMORY = 0.2
 
 
@@ -75,7 +76,7 @@ RULE = Rule(
 
 
 class _Pair(NamedTuple):
-    gain: float  # In cycles. It may be negative.
+    gain: float  # The cycles saved, which may be negative.
     parts: list[Group]
     fused: Group
 
@@ -118,7 +119,7 @@ def _reason(index: GroupIndex, depthwise: Group, pair: _Pair | None) -> str | No
 
 
 def _lower_peak_memory(index: GroupIndex, selector: Selector, storage: StorageMap) -> list[Group]:
-    """Fuse pairs at the peak of memory, and return the groups with the best trade against time."""
+    """Fuse pairs where memory use peaks, and return the best trade of memory against time."""
     graph = index.uses.graph
     best = groups = index.groups()
     first_peak, crowded = _peak(graph, groups, storage)
@@ -134,7 +135,7 @@ def _lower_peak_memory(index: GroupIndex, selector: Selector, storage: StorageMa
 
 
 def _peak(graph: Graph, groups: Sequence[Group], storage: StorageMap) -> tuple[int, Group | None]:
-    """Return the most bytes that are alive at once, and the group that runs then."""
+    """Return the peak of live memory in bytes, and the group that runs at that point."""
     births: dict[Value, int] = {}
     deaths: dict[Value, int] = {}
     for time, group in enumerate(groups):

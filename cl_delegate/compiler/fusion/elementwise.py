@@ -1,4 +1,4 @@
-"""Forms the first groups: each elementwise node joins the kernel of its latest producer."""
+"""Elementwise fusion: each elementwise node goes into the kernel of its latest producer."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ _MAX_LINKED_NODES = 32
 def group_nodes(
     uses: UseLists, views: Collection[Node], closed: Sequence[Group], fuse: bool
 ) -> list[Group]:
-    """Return groups, in order, for all nodes but the views. The `closed` groups stay as they are.
+    """Group all nodes except views, in order. Keep the `closed` groups as they are.
 
-    From the last node back, each node joins the group that alone reads it, if `fuse` is set.
+    If `fuse` is set, walk backwards and add each node to the group that is its only reader.
     """
     ends = {group.nodes[-1]: group for group in closed}
     skipped = {*views, *(node for group in closed for node in group.nodes)}
@@ -38,7 +38,7 @@ def group_nodes(
 
 
 def _only_feeds(uses: UseLists, node: Node, group: Group) -> bool:
-    """Return whether only expressions of the group read the node. Others need it in memory."""
+    """Return whether only the group's expressions read the node's result, so it needs no store."""
     expressions = [each for each in group.linked if is_expression(each) and each.op != "COPY"]
     return uses.is_private(node.output, expressions)
 
@@ -61,7 +61,7 @@ def _join(node: Node, group: Group) -> bool:
 
 
 def _appends_zero_channels(node: Node) -> bool:
-    """Return whether the node is a PAD that linked code does by reading zeros past the end."""
+    """Return whether the node only appends zero channels, which fused code can do as it reads."""
     if not pads_with_zeros(node) or not node.input(0).size:
         return False
     *others, last = pad_amounts(node)

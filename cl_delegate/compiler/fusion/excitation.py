@@ -1,4 +1,4 @@
-"""Fuses the dense layers of a squeeze-and-excite block with the nodes that apply their result."""
+"""The fusion of a squeeze-and-excite block's dense layers with the nodes that apply them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Groups of nodes that each run as one kernel, and the limits of their linked code."""
+"""Groups of nodes that each run as one kernel, and the limits on their fused code.
+
+"Linked" nodes are elementwise nodes whose code is inserted into another node's kernel.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from cl_delegate.ops import REGISTRY
 
 # Bounds a kernel's parameters: a device may allow only 1,024 bytes of them, and 8 images.
 MAX_LINKED_OPERANDS = 4
-# In words of four bytes, for numbers and for constants of integers, which are never images.
+# The parameter budget, in 4-byte words, for scalars and integer constants, which never use images.
 _MAX_LINKED_WORDS, _WORDS_PER_CONSTANT = 96, 8
 _NUMBER_TYPES = ("float32", "int32", "int16", "int8", "uint8")
 NO_ROOM = "its elementwise nodes read more operands than one kernel can take"
@@ -20,7 +23,7 @@ NO_ROOM = "its elementwise nodes read more operands than one kernel can take"
 
 @dataclasses.dataclass(frozen=True)
 class Link:
-    """Elementwise nodes that run at a kernel's `args.<name>.Link`, and make `result`."""
+    """Elementwise nodes that are inserted at a kernel's `args.<name>.Link`, and compute `result`."""
 
     name: str
     nodes: list[Node]
@@ -29,17 +32,18 @@ class Link:
 
     @classmethod
     def after(cls, produced: Value | None, nodes: list[Node], name: str) -> Link:
-        """Link nodes that find the value `produced` in the kernel's variable `out_value`."""
+        """Create a link whose nodes find `produced` in the kernel's variable `out_value`."""
         return cls(name, nodes, nodes[-1].output, {produced: "out_value"} if produced else {})
 
 
 @dataclasses.dataclass(eq=False)
 class Group:
-    """A producer, if there is one, and the elementwise nodes that its results pass through."""
+    """The nodes of one kernel: an optional `anchor`, and the elementwise epilogue `linked`."""
 
     anchor: Node | None
     linked: list[Node] = dataclasses.field(default_factory=list)
-    # If the compiler made the anchor: the graph's nodes that it stands for, and their linked code.
+    # If a fusion created the anchor: the graph's nodes that it replaces, and the code linked inside
+    # it.
     joined: list[Node] = dataclasses.field(default_factory=list)
     inner_links: list[Link] = dataclasses.field(default_factory=list)
 
@@ -54,7 +58,7 @@ class Group:
 
     @property
     def nodes(self) -> list[Node]:
-        """The graph's nodes that it stands for, in order."""
+        """The graph's nodes that the group computes, in order."""
         return [*(self.joined or filter(None, [self.anchor])), *self.linked]
 
     @property
@@ -70,7 +74,7 @@ class Group:
 
 
 class GroupIndex:
-    """Finds the group that computes a value, and records which groups a pass has replaced."""
+    """An index from values to the groups that compute them, which tracks a pass's replacements."""
 
     def __init__(self, uses: UseLists, groups: Sequence[Group]) -> None:
         self.uses = uses

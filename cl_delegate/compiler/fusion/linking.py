@@ -1,4 +1,4 @@
-"""Turns elementwise nodes into the statements that run ahead of a kernel's `Write`."""
+"""Code generation for elementwise nodes that are fused before a kernel's `Write`."""
 
 import collections
 import itertools
@@ -18,8 +18,8 @@ def linked_code(
 ) -> dict[str, str]:
     """Return, for each link's name, OpenCL C that leaves its result in `out_value`.
 
-    Links that share a name run in turn. The operands that the code reads are added to `call`.
-    A value that `is_clamped` is kept within its limits.
+    Links that share a name run in order. The operands that the code reads are added to `call`. A
+    value for which `is_clamped` is true is clamped to its `limits`.
     """
     names = (f"link{number}" for number in itertools.count())
     tensors: dict[Value, str] = {}
@@ -58,7 +58,7 @@ class _Linker:
         self._lines.append(f"const {_vector_type(value)} {name} = {expression};")
 
     def _expression(self, node: Node) -> str:
-        if node.op in reshaping.NAMES:  # Of one number for each row.
+        if node.op in reshaping.NAMES:  # It reshapes a per-row statistic, which needs no code.
             return self._variable(node.input(0))
         if not is_expression(node):
             source = self._tensor(node.input(0))

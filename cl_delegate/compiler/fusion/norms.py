@@ -1,6 +1,6 @@
-"""Finds normalizations over the channels, in whatever operators a converter has spelled them.
+"""The fusion of normalizations over the channels, however a converter has decomposed them.
 
-Converters have too many spellings for a pattern, so this search grows a group from its last node.
+There are too many forms for a pattern, so the search grows a group backwards from its last node.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ from cl_delegate.ops.reduce.reduction import ROW_STATISTICS, STATISTIC_NAMES, re
 
 # Each of the kernel's passes over a row repeats the code and the arguments of its nodes.
 _MAX_NODES, _MAX_OPERANDS = 20, 5
-# One work group at most takes a whole row, so a few long rows would leave most of a GPU idle.
+# A row gets at most one work group, so a few long rows would leave most of a GPU idle.
 _LONG_ROW, _FEW_ROWS = 16_384, 32
 
 
 def find_norms(uses: UseLists, declines: Declines) -> list[Group]:
-    """Return a group for each normalization, which ends with the latest node that it can."""
+    """Return a group for each normalization, extended over as many later nodes as possible."""
     search = _Search(uses)
     groups = []
     for last in reversed(uses.graph.nodes):
@@ -141,7 +141,7 @@ def _condition(steps: Sequence[Node], result: Value, made: Collection[Value]) ->
 
 
 def _fits_rows(node: Node, result: Value) -> bool:
-    """Return whether the node makes one number for each row, or one for each element."""
+    """Return whether the node outputs one number per row of `result`, or one per element."""
     is_whole = node.output.shape == result.shape and is_expression(node)
     return is_whole or node.output.size == result.rows
 

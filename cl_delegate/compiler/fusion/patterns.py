@@ -36,7 +36,7 @@ class Match(NamedTuple):
     """What a pattern has captured, with producers before their readers."""
 
     captured: tuple[_Captured, ...] = ()
-    # A search for near misses may break one safety rule, and `flaw` then says which.
+    # A search for near misses may violate one safety check, and `flaw` then describes it.
     may_have_flaw: bool = False
     flaw: str | None = None
 
@@ -104,7 +104,7 @@ ANY: Pattern = _Anything()
 
 @dataclasses.dataclass(frozen=True)
 class Capture(Pattern):
-    """Names the value that `source` matches, for `Match.value`."""
+    """A pattern that names the value that `source` matches, for `Match.value`."""
 
     name: str
     source: Pattern = ANY
@@ -118,7 +118,7 @@ class Capture(Pattern):
 
 @dataclasses.dataclass(frozen=True)
 class Input(Pattern):
-    """Matches and names a value that no node computes: an input of the graph, or a constant."""
+    """A pattern that matches and names a graph input or a constant."""
 
     name: str
 
@@ -130,10 +130,11 @@ class Input(Pattern):
 
 
 class Op(Pattern):
-    """Matches one of the operators `ops`, whose first inputs match `inputs`.
+    """A pattern that matches one of the operators `ops`, if its first inputs match `inputs`.
 
-    `where` must hold for its node. With `epilogue`, elementwise nodes may be linked after it, and
-    the replacement must keep them. With `shared`, other nodes may read its result, and it stays.
+    `where` must hold for the node. With `epilogue`, elementwise nodes may be linked after the node,
+    and the replacement must keep them. With `shared`, other nodes may read the result, and the node
+    stays in the graph.
     """
 
     def __init__(
@@ -184,7 +185,7 @@ class Op(Pattern):
 
 @dataclasses.dataclass(frozen=True)
 class Elementwise(Pattern):
-    """Matches a group of only elementwise nodes, any computed operand of which matches."""
+    """A pattern that matches a purely elementwise group, if any computed input matches `operand`."""
 
     operand: Pattern
     name: str | None = None
@@ -207,9 +208,10 @@ class Elementwise(Pattern):
 
 @dataclasses.dataclass(frozen=True)
 class FollowedBy(Pattern):
-    """Matches `source` together with the operator that takes its result as the first input.
+    """A pattern that matches `source` and the operator that takes its result as the first input.
 
-    It can only be the outermost pattern, an alternative of that, or the source of another such.
+    It may only be the outermost pattern, an alternative of that, or the source of another
+    FollowedBy.
     """
 
     source: Pattern
@@ -233,7 +235,7 @@ class FollowedBy(Pattern):
 
 
 class OneOf(Pattern):
-    """Tries the alternatives in order."""
+    """A pattern that tries its alternatives in order."""
 
     def __init__(self, *alternatives: Pattern) -> None:
         self._alternatives: Sequence[Pattern] = alternatives

@@ -29,7 +29,7 @@ class Rule(Generic[_Replacement]):
 
 
 class Decline(NamedTuple):
-    """Why a rule was not applied at a node where it nearly fitted."""
+    """The reason why a rule was not applied at a node where it nearly matched."""
 
     node: Node
     reason: str
@@ -38,7 +38,7 @@ class Decline(NamedTuple):
         return f"At {self.node.label}: {self.reason}."
 
 
-# Where a pass reports its declines. With None nobody asks, and the pass skips that work.
+# The list to which a pass adds its declines, or None if the pass should skip that work.
 Declines = list[Decline] | None
 
 

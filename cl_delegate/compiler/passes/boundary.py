@@ -1,4 +1,4 @@
-"""Adds the copies that a graph's inputs and outputs need."""
+"""The pass that adds the copies that a graph's inputs and outputs need."""
 
 from cl_delegate.graph import Graph, Node
 from cl_delegate.graph.editing import GraphEditor

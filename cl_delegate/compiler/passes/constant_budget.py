@@ -1,4 +1,4 @@
-"""Keeps a small model from making the planner fill the host's memory with constants."""
+"""The constant memory budget, which keeps a small model from exhausting the host's memory."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ _BASE_BYTES = 512 << 20
 # Each stored byte may be unpacked to a float, which is then packed for a kernel, and rearranged.
 _BYTES_PER_STORED_BYTE = 16
 _SHAPE_BYTES = 48
-# Of an input that gives a shape, axes or sizes. Planning turns each into a Python number.
+# The most elements in a shape-determining input. The compiler turns each into a Python number.
 MAX_STATIC_ELEMENTS = 1 << 16
 
 
 class Allowance:
-    """The bytes of constants that one plan may make on the host."""
+    """The budget, in bytes, for the constants that one compilation creates on the host."""
 
     def __init__(self, graph: Graph) -> None:
         nodes = (node for each in (graph, *decompositions_in(graph)) for node in each.nodes)
@@ -26,7 +26,10 @@ class Allowance:
         self._uploaded: set[Value] = set()
 
     def affords_folding(self, node: Node) -> bool:
-        """Takes the result's share if so. Most is held back for temporary arrays and weights."""
+        """Charge the node's outputs to the budget if they fit, and return whether they did.
+
+        One node may use at most a quarter of what is left. The rest is for temporaries and weights.
+        """
         size = sum(value.size * value.dtype.itemsize for value in node.outputs)
         if node.op == "DENSIFY" or size <= _SHAPE_BYTES:
             return True  # These allocate next to nothing, and may have no kernel.
@@ -35,7 +38,11 @@ class Allowance:
         return affords
 
     def take_constants_of(self, node: Node) -> None:
-        """Of a node that stays. Each use of weights packs them anew, and may do so as floats."""
+        """Charge the constant inputs of a node that runs on the device, or raise if they do not
+        fit.
+
+        Weights count as float32 at every use, since each use packs its own copy.
+        """
         weights = REGISTRY[node.op].weights_input
         for position, value in enumerate(node.inputs):
             if value is not None and value.data is not None:
@@ -52,11 +59,11 @@ class Allowance:
 
 
 class ConstantsTooLarge(UnsupportedError):
-    """Unlike other refusals, it ends the planning."""
+    """The budget is exceeded. Unlike other refusals, this one stops the compilation at once."""
 
 
 def _owner(array: Any) -> tuple[int, int]:
-    """The identity and size of what holds an array's memory, such as the file."""
+    """Return the id and the size in bytes of the buffer behind an array, such as the model file."""
     while hasattr(getattr(array, "base", None), "nbytes"):
         array = array.base
     if isinstance(array, memoryview) and isinstance(array.obj, bytes):

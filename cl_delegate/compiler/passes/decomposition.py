@@ -1,4 +1,4 @@
-"""Replaces operators that have no kernel by the simpler ones that they are written in."""
+"""The pass that replaces operators without a kernel by their decompositions."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -11,13 +11,13 @@ from cl_delegate.ops.quantized import compact_weights, rules
 
 
 def decompose(graph: Graph) -> None:
-    """Lower quantized nodes first, so that every later step sees stored integers and no scales."""
+    """Decompose all nodes, lowering quantized ones first so that later steps see no scales."""
     for replacement in (rules.lower, _decomposed, compact_weights.gather_before_expanding):
         replace_each(graph, replacement)
 
 
 def _decomposed(node: Node) -> Iterator[Node]:
-    """Yield the node's parts. A fused activation is one, so kernels need only linked code."""
+    """Yield the node's decomposition, with any fused activation as an elementwise node."""
     activation = getattr(node.options, "fused_activation_function", "NONE")
     if activation != "NONE":
         raw = node.output.intermediate("raw")

@@ -1,4 +1,4 @@
-"""Refuses a graph that needs something that the device lacks or gets wrong."""
+"""The checks that refuse a graph which needs a missing or faulty device feature."""
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.cl.internals import has_fault

@@ -1,10 +1,10 @@
-"""Removes nodes that change nothing, and nodes whose results nothing needs."""
+"""The passes that remove no-op nodes and dead nodes."""
 
 from cl_delegate.graph import Graph, Node
 from cl_delegate.graph.editing import GraphEditor
 from cl_delegate.ops.movement import reshaping
 
-# These change nothing when their result has their first input's shape.
+# These operators are no-ops when their output has the shape of their first input.
 _IDLE_AT_SAME_SHAPE = reshaping.NAMES | {
     "PAD",
     "PADV2",

@@ -1,6 +1,6 @@
-"""Lets a fully connected layer write its rows in the shape of a reshape that follows it.
+"""The rewrite that folds a reshape into the fully connected layer before it.
 
-The nodes after the reshape, such as a bias and an activation, can then join the layer's kernel.
+The nodes after the reshape, such as a bias and an activation, can then fuse into that layer.
 """
 
 import dataclasses

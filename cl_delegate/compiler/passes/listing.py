@@ -1,4 +1,4 @@
-"""Prints a graph, and its groups, for people who debug a pass."""
+"""A text listing of a graph and its groups, for debugging passes."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Folds a PAD into the window of the convolution or pooling that reads it."""
+"""The rewrite that folds a PAD into the window of the convolution or pooling that reads it."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""Decides what stays in float32 in half precision."""
+"""The pass that decides which tensors stay in float32 in half precision."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops.stateful import control
 from cl_delegate.options import Options
 
-# The input that must not be rounded: it gives bits or places, or its underflow does unbounded harm.
+# Each operator's input that must not be rounded to half: it supplies raw bits or coordinates, or
+# its underflow would cause an unbounded error.
 _DELICATE_INPUT = {"LOG": 0, "SQRT": 0, "RSQRT": 0, "POW": 0, "BITCAST": 0}
 _DELICATE_INPUT |= {"DIV": 1, "FLOOR_DIV": 1, "FLOOR_MOD": 1, "Resampler": 1}
 
 
 def require_named_nodes(main: Graph, options: Options) -> None:
-    """For a model's whole main graph: the compiler may be handed only a part of it."""
+    """Validate `float32_nodes`. Pass the whole main graph, since the compiler may see only part."""
     if absent := set(options.float32_nodes) - {node.index for node in main.nodes}:
         raise InputError(
             f"float32_nodes names {one_of(sorted(absent))}, which the model lacks; "
@@ -37,13 +38,13 @@ def can_be_named(node: Node) -> bool:
 def keep_in_float(
     graph: Graph, named: Collection[int], known: dict[Value, value_ranges.Range]
 ) -> set[Node]:
-    """Marks the tensors of a simplified graph that half cannot be trusted to hold.
+    """Set `keep_float` on the tensors of a decomposed graph that may not fit half.
 
-    `known` are the ranges from before it was simplified: a whole operator tells more than its
-    parts. Returns the nodes that must not round their weights or operands either.
+    `known` holds the ranges from before decomposition, since a whole operator gives a better bound
+    than its steps. Return the nodes whose weights and operands must not be rounded either.
     """
     ranges = value_ranges.estimate_ranges(graph, known)
-    # A node that gives integers has one right answer, also if it is taken apart into float steps.
+    # A node with an integer result must be exact, even if it is decomposed into float steps.
     results = {(node.subgraph, node.index): node.output for node in graph.nodes if node.index >= 0}
     whole = {origin for origin, value in results.items() if value.dtype.kind != "f"}
     whole.update((0, index) for index in named)
@@ -63,10 +64,10 @@ def keep_in_float(
 
 
 def _delicate_values(graph: Graph) -> set[Value]:
-    """Finds the delicate inputs, and the values that they are computed from since the last layer.
+    """Find the inputs that must not be rounded, and their ancestors back to the previous layer.
 
-    That includes the input of a normalization, however it is spelled: a network that normalizes a
-    tensor works at any scale of it, so nothing has kept that scale within half's range.
+    That includes the input of a normalization in any form. A network that normalizes a tensor works
+    at any scale of it, so training has not kept that scale within half's range.
     """
     found = set()
     for node in reversed(graph.nodes):
@@ -78,7 +79,7 @@ def _delicate_values(graph: Graph) -> set[Value]:
 
 
 def _possible_masks(graph: Graph) -> set[Value]:
-    """Finds the values on a way from an input of the graph to a softmax that crosses no layer.
+    """Find the values on a path from a graph input to a softmax that crosses no layer.
 
     Callers mask with numbers such as -1e9. In half, a row of those would be all minus infinity.
     """

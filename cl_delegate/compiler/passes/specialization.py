@@ -1,4 +1,4 @@
-"""Fixes a graph's shapes, folds its constants, and finds all that cannot run."""
+"""The pass that infers shapes, folds constants, and collects all unsupported nodes."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,14 +27,17 @@ _MAX_FOLDED_GROWTH = 1 << 22
 
 
 class NeedsData(UnsupportedError):
-    """`rest` can be planned only once `ready` has run. Both use the values of the original."""
+    """A shape depends on data, so `rest` can be compiled only after `ready` has run.
+
+    Both graphs use the original graph's values.
+    """
 
     ready: Graph
     rest: Graph
 
 
 def specialize(graph: Graph, input_shapes: Sequence[Shape], declines: Declines = None) -> Graph:
-    """Return a copy for those input shapes, without composites. The original stays as it was."""
+    """Return a copy of the graph for those input shapes, with its composites inlined."""
     return _specialize(graph, input_shapes, Allowance(graph), declines)
 
 
@@ -77,7 +80,7 @@ def _specialize(
         except UnsupportedError as error:
             reasons.append(f"{node.label}: {error}")
         except ModelError as error:
-            # After a refused node, shapes are only the declared ones, which prove nothing.
+            # After a refused node, shapes are only the declared ones, which may be wrong.
             if not reasons:
                 raise ModelError(f"{node.label}: {error}") from None
     reasons = reasons or [f"the output {v.name!r} {v.refusal}" for v in graph.outputs if v.refusal]
@@ -93,7 +96,7 @@ def _specialize(
 def _with_rule_applied(
     call: Node, shapes: Sequence[Shape | None], allowance: Allowance, declines: Declines
 ) -> Node:
-    """Return the composite with the decomposition that its rule writes, or else as it is."""
+    """Return the composite with its body rewritten by its rule, or unchanged if that declines."""
     (body,), known = call.callees, [shape for shape in shapes if shape is not None]
     reason: str | None
     if len(known) < len(shapes):
@@ -104,7 +107,7 @@ def _with_rule_applied(
         try:
             body = _specialize(body, known, allowance, None)
             reason = named.rewrite_decomposition(call.options.name, body)
-        except (ModelError, UnsupportedError):  # If that is a fault, it shows once it is inlined.
+        except (ModelError, UnsupportedError):  # A real error is reported after inlining.
             reason = "its decomposition cannot be planned from the shapes of its inputs alone"
     if reason is None:
         return dataclasses.replace(call, callees=[body])
@@ -138,13 +141,13 @@ def expanded(
 
 
 def awaited_values(node: Node) -> list[Value]:
-    """The inputs that planning needs, and that only a run can give."""
+    """Return the node's shape-determining inputs that are not constants."""
     positions = REGISTRY[node.op].static_inputs if node.op in REGISTRY else ()
     return [v for v in map(node.optional, positions) if v is not None and v.data is None]
 
 
 def obstacle(original: Node) -> str | None:
-    """Why a node cannot run, as far as that shows before its shapes are known."""
+    """Return why the node is unsupported, if that can be told before its shapes are known."""
     stand_ins = {
         value: dataclasses.replace(
             value, data=np.broadcast_to(np.ones((), value.dtype), value.shape)
@@ -162,12 +165,15 @@ def obstacle(original: Node) -> str | None:
     except UnsupportedError as error:
         return str(error)
     except ModelError:
-        pass  # Placeholders need not fit each other.
+        pass  # The placeholder values need not be consistent.
     return None
 
 
 def _split(graph: Graph, waiting: dict[Node, Node], late: set[Value]) -> NeedsData:
-    """`waiting` maps nodes to their copies, whose constant inputs they take over."""
+    """Split the graph into the nodes that can run now and those that wait for data.
+
+    `waiting` maps each waiting node to its specialized copy, whose folded inputs it takes over.
+    """
     rest = [
         dataclasses.replace(
             node,
@@ -187,7 +193,7 @@ def _split(graph: Graph, waiting: dict[Node, Node], late: set[Value]) -> NeedsDa
 
 
 def free_values(nodes: Sequence[Node]) -> list[Value]:
-    """What the nodes take from outside, other than constants."""
+    """Return the non-constant values that the nodes read but do not compute."""
     made: set[Value] = set()
     free: dict[Value, None] = {}
     for node in nodes:
@@ -221,7 +227,7 @@ def _infer(node: Node) -> None:
 
 
 def resolve(node: Node, allowance: Allowance | None = None) -> bool:
-    """Sets the output shapes. True if the node was computed here, on the host."""
+    """Infer the node's output shapes and try to constant-fold it. Return whether it was folded."""
     _infer(node)
     operator = REGISTRY[node.op]
     if len(node.outputs) > 1:
@@ -245,7 +251,7 @@ def resolve(node: Node, allowance: Allowance | None = None) -> bool:
 
 
 def _fold_parts(node: Node, allowance: Allowance | None) -> bool:
-    """`evaluate` gives one result, so a node with several is computed through its parts."""
+    """Fold a node with several outputs through its decomposition, as `evaluate` returns only one."""
     decompose = REGISTRY[node.op].decompose
     values = (*node.operands, *node.outputs)
     if (

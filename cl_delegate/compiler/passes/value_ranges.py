@@ -1,8 +1,8 @@
-"""Estimates from the graph alone how large each tensor can be.
+"""Static estimation of each tensor's largest magnitude.
 
-Inputs, and the results of layers with trained weights, are taken to be ORDINARY: a strict bound
-would outgrow half after a few layers of any network. The estimate is of what the other operators
-and the constants make of those.
+Inputs, and the outputs of layers with trained weights, are assumed to be ORDINARY, because a strict
+bound would exceed half's range after a few layers of any network. The estimate tracks how the other
+operators and the constants scale those.
 """
 
 from __future__ import annotations
@@ -18,11 +18,11 @@ from cl_delegate.ops import REGISTRY
 
 HALF_MAX = 65504.0
 ORDINARY = 256.0
-# A factor up to this counts as a trained weight: the scale of a batch norm, or a gate.
+# A factor up to this size is treated like a trained weight, such as a batch norm's scale or a gate.
 _MODEST_FACTOR = 32.0
 # Trained layers bring a large input, such as pixels times 255, back to an ordinary scale.
 _DECAY_PER_LAYER = 4.0
-# Below these peaks, most of a tensor's elements would be subnormal in half.
+# If a tensor's max-abs is below these, most of its elements would be subnormal in half.
 _TINY, _TINY_WEIGHTS = ORDINARY / 2**13, 2.0**-12
 
 _BOUNDS = {
@@ -45,13 +45,13 @@ _SYNONYMS |= {"CONVERT": "CAST", "REMAINDER": "FLOOR_MOD"}
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """`peak` is the largest magnitude. The flags follow a normalization through its steps."""
+    """A tensor's estimated largest magnitude, and flags that track the steps of a normalization."""
 
     peak: float = ORDINARY
-    statistic: bool = False  # It comes from a reduction, as a variance does.
-    reciprocal: bool = False  # It is one over a statistic.
-    # It was divided by a statistic. What reaches the next layer is moderate, but the terms on the
-    # way there, such as x / deviation and mean / deviation, need not be.
+    statistic: bool = False  # The tensor comes from a reduction, as a variance does.
+    reciprocal: bool = False  # The tensor is the reciprocal of a statistic.
+    # The tensor was divided by a statistic. What reaches the next layer is moderate, but terms on
+    # the way there, such as x / deviation and mean / deviation, may not be.
     normalized: bool = False
 
     @property
@@ -60,7 +60,7 @@ class Range:
 
 
 def estimate_ranges(graph: Graph, known: dict[Value, Range]) -> dict[Value, Range]:
-    """Of every tensor that a node reads or writes. Those that are `known` stay as they are."""
+    """Estimate the range of every tensor that a node reads or writes, except the `known` ones."""
     ranges = dict(known)
     for node in graph.nodes:
         ranges |= {value: _given(value) for value in node.operands if value not in ranges}
@@ -70,13 +70,13 @@ def estimate_ranges(graph: Graph, known: dict[Value, Range]) -> dict[Value, Rang
 
 
 def plain_name(node: Node) -> str:
-    """The builtin that does the same as a StableHLO operator."""
+    """Return the node's operator, with a StableHLO name mapped to the equivalent builtin."""
     name = node.op.removeprefix("STABLEHLO_")
     return _SYNONYMS.get(name, name)
 
 
 def is_layer(node: Node) -> bool:
-    """Whether it sums products with weights."""
+    """Return whether the node is a convolution, a matrix product or a recurrent layer."""
     return any(word in node.op.upper() for word in _LAYER_WORDS) and "CONVERT" not in node.op
 
 
@@ -94,7 +94,7 @@ def _given(value: Value) -> Range:
         return Range(_peak_of_type(value))
     if value.data is None:
         return Range()
-    # fmax passes over NaNs, and no copy of the weights is made.
+    # fmax ignores NaN, and this makes no copy of the weights.
     extremes = (pick.reduce(value.data, axis=None, initial=0) for pick in (np.fmax, np.fmin))
     return Range(max(abs(float(extreme)) for extreme in extremes))
 
@@ -107,7 +107,7 @@ def _peak_of_type(value: Value) -> float:
 
 
 def _numbers(node: Node) -> list[Value]:
-    """The operands that are no indices, sizes or conditions."""
+    """Return the numeric operands, excluding indices, sizes and conditions."""
     return [value for value in node.operands if _is_inexact(value) or value.quantization]
 
 
@@ -163,11 +163,11 @@ def _peak(node: Node, peaks: list[float]) -> float:
         return _product(peaks[0], 1 / least) if least > 0 else math.inf
     if op == "LOG_SOFTMAX" or REGISTRY[node.op].custom:
         return max(largest, ORDINARY)
-    return largest  # It moves, picks or averages values, or adds two as a residual connection does.
+    return largest  # The node moves, selects or averages values, or is a residual addition.
 
 
 def _terms(node: Node) -> int:
-    """At most so many are added for one result."""
+    """Return an upper bound on the number of terms that are summed for one output element."""
     if node.op == "ADD_N":
         return len(node.inputs)
     elements = max(value.size for value in node.operands)

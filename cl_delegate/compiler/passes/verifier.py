@@ -1,4 +1,4 @@
-"""Checks what every pass may assume, so that a faulty pass fails and gives no wrong answer."""
+"""The verifier of graph invariants, so that a faulty pass raises instead of miscompiling."""
 
 from collections.abc import Collection, Sequence
 

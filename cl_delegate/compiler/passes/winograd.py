@@ -1,4 +1,4 @@
-"""Decides which convolutions go through Winograd's transforms."""
+"""The rewrite that decides which convolutions use Winograd's transforms."""
 
 import functools
 
@@ -12,11 +12,12 @@ from cl_delegate.graph import Graph, Node
 from cl_delegate.ops.conv import winograd
 from cl_delegate.options import Options
 
-# The estimates are no better than this, and the transforms cost memory and a little accuracy.
+# Winograd must take less than this fraction of the time: the estimates are rough, and the
+# transforms cost memory and a little accuracy.
 _MARGIN = 0.85
-# With fewer, the transforms take longer than the products that they save.
+# With fewer channels, the transforms take longer than the multiplications that they save.
 _LEAST_CHANNELS = 32
-# A CPU has no estimates. With fewer pixels, reading 16 / 9 as many weights takes the saving.
+# A CPU has no estimates. With fewer pixels, reading 16/9 as many weights cancels the saving.
 _LEAST_PIXELS_ON_CPU = 48
 
 
@@ -25,7 +26,7 @@ def rule_for(
 ) -> Rule[NodeReplacements]:
     @functools.cache
     def room() -> int:
-        """Return the elements that the transformed tensors, in float, may have in the arena."""
+        """Return how many float32 elements the transformed tensors may have in the arena."""
         most = max((_elements(node) for node in graph.nodes if not is_expression(node)), default=0)
         return most if options.precision == "f32" else most // 2
 

@@ -1,1 +1,1 @@
-"""Lowers groups to steps, and gives the steps their storage, order, memory and launches."""
+"""The lowering of groups to steps, and the steps' order, memory and launches."""

@@ -1,4 +1,4 @@
-"""Makes a GPUOperation of each group."""
+"""The lowering of each group to a GPUOperation."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from cl_delegate.ops.definition import Candidate, KernelCall, Target
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Step:
-    """An operation whose objects are declared, with the graph's values that they stand for."""
+    """A GPUOperation, with the graph's value for each of its tensor arguments."""
 
     group: Group
     variant: str
@@ -80,7 +80,10 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
 
 def _linked_code(call: KernelCall, group: Group, storage: StorageMap) -> dict[str, str]:
     def is_clamped(value: Value) -> bool:
-        """Half precision trusts a tensor that it shrinks to be far from float32's limits."""
+        """Return whether to clamp.
+
+        A tensor demoted to half is assumed far from float32's limits.
+        """
         return value.limits is not None and storage.stored_type(value) == value.dtype
 
     links = group.links

@@ -1,4 +1,4 @@
-"""Gives each tensor a place, so that tensors that are never alive together share memory."""
+"""The memory planner, which lets tensors with disjoint lifetimes share memory."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ from cl_delegate.graph import Graph, Value
 from cl_delegate.options import TensorStorageType
 
 _ACCEPTED_WASTE = 1.1
-# An attempt takes time by the square of the tensors. This allows some tens of milliseconds.
+# Bounds the randomized packing attempts, each quadratic in the tensors, to tens of milliseconds.
 _SHAKING_EFFORT = 400_000
-# With more pairs of tensors alive together, the search for gaps would take over a second or so.
+# With more pairs of overlapping lifetimes, the search for gaps would take over a second or so.
 _MAX_RIVALRIES = 1_000_000
 
 
 @dataclasses.dataclass(eq=False)
 class Block:
-    """One allocation: a buffer, or an image that tensors of one descriptor take turns in."""
+    """One allocation: a buffer, or an image that is reused by tensors with equal descriptors."""
 
     size: int = 0
     image: TensorDescriptor | None = None
@@ -41,7 +41,7 @@ class Place(NamedTuple):
 
 
 class Lifetime(NamedTuple):
-    """From the time of the first write to that of the last use, both included."""
+    """The times of a tensor's first write and last use, both inclusive."""
 
     first: int
     last: int
@@ -49,18 +49,21 @@ class Lifetime(NamedTuple):
 
 @dataclasses.dataclass(kw_only=True)
 class MemoryPlan:
-    """Constants have no place here: the model keeps them for all its plans."""
+    """The placement of a graph's tensors. Constants are elsewhere, shared by a model's plans."""
 
     places: dict[Value, Place]
     inputs: list[Block]
-    # All outputs and the fault word of chains, so that one copy brings them back.
+    # One block holds all outputs and the chains' fault word, so that one copy reads them back.
     outputs: Block
     fault_offset: int
     arena: list[Block]
 
 
 def pack_arenas(sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int) -> list[Place]:
-    """Greedy, largest first. While that leaves much unused, it is tried with the order shaken."""
+    """Pack tensors into blocks of up to `max_block` bytes, greedily and largest first.
+
+    If that wastes much space, retry with randomly perturbed orders.
+    """
     rivals: list[list[int]] = [[] for _ in sizes]
     alive: dict[int, None] = {}
     pairs = total = peak = 0
@@ -89,7 +92,7 @@ def pack_arenas(sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: 
 
 
 def _births_and_deaths(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool]]:
-    """Each tensor's index twice, in order of time, with whether that is its birth."""
+    """Return (tensor index, is start) for the start and the end of each lifetime, in time order."""
     events = [(life.first, False, index) for index, life in enumerate(lifetimes)]
     events += [(life.last, True, index) for index, life in enumerate(lifetimes)]
     return [(index, not dies) for _, dies, index in sorted(events)]
@@ -98,7 +101,7 @@ def _births_and_deaths(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool]]:
 def _pack_in_order(
     order: Sequence[int], sizes: Sequence[int], rivals: Sequence[Sequence[int]], max_block: int
 ) -> list[Place]:
-    """Each goes into the tightest gap that is free for its whole life."""
+    """Place each tensor, in `order`, in the tightest gap that is free for its whole lifetime."""
     blocks: list[Block] = []
     placed: dict[int, Place] = {}
     for index in order:
@@ -119,7 +122,7 @@ def _pack_in_order(
 def _pack_by_size(
     sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: int
 ) -> list[Place]:
-    """Looser but never slow: a tensor takes the place of a dead one of its size, or a new one."""
+    """Pack quickly but loosely: reuse the place of a dead tensor of equal size, or append one."""
     vacant: dict[int, list[Place]] = collections.defaultdict(list)
     placed: dict[int, Place] = {}
     block = Block()
@@ -148,7 +151,7 @@ def _tightest_gap(taken: list[Place], size: int) -> int:
 def lifetimes_of(
     steps: Sequence[Step], times: Sequence[int], storage: StorageMap
 ) -> dict[Value, Lifetime]:
-    """Of the tensors that own memory."""
+    """Return the lifetime of each tensor that owns its memory, which excludes views."""
     lifetimes: dict[Value, Lifetime] = {}
     for step, time in zip(steps, times, strict=True):
         for root in (storage.root(value)[0] for value in step.values if value.data is None):
@@ -164,7 +167,7 @@ def plan_memory(
     storage: StorageMap,
     limits: DeviceLimits,
 ) -> MemoryPlan:
-    """Steps with equal `times` may run together, so none reuses what another of them touches."""
+    """Place all tensors. Steps with equal `times` may overlap, so they never reuse memory."""
 
     def size_of(value: Value) -> int:
         return storage.descriptor(value).size_in_bytes

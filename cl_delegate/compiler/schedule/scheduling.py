@@ -1,4 +1,4 @@
-"""Orders the steps, and cuts them into launches."""
+"""The ordering of steps, and their division into launches."""
 
 from __future__ import annotations
 
@@ -14,25 +14,25 @@ from cl_delegate.ops.definition import ceil_div
 
 # PoCL's build time grows much faster than the number of barriers in a kernel.
 _MAX_GPU_CHAIN, _MAX_CPU_CHAIN = 192, 6
-# NVIDIA's build time grows faster than a program's distinct bodies and their instructions. Beyond
-# these it nears ten seconds, which is worse than the microseconds that another launch costs.
+# NVIDIA's build time grows superlinearly with a program's distinct stage bodies and instructions.
+# Beyond these limits it nears ten seconds, which is worse than the microseconds of another launch.
 _MAX_BODIES, _MAX_INSTRUCTIONS = 40, 15_000
 # Each block is a kernel parameter, and a device may allow only 1,024 bytes of them.
 _MAX_CHAIN_BLOCKS = 64
-# Decomposition of one tensor that are told apart. Every reader looks at them all.
+# The most written ranges that are tracked for one tensor, since every reader scans them all.
 _MAX_SPANS = 256
 
 
 @dataclasses.dataclass(frozen=True)
 class LaunchPlan:
-    """The steps of one launch, each with the positions of those in it that it must wait for."""
+    """The steps of one launch, and for each the positions of the earlier steps that it waits for."""
 
     steps: list[Step]
     waits: list[tuple[int, ...]]
 
 
 def dependency_levels(steps: Sequence[Step], storage: StorageMap) -> list[int]:
-    """Each step's distance from the inputs. Steps of one level do not depend on each other."""
+    """Return each step's depth in the dependency graph. Steps of one level are independent."""
     written: dict[Value, list[tuple[range, int]]] = {}
     levels = []
     for step in steps:
@@ -46,7 +46,7 @@ def dependency_levels(steps: Sequence[Step], storage: StorageMap) -> list[int]:
             root, start = storage.root(value)
             spans = written.setdefault(root, [])
             spans.append((range(start, start + value.size), level))
-            if len(spans) > _MAX_SPANS:  # One for all errs only towards waiting longer.
+            if len(spans) > _MAX_SPANS:  # Merging them can only add dependencies, which is safe.
                 whole = range(min(s.start for s, _ in spans), max(s.stop for s, _ in spans))
                 spans[:] = [(whole, max(writer_level for _, writer_level in spans))]
         levels.append(level)
@@ -74,7 +74,7 @@ def cut_into_launches(steps: Sequence[Step], memory: MemoryPlan) -> list[LaunchP
 
 
 def _quick_to_build(steps: list[Step]) -> Iterator[list[Step]]:
-    """In as few parts as the limits ask for, which take about equally long."""
+    """Split a chain into the fewest equal parts that stay within the build-time limits."""
     firsts: dict[object, int] = {}
     for index, step in enumerate(steps):
         shapes = (value.shape for value in step.values)
@@ -88,7 +88,7 @@ def _quick_to_build(steps: list[Step]) -> Iterator[list[Step]]:
 
 
 def _waits(steps: Sequence[Step], memory: MemoryPlan) -> list[tuple[int, ...]]:
-    """Reusing memory is a dependency too. What another wait already implies is left out."""
+    """Return each step's direct dependencies, including memory reuse, without transitive ones."""
 
     def places(values: dict[str, Value]) -> list[Place]:
         return [memory.places[value] for value in values.values() if value in memory.places]

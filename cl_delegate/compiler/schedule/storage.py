@@ -1,4 +1,4 @@
-"""Decides how each tensor is stored, and which tensors are views of others."""
+"""The choice of each tensor's storage, and of which tensors are views of others."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cl_delegate.options import TensorStorageType as Storage
 
 
 class StorageMap:
-    """Removes from the graph's work the reshapes and concatenations that a view can replace."""
+    """Each tensor's storage. Reshapes and concatenations become views where possible."""
 
     def __init__(self, graph: Graph, context: CLContext, storage: Storage | None, half: bool):
         self._context, self._storage, self._half = context, storage, half
@@ -28,16 +28,17 @@ class StorageMap:
         if storage is None:
             # Backwards, so that a producer can end up writing straight into an output.
             self.view_nodes = {node for node in reversed(graph.nodes) if self._make_views(node)}
-        # Views share one type. Decomposition that were aligned for half are aligned for float too.
+        # Views share their root's type. Offsets that are aligned for half are aligned for float
+        # too.
         self._float_roots = {self.root(view)[0] for view in self._parents if view.keep_float}
 
     def root(self, value: Value) -> tuple[Value, int]:
-        """The tensor that owns the memory, and the offset into it in elements."""
+        """Return the tensor that owns the value's memory, and the offset into it in elements."""
         path, offset = [], 0
         while value in self._parents:
             path.append(value)
             value = self._parents[value][0]
-        for view in reversed(path):  # Shortened, or a long chain of views would be walked often.
+        for view in reversed(path):  # Compress the path, so that long chains are walked once.
             offset += self._parents[view][1]
             self._parents[view] = value, offset
         return value, offset

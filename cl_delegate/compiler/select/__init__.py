@@ -1,1 +1,1 @@
-"""Chooses a kernel variant and a tiling for each group, by estimate or from tuning results."""
+"""The selection of each group's kernel variant and tiling, by estimate or tuning results."""

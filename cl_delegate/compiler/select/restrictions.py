@@ -1,4 +1,4 @@
-"""Keeps the choice of kernels from what half precision or a faulty driver would get wrong."""
+"""Kernel selection that avoids unsafe half precision and known driver faults."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cl_delegate.ops.matmul.attention import ATTENTION
 
 
 class RestrictedSelector(Selector):
-    """The `unrounded` nodes get the kernels and the weights of float32."""
+    """A selector that skips faulty variants, and gives `unrounded` nodes float32 kernels."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Chooses a variant and a tiling for each node, and whether it runs in a chain."""
+"""The selection of a variant and a tiling for each node, and of whether it runs in a chain."""
 
 from __future__ import annotations
 
@@ -18,22 +18,23 @@ from cl_delegate.ops.definition import Candidate, Target, Variant
 from cl_delegate.ops.elementwise import expressions
 from cl_delegate.options import Options
 
-# Local memory that the wrapper of a chain keeps for itself.
+# The bytes of local memory that a chain's wrapper reserves.
 _CHAIN_SCRATCH = 64
-# What breaking a chain adds to a launch's own time, and the shortest step that could repay it.
+# The extra cost of breaking a chain for a separate launch, and the shortest step that could repay
+# it.
 _CHAIN_BREAK_CYCLES, _LONG_STEP_CYCLES = 3_000, 20_000
-# A chain's waits give up after seconds, which a long loop in one work group could take.
+# A chain's waits time out after seconds, which a long loop in one work group could take.
 _PATIENCE_CYCLES = 50_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Tactics:
-    """What the tuner may choose for a whole model. An option that the user gave goes first."""
+    """The model-wide choices that the tuner may make. The user's options override them."""
 
     group_size: int | None = None
     chain_group_size: int | None = None
     chaining: bool = True
-    separable: bool = True  # Whether a depthwise convolution may join a pointwise one.
+    separable: bool = True  # Whether a depthwise convolution may fuse with a pointwise one.
     winograd: bool = True
     storage: str | None = None
 
@@ -50,7 +51,7 @@ Chooser = Callable[[Node, Sequence[Choice]], Choice]
 def targets_for(
     device: CLDevice, options: Options, tactics: Tactics, chained: bool, group_limit: int
 ) -> list[Target]:
-    """The ways in which an operation may run: in a chain, alone, or either."""
+    """Return the targets for an operation: a chain stage, a separate launch, or both in order."""
 
     def group_size(wanted: int) -> int:
         return 1 << (min(wanted, device.limits.max_work_group_size, group_limit).bit_length() - 1)
@@ -87,7 +88,7 @@ def _cycles(choice: Choice) -> float:
 
 
 class Selector:
-    """A forced convolution variant is used wherever it applies, and must apply somewhere."""
+    """The chooser of kernels. A forced variant is used wherever it applies, and must apply once."""
 
     def __init__(self, targets: Sequence[Target], forced: str | None, chooser: Chooser) -> None:
         if forced is not None and forced not in convolution.VARIANT_NAMES:
@@ -110,7 +111,11 @@ class Selector:
         return min(map(_cycles, self._choices(node)))
 
     def gain_of_joining(self, joined: Node, *parts: Node) -> float:
-        """In cycles; minus infinity forbids it. Only a GPU's estimates compare across operators."""
+        """Estimate the cycles saved by running `fused` instead of `parts`.
+
+        Infinity forces the fusion, and minus infinity forbids it. Only a GPU's estimates are
+        comparable between operators.
+        """
         is_gpu = self._targets[0].is_gpu
         if not (is_gpu or self._forced) or not self.can_run(joined):
             return -math.inf
@@ -128,7 +133,7 @@ class Selector:
             )
 
     def _choices(self, node: Node) -> list[Choice]:
-        """Those for a chain, unless the node is long enough to repay a launch of its own."""
+        """Return the node's choices as a chain stage, unless a separate launch is faster or safer."""
         if node not in self._known:
             choices = self._choices_for(node, self._targets[0])
             best = min(map(_cycles, choices), default=0.0)

@@ -1,4 +1,4 @@
-"""Carries tuning results of formats 1 and 2 over to format 3.
+"""The migration of tuning results from formats 1 and 2 to format 3.
 
 Those formats listed a tiling's fields by position, and their keys called all narrow weights int8.
 Format 1 also lacks the tactic `winograd`, which simply takes its default.
@@ -24,7 +24,7 @@ _FIELDS = {
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
-    """Returns the kernels and the models of an old document, in format 3."""
+    """Return the kernels and the models of an old document, in format 3."""
     return {
         "kernels": {
             key + ANY_WIDTH * ("int8" in key): entry | {"tiling": _named_tiling(entry)}
@@ -35,7 +35,7 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _named_tiling(entry: dict[str, Any]) -> dict[str, Any]:
-    """Keeps the sizes of a tiling that no release wrote under their positions."""
+    """Name a tiling's sizes. If no release wrote such a tiling, use the positions as names."""
     names = next((own.split() for known, own in _FIELDS.items() if entry["variant"] in known), [])
     sizes = list(entry["tiling"])
     keys = names if len(names) == len(sizes) else map(str, range(len(sizes)))

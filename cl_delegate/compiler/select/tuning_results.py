@@ -1,7 +1,7 @@
-"""What the tuner measured on one device and driver. docs/tuning.md describes the file.
+"""The tuning results of one device and driver. docs/tuning.md describes the file.
 
-Users keep these files, so a change of the format, or of what a key is made from, needs a new
-FORMAT and a migration from the old one.
+Users keep these files, so a change of the format, or of what a key is made from, needs a new FORMAT
+and a migration from the old one.
 """
 
 from __future__ import annotations
@@ -28,14 +28,14 @@ from cl_delegate.ops.definition import Target
 from cl_delegate.options import Options, TensorStorageType
 
 FORMAT = 3
-# Of each kind: enough for some hundred models, and quick to read at every load.
+# The most kernels, and the most models: enough for hundreds of models, and quick to read at a load.
 _MAX_ENTRIES = 10_000
 _log = logging.getLogger("cl_delegate")
 _GEOMETRY = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
 
 
 def kernel_key(node: Node, target: Target, *, widths: bool = True) -> str:
-    """Without `widths`, int2 and int4 weights pass for int8, as they did before format 3."""
+    """Return a kernel's key. Without `widths`, int2 and int4 count as int8, as before format 3."""
     way = f"{'half' if target.half else 'float'} {'chained' if target.chained else 'alone'}"
     vendor = " ptx" * target.capabilities.inline_ptx
     problems = " + ".join(_problem(part, widths) for part in parts_of(node))
@@ -43,7 +43,7 @@ def kernel_key(node: Node, target: Target, *, widths: bool = True) -> str:
 
 
 def model_key(graph: Graph, options: Options, *, widths: bool = True) -> str:
-    """Hashes a model's structure, and the options that narrow the tuner's choice."""
+    """Hash a model's structure, and the options that restrict the tuner's choice."""
     storage = options.storage.name if isinstance(options.storage, TensorStorageType) else None
     chosen = [options.precision != "f32", storage, options.conv_variant, options.fusion]
     chosen += [options.chaining, options.vendor_kernels, options.bake_sizes]
@@ -67,7 +67,7 @@ def _problem(node: Node, widths: bool) -> str:
 def _entry_for(
     entries: dict[str, dict[str, Any]], key: Callable[..., str]
 ) -> dict[str, Any] | None:
-    """Finds the entry of this format, or else one that was carried over from an earlier format."""
+    """Return the entry under the current key, or else one migrated from an earlier format."""
     if not entries:
         return None
     return entries.get(key()) or entries.get(key(widths=False) + ANY_WIDTH)
@@ -90,7 +90,7 @@ class TuningResults:
 
     @classmethod
     def stored_for(cls, environment: Environment) -> TuningResults:
-        """A file that cannot be used costs speed and a warning, never the model."""
+        """Load the device's results. If the file is unusable, log a warning and return none."""
         try:
             return cls.read(cls.path_for(environment))
         except InputError as error:
@@ -117,8 +117,8 @@ class TuningResults:
         return results
 
     def merge_into(self, path: Path) -> None:
-        """Keeps what the file already holds, and refuses one that it cannot read."""
-        import filelock  # It imports asyncio, which a load has no time for.
+        """Add these results to a file. Raise InputError rather than overwrite an unreadable one."""
+        import filelock  # It imports asyncio, which would slow down every load.
 
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -143,7 +143,10 @@ class TuningResults:
         self.kernels[kernel_key(node, choice.target)] = entry
 
     def choose(self, node: Node, choices: Sequence[Choice]) -> Choice:
-        """Only ever one of `choices`, so a stale entry cannot make a wrong kernel."""
+        """Return the tuned choice, or the cheapest.
+
+        A stale entry never selects outside `choices`.
+        """
         if entry := _entry_for(
             self.kernels, functools.partial(kernel_key, node, choices[0].target)
         ):
