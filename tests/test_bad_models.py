@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.compiler.control_flow.shape_inference import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.schedule import memory_plan, scheduling
 from cl_delegate.tflite.reader import read_network
@@ -69,12 +69,12 @@ def test_what_is_too_large_to_fold_is_computed_on_the_device(monkeypatch):
 @pytest.mark.parametrize("build", hostile_models.LARGE_GRAPHS)
 def test_planning_is_linear_in_the_nodes(environment, monkeypatch, build):
     """Calls are counted. The searches whose effort is bounded get smaller bounds here."""
-    monkeypatch.setattr(memory_plan, "_MAX_RIVALRIES", 2000)
-    monkeypatch.setattr(memory_plan, "_SHAKING_EFFORT", 0)
+    monkeypatch.setattr(memory_plan, "_MAX_OVERLAPS", 2000)
+    monkeypatch.setattr(memory_plan, "_RETRY_EFFORT", 0)
     monkeypatch.setattr(scheduling, "_MAX_SPANS", 8)
 
     def plan(model):
-        for graph in plain_parts(read_network(model).graphs[0]):
+        for graph in static_segments(read_network(model).graphs[0]):
             shapes = [value.shape for value in graph.inputs]
             compiled = compile_graph(graph, shapes, environment, cld.Options(chaining=False))
             scheduling.dependency_levels(compiled.steps, compiled.storage)
@@ -88,7 +88,7 @@ def test_planning_is_linear_in_the_nodes(environment, monkeypatch, build):
 
 
 def test_the_packing_for_very_wide_graphs(monkeypatch):
-    monkeypatch.setattr(memory_plan, "_MAX_RIVALRIES", 0)
+    monkeypatch.setattr(memory_plan, "_MAX_OVERLAPS", 0)
     test_memory.test_packed_tensors_never_overlap_while_alive()
     lives = [memory_plan.Lifetime(time, time + 1) for time in range(50)]
     assert {place.offset for place in memory_plan.pack_arenas([128] * 50, lives, 999)} == {0, 128}

@@ -78,7 +78,7 @@ def faults(name: str, half: bool, outputs: Arrays, expected: Arrays) -> list[str
 Rule = tuple[str, float, float]
 
 
-def _of_peak(index: int, outputs: Arrays, expected: Arrays, bound: float) -> Rule:
+def _relative_error(index: int, outputs: Arrays, expected: Arrays, bound: float) -> Rule:
     error = np.abs(outputs[index] - expected[index]).max() / np.abs(expected[index]).max()
     return f"output {index}'s error over its peak", error, bound
 
@@ -97,15 +97,17 @@ def _float_rules(name: str, outputs: Arrays, expected: Arrays) -> Iterator[Rule]
         bound = 1e-4
         if name == "pose_landmark_full":  # LiteRT's own resolvers differ by 1.1e-3 on the mask.
             bound = 5e-3 if wanted.shape[1:] == (256, 256, 1) else 1e-3
-        yield _of_peak(index, outputs, expected, bound)
+        yield _relative_error(index, outputs, expected, bound)
 
 
 def _half_rules(name: str, outputs: Arrays, expected: Arrays) -> Iterator[Rule]:
     found, wanted = outputs[0], expected[0]
     if name in ("face_landmark", "ssd_mobilenet_v2_oid") or name.startswith("hand_landmark"):
-        yield from (_of_peak(index, outputs, expected, 0.03) for index in range(len(expected)))
+        yield from (
+            _relative_error(index, outputs, expected, 0.03) for index in range(len(expected))
+        )
     elif name == "pose_landmark_full":
-        yield _of_peak(0, outputs, expected, 0.02)
+        yield _relative_error(0, outputs, expected, 0.02)
     elif name == "hair_segmentation":
         yield _changed_classes(found, wanted, 5e-3)
     elif name == "selfie_segmentation":
@@ -122,7 +124,7 @@ def _half_rules(name: str, outputs: Arrays, expected: Arrays) -> Iterator[Rule]:
         if name == "face_detection_short_range":
             found, wanted = (np.tanh(y[1][..., 0] / 2) / 2 + 0.5 for y in (outputs, expected))
         elif name not in MODELS:
-            yield _of_peak(0, outputs, expected, 0.03)
+            yield _relative_error(0, outputs, expected, 0.03)
             found, wanted = _softmax(found), _softmax(wanted)
         yield _changed_classes(found, wanted, 0)
         yield "the change of a score", np.abs(found - wanted).max(), 0.02

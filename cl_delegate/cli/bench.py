@@ -26,7 +26,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
     type=click.FloatRange(0, 1e6),
     default=2.0,
     show_default=True,
-    help="Of timed runs.",
+    help="Time to measure.",
 )
 @shape_option
 @common.model_options

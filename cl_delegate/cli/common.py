@@ -65,7 +65,7 @@ _MODEL_OPTIONS = (
         type=click.Choice(VARIANT_NAMES),
         help="Force one algorithm on every convolution that it can run.",
     ),
-    click.option("--fusion/--no-fusion", default=True, help="Join operators into one kernel."),
+    click.option("--fusion/--no-fusion", default=True, help="Fuse operators into one kernel."),
     click.option(
         "--chaining/--no-chaining", default=None, help="Run many kernels in a single launch."
     ),

@@ -69,7 +69,7 @@ def _read_arrays(path: Path, wanted: Sequence[TensorInfo], first: int) -> list[N
 
 
 def _keys(path: Path, keys: list[str], wanted: Sequence[TensorInfo], first: int) -> list[str]:
-    """Return a .npz file's keys in input order, matched by name or number unless it has only one."""
+    """Return a .npz file's keys in input order. A single array may have any name."""
     positions = range(first, len(wanted))
     for names in ([wanted[i].name for i in positions], [f"in{i}" for i in positions]):
         if set(names) <= set(keys):

@@ -18,7 +18,7 @@ from cl_delegate.cli.common import (
 from cl_delegate.cli.pass_log import PassLog
 from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.compiler.compilation import Compilation
-from cl_delegate.compiler.control_flow.shape_inference import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.pipeline import run_pipeline
 from cl_delegate.errors import DeviceError, UnsupportedError, printable
 from cl_delegate.graph import Shape, Value
@@ -43,9 +43,9 @@ def inspect(
     chosen = Options(**options)
     graph = sized_graph(network, shapes, chosen)
     try:
-        parts, unsupported = plain_parts(graph), []
+        segments, unsupported = static_segments(graph), []
     except UnsupportedError as error:
-        parts, unsupported = [], list(error.reasons)
+        segments, unsupported = [], list(error.reasons)
     report: dict[str, Any] = {
         "inputs": [_tensor(value) for value in graph.inputs],
         "outputs": [_tensor(value) for value in graph.outputs],
@@ -59,8 +59,8 @@ def inspect(
         try:
             environment = Environment.shared(options["device"])
             plans = []
-            for part in parts:
-                state = Compilation(part, [v.shape for v in part.inputs], environment, chosen)
+            for segment in segments:
+                state = Compilation(segment, [v.shape for v in segment.inputs], environment, chosen)
                 plans.append(run_pipeline(state, log.observer()).plan())
             plan = join_plans(plans)
             report["device"] = environment.device.name

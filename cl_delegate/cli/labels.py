@@ -17,7 +17,7 @@ class Labels:
     numbered: bool  # The file gives indices, and may skip some.
 
     def fitted(self, classes: int) -> dict[int, str] | None:
-        """Return the name of each class, or None if the file does not fit that number of classes."""
+        """Return the name of each class, or None if the file is for another number of classes."""
         first, last = min(self.names), max(self.names)
         if last == classes - 1:
             return self.names

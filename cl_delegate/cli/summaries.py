@@ -69,7 +69,7 @@ class _Detector(NamedTuple):
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
-    """Return the names if they are unique and safe as paths in an archive, or else out0, out1..."""
+    """Return the names if they are unique and safe as paths in a zip, or else out0, out1..."""
 
     def is_plain(name: str) -> bool:
         parts = name.split("/")
@@ -93,7 +93,7 @@ def _real_values(array: NDArray[Any], quantization: Quantization | None) -> NDAr
 def _names_by_output(
     labels: Labels, shapes: Sequence[Sequence[int]]
 ) -> list[dict[int, str] | None]:
-    """Match the labels to the last axis of each output that holds class scores or a segmentation."""
+    """Return the names if they are unique and safe as paths, or else out0, out1 and so on."""
     fitted = [
         labels.fitted(shape[-1]) if _is_scores(shape) or len(shape) == 4 else None
         for shape in shapes

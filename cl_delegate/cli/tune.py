@@ -9,7 +9,7 @@ import click
 from cl_delegate.cl import Environment
 from cl_delegate.cli import common
 from cl_delegate.cli.shapes import shape_option, sized_graph
-from cl_delegate.compiler.control_flow.shape_inference import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.select.tuning_results import TuningResults
 from cl_delegate.graph import Shape
 from cl_delegate.options import Options
@@ -36,17 +36,17 @@ def tune(model: Path, seconds: int, shapes: list[Shape], as_json: bool, **option
     path = TuningResults.path_for(environment)
     TuningResults().merge_into(path)  # Fail before tuning if the file cannot be written.
     outcomes = []
-    parts = [part for part in plain_parts(graph) if part.nodes]
+    segments = [segment for segment in static_segments(graph) if segment.nodes]
     with common.progress("Tuning, in seconds") as report:
         start = time.monotonic()
 
         def show_progress(_: float) -> None:
             report(min(int(time.monotonic() - start), seconds), seconds)
 
-        for done, part in enumerate(parts):
-            share = len(part.nodes) / sum(len(later.nodes) for later in parts[done:])
+        for done, segment in enumerate(segments):
+            share = len(segment.nodes) / sum(len(later.nodes) for later in segments[done:])
             budget = share * (seconds - (time.monotonic() - start))
-            outcomes.append(Tuner(part, environment, chosen, show_progress).tune(budget))
+            outcomes.append(Tuner(segment, environment, chosen, show_progress).tune(budget))
     outcome = TuningOutcome.total(outcomes)
     if outcome.results is not None:
         outcome.results.merge_into(path)

@@ -34,7 +34,7 @@ from cl_delegate.tflite.source import content_of
     "--tolerance",
     type=float,
     metavar="SHARE",
-    help="Of an output's peak. The default is 1e-4, in half precision 0.03, and quantized a step.",
+    help="Relative to an output's max-abs. Default: 1e-4, 0.03 in half, one step if quantized.",
 )
 @click.option(
     "--save-node",
@@ -60,7 +60,7 @@ def verify(
     The inputs are those of `run`, or else seeded noise. The exit status is 3 if it finds a fault.
     """
     if tolerance is not None and not 0 < tolerance < math.inf:
-        raise InputError(f"--tolerance is a share of the peak above 0, not {tolerance}")
+        raise InputError(f"--tolerance is a relative error above 0, not {tolerance}")
     content, origin = content_of(model)
     options, network = Options(**keywords), read_network(content, origin)
     graph, notes, scaling = network.graphs[0], list[str](), parse_scaling(mean, std)

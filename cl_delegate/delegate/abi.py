@@ -83,7 +83,7 @@ def int_array(numbers: Sequence[int]) -> Any:
     return ffi.new("IntArray*", {"size": len(numbers), "data": list(numbers)})
 
 
-def surrendered_int_array(numbers: Sequence[int]) -> Any:
+def malloc_int_array(numbers: Sequence[int]) -> Any:
     """Allocate an IntArray with malloc, for a LiteRT function that takes ownership of it."""
     memory = ffi.cast("int*", _libc.malloc(4 * (1 + len(numbers))))
     memory[0 : 1 + len(numbers)] = [len(numbers), *numbers]
@@ -116,7 +116,7 @@ def preview_partitions(context: Any, nodes: Sequence[int]) -> list[tuple[int, ..
 
 
 def resize(context: Any, index: int, shape: Sequence[int]) -> None:
-    status = context.ResizeTensor(context, context.tensors + index, surrendered_int_array(shape))
+    status = context.ResizeTensor(context, context.tensors + index, malloc_int_array(shape))
     _require_ok(status, f"resize tensor {index}")
 
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Collection, Sequence
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.compiler.control_flow.staging import is_plain
-from cl_delegate.compiler.passes.constant_budget import Allowance
+from cl_delegate.compiler.passes.constant_budget import ConstantBudget
 from cl_delegate.compiler.passes.decomposition import decompose
 from cl_delegate.compiler.passes.device_checks import missing_capability
 from cl_delegate.compiler.passes.elimination import remove_dead_nodes, remove_no_ops
 from cl_delegate.compiler.passes.specialization import (
-    awaited_values,
+    dynamic_shape_operands,
     expanded,
     free_values,
-    obstacle,
     resolve,
+    unsupported_reason,
 )
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Value
@@ -34,10 +34,10 @@ class Claims:
         self._consumers, self._producers = graph.consumers(), graph.producers()
         # The constant-folded values. Each partition gets its own copy of them.
         self._folded: dict[Value, Value] = {}
-        self._allowance = Allowance(graph)
+        self._budget = ConstantBudget(graph)
         self.variable_nodes = [node for node in graph.nodes if node.op in variables.NAMES]
-        obstacles = {node: self._obstacle(node) for node in graph.nodes}
-        reasons = {node: excluded(node) or obstacles[node] for node in graph.nodes}
+        unsupported = {node: self._unsupported_reason(node) for node in graph.nodes}
+        reasons = {node: excluded(node) or unsupported[node] for node in graph.nodes}
         self.decline({node: reason for node, reason in reasons.items() if reason})
 
     @property
@@ -50,7 +50,9 @@ class Claims:
     def decline(self, reasons: dict[Node, str]) -> None:
         """Leave nodes to LiteRT, together with all nodes that must run on the same side."""
         self.reasons |= reasons
-        while more := {node: reason for node in self.nodes if (reason := self._tied(node))}:
+        while more := {
+            node: reason for node in self.nodes if (reason := self._reason_from_partners(node))
+        }:
             self.reasons |= more
 
     def partition(
@@ -77,13 +79,13 @@ class Claims:
         positions = {value: index for index, value in enumerate(tensors)}
         return graph, [positions[value] for value in inputs], results
 
-    def _obstacle(self, original: Node) -> str | None:
+    def _unsupported_reason(self, original: Node) -> str | None:
         """Return why the node is unsupported at its declared shapes, or None."""
         is_inlined = original.callees and is_plain(Graph([original], [], []))
         if original.op in control.NAMES and not is_inlined:
             return "a delegate cannot call a subgraph, so LiteRT does; that one is offered too"
         if original.op in variables.NAMES:
-            return self._variable_obstacle(original)
+            return self._unsupported_variable_reason(original)
         node = dataclasses.replace(
             original,
             inputs=[value and self._folded.get(value, value) for value in original.inputs],
@@ -91,10 +93,12 @@ class Claims:
         )
         try:
             parts = list(expanded([node]))
-            if any(map(awaited_values, parts)):
-                return next(filter(None, map(obstacle, parts)), None) or self._lack(parts)
-            if on_device := [part for part in parts if not resolve(part, self._allowance)]:
-                return self._lack(on_device, resolved=True)
+            if any(map(dynamic_shape_operands, parts)):
+                return next(
+                    filter(None, map(unsupported_reason, parts)), None
+                ) or self._missing_capability(parts)
+            if on_device := [part for part in parts if not resolve(part, self._budget)]:
+                return self._missing_capability(on_device, resolved=True)
             if all(value.data is not None for part in parts for value in part.operands):
                 self._folded |= zip(original.outputs, node.outputs, strict=True)
         except ModelError as error:
@@ -105,7 +109,7 @@ class Claims:
             return str(error)
         return None
 
-    def _lack(self, parts: list[Node], resolved: bool = False) -> str | None:
+    def _missing_capability(self, parts: list[Node], resolved: bool = False) -> str | None:
         if resolved and not self._device.supports_int64:  # Its decomposition may use int64.
             lowered = Graph(parts, [], [value for part in parts for value in part.outputs])
             for simplify in (decompose, remove_no_ops, remove_dead_nodes):
@@ -114,7 +118,7 @@ class Claims:
         lacking = next(filter(None, (missing_capability(n, self._device) for n in parts)), None)
         return lacking and f"it needs {lacking}, which {self._device.name} lacks"
 
-    def _variable_obstacle(self, node: Node) -> str | None:
+    def _unsupported_variable_reason(self, node: Node) -> str | None:
         try:
             variables.check_access(node)
         except ModelError as error:
@@ -129,7 +133,7 @@ class Claims:
                 return f"its tensor {value.name!r} {value.refusal}"
         return node.refusal
 
-    def _tied(self, node: Node) -> str | None:
+    def _reason_from_partners(self, node: Node) -> str | None:
         partners = []
         if node.op in variables.NAMES:
             partners, why = self.variable_nodes, "variables live in one place, with"

@@ -15,7 +15,7 @@ from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.state import State
 
 # From this many bytes, an output of a fully delegated graph is passed to LiteRT without a copy.
-_HAND_OVER_FROM = 128 << 10
+_ZERO_COPY_BYTES = 128 << 10
 
 
 class PartitionKernel:
@@ -38,7 +38,7 @@ class PartitionKernel:
         # LiteRT resets variable tensors in its own memory without notice, so they must live there.
         self._variables = [i for i, value in enumerate(graph.inputs) if value.is_variable]
         self._dynamic: set[int] = set()
-        self._handed_over: dict[int, NDArray[Any]] = {}
+        self._zero_copy_outputs: dict[int, NDArray[Any]] = {}
 
     def prepare(self, context: Any) -> None:
         self._shapes = [abi.integers(context.tensors[index].dims) for index in self._inputs]
@@ -77,13 +77,13 @@ class PartitionKernel:
             tensor = tensors[index]
             if (
                 self._whole
-                and result.nbytes >= _HAND_OVER_FROM
+                and result.nbytes >= _ZERO_COPY_BYTES
                 and tensor.allocation_type == abi.ARENA
             ):
                 # No other kernel knows this tensor's address, and LiteRT sets it anew when it
                 # plans its arena again.
                 tensor.data = ffi.from_buffer(result)
-                self._handed_over[index] = result
+                self._zero_copy_outputs[index] = result
             else:
                 self._view(tensor, index, result.shape, result.dtype)[...] = result
 

@@ -48,11 +48,11 @@ def deviation(found: NDArray[Any], right: NDArray[Any], value: Value) -> Deviati
     if right.dtype.kind not in "fc" and not in_steps:
         return Deviation(gaps.size / right.size, absolute, spread)
     zero = value.quantization.zero_points[0] if value.quantization else 0
-    scale = peak(right.astype(wide) - zero)
+    scale = max_abs(right.astype(wide) - zero)
     return Deviation(absolute / scale if scale else math.inf, absolute, spread, in_steps)
 
 
-def peak(array: NDArray[Any]) -> float:
+def max_abs(array: NDArray[Any]) -> float:
     """Return the largest finite magnitude."""
     return float(np.abs(array[np.isfinite(array)]).max(initial=0))
 

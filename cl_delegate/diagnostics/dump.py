@@ -12,7 +12,7 @@ from typing import Any
 
 from cl_delegate import cl
 from cl_delegate.cl.arguments import Parameter
-from cl_delegate.compiler.control_flow.shape_inference import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.pipeline import CompiledGraph
 from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.errors import DeviceError, InputError
@@ -50,7 +50,7 @@ class _RecordingCache(cl.ProgramCache):
 
 
 def collect(graph: Graph, environment: cl.Environment, options: Options) -> list[DumpedKernel]:
-    return [k for part in plain_parts(graph) for k in _of_part(part, environment, options)]
+    return [k for part in static_segments(graph) for k in _of_part(part, environment, options)]
 
 
 def _of_part(graph: Graph, environment: cl.Environment, options: Options) -> list[DumpedKernel]:

@@ -15,11 +15,11 @@ from cl_delegate.options import Options
 from cl_delegate.runtime.model import Model
 
 # A run's outputs share one buffer, and every device can allocate this much.
-_MAX_TAPPED_BYTES = 96 << 20
+_MAX_INTERMEDIATE_BYTES = 96 << 20
 
 
 def observable_values(graph: Graph) -> list[Value]:
-    """Return the nodes' outputs, except constants and those that LiteRT stores in its own format."""
+    """Return the nodes' outputs, except constants and those in a format private to LiteRT."""
     constant: set[Value] = set()
     found = []
     for node in graph.nodes:
@@ -32,7 +32,7 @@ def observable_values(graph: Graph) -> list[Value]:
     return found
 
 
-def run_tapped(
+def run_with_intermediates(
     network: Network, options: Options, inputs: Sequence[NDArray[Any]], values: Sequence[Value]
 ) -> Arrays:
     """Run the model once, and return the given intermediate values as they were stored.
@@ -43,10 +43,12 @@ def run_tapped(
     found = dict(zip(main.inputs, inputs, strict=True))
     for batch in _batches([value for value in values if value not in found]):
         # Making a float an output would keep it from being stored in half, so output a copy of it.
-        copies = {v: v.intermediate("tap") for v in batch if v.dtype == np.float32}
-        taps = [Node("COPY", [value], [copy]) for value, copy in copies.items()]
-        tapped = [copies.get(value, value) for value in batch]
-        graph = dataclasses.replace(main, nodes=main.nodes + taps, outputs=main.outputs + tapped)
+        copies = {v: v.intermediate("copy") for v in batch if v.dtype == np.float32}
+        copy_nodes = [Node("COPY", [value], [copy]) for value, copy in copies.items()]
+        extra_outputs = [copies.get(value, value) for value in batch]
+        graph = dataclasses.replace(
+            main, nodes=main.nodes + copy_nodes, outputs=main.outputs + extra_outputs
+        )
         opened = dataclasses.replace(network, graphs=[graph, *network.graphs[1:]])
         with Model(opened, options) as model:
             found.update(zip(batch, model.run(*inputs)[len(main.outputs) :], strict=True))
@@ -58,7 +60,7 @@ def _batches(values: Sequence[Value]) -> Iterator[list[Value]]:
     total = 0
     for value in values:
         size = value.size * value.dtype.itemsize
-        if batch and total + size > _MAX_TAPPED_BYTES:
+        if batch and total + size > _MAX_INTERMEDIATE_BYTES:
             yield batch
             batch, total = [], 0
         batch.append(value)

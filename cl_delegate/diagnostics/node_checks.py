@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from cl_delegate.compiler.passes.value_ranges import HALF_MAX
 from cl_delegate.diagnostics.child_process import CallFailed
-from cl_delegate.diagnostics.deviation import Deviation, deviation, peak, worst
+from cl_delegate.diagnostics.deviation import Deviation, deviation, max_abs, worst
 from cl_delegate.diagnostics.oracle import Arrays, Oracle
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
@@ -117,7 +117,7 @@ class Checker:
         if not all(np.isfinite(array).all() for array in floats[:-1]) and self._half:
             return UNCHECKED  # After an overflow, which NaNs survive differs from kernel to kernel.
         if self._half and right.dtype == np.float32:
-            if not np.isfinite(ours).all() and max(map(peak, floats)) > HALF_MAX:
+            if not np.isfinite(ours).all() and max(map(max_abs, floats)) > HALF_MAX:
                 return OVERFLOWS
             with np.errstate(over="ignore"):
                 rounded = right.astype(np.float16).astype(np.float32)
@@ -137,13 +137,13 @@ class Checker:
         """
         generator, step = np.random.default_rng(0), _ROUNDING[self._half]
 
-        def shaken(array: NDArray[Any]) -> NDArray[Any]:
+        def perturbed(array: NDArray[Any]) -> NDArray[Any]:
             if array.dtype != np.float32:
                 return array
             return np.asarray(array * generator.uniform(1 - step, 1 + step, array.shape), "f4")
 
         for _ in range(3):  # One try may miss by chance, if the result is a single number.
-            inputs = {operand: shaken(array) for operand, array in check.inputs.items()}
+            inputs = {operand: perturbed(array) for operand, array in check.inputs.items()}
             try:
                 other = self.right_results(dataclasses.replace(check, inputs=inputs))[value]
             except CallFailed:

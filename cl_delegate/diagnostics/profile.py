@@ -10,7 +10,7 @@ import numpy as np
 
 from cl_delegate import cl
 from cl_delegate.codegen.chain import stage_times
-from cl_delegate.compiler.control_flow.shape_inference import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
 from cl_delegate.compiler.schedule.lowering import Step
@@ -45,7 +45,7 @@ def profile_graph(
 ) -> list[KernelProfile]:
     """Time each operation. With control flow, each straight-line part is timed once, in order."""
     kernels: list[KernelProfile] = []
-    for part in plain_parts(graph):
+    for part in static_segments(graph):
         launches = kernels[-1].launch + 1 if kernels else 0
         end = max((kernel.start_us + kernel.duration_us for kernel in kernels), default=0.0)
         kernels += [

@@ -32,7 +32,7 @@ _MADE_BY = {
     ROW_STATISTICS: "L2_NORMALIZATION",
 }
 # Maps a fused operator to the sequence of operators that it is fused from.
-_JOINED_FROM = {
+_FUSED_FROM = {
     SEPARABLE: ("DEPTHWISE_CONV_2D", "CONV_2D"),
     EXPANDED: ("CONV_2D", "DEPTHWISE_CONV_2D"),
     ATTENTION: ("BATCH_MATMUL", "SOFTMAX", "BATCH_MATMUL"),
@@ -171,7 +171,7 @@ def sample_graph(op: str, variant: str | None = None) -> Graph:
     operator = REGISTRY[op]
     x = Value("x", _IMAGE, np.dtype("float32" if operator.converts else operator.types[0]))
     nodes: list[Node] = []
-    for part in _JOINED_FROM.get(op, [op]):
+    for part in _FUSED_FROM.get(op, [op]):
         nodes.append(node := _sample_node(part, x))
         if len(nodes) > 1:
             node.inputs[0] = nodes[-2].output

@@ -16,12 +16,12 @@ from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.diagnostics.deviation import Deviation, deviation, worst
 from cl_delegate.diagnostics.excerpts import Excerpts
 from cl_delegate.diagnostics.float32_search import find_float32_nodes
-from cl_delegate.diagnostics.intermediates import observable_values, run_tapped
+from cl_delegate.diagnostics.intermediates import observable_values, run_with_intermediates
 from cl_delegate.diagnostics.node_checks import Check, Checker
 from cl_delegate.diagnostics.oracle import Arrays, Oracle
 from cl_delegate.errors import Error, UnsupportedError
 from cl_delegate.graph import Network, Value
-from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import FUSED_VARIANT_NAMES
 from cl_delegate.ops.stateful import random_numbers
 from cl_delegate.options import Options
 from cl_delegate.runtime.model import Model
@@ -109,7 +109,7 @@ class _Verifier:
         self._ask(oracle)
         default_resolver = oracle.used_default_resolver
         checker = Checker(self._graph, oracle, self._expected[0], self._half)
-        alone = self._tapped(self._values, fusion=False, chaining=False)
+        alone = self._intermediates(self._values, fusion=False, chaining=False)
         report = Report(
             device=device.name,
             tolerance=self._tolerance,
@@ -118,15 +118,15 @@ class _Verifier:
             used_default_resolver=default_resolver,
             has_dequantized=has_dequantized,
         )
-        ends = {max(operation.nodes) for operation in plan.operations if operation.nodes}
-        stored = {v for node in self._graph.nodes if node.index in ends for v in node.outputs}
+        last_nodes = {max(operation.nodes) for operation in plan.operations if operation.nodes}
+        stored = {v for node in self._graph.nodes if node.index in last_nodes for v in node.outputs}
         stored.update(self._graph.outputs)
         checked = alone
         if culprit := _first_wrong(report.checks):
             report.finding, report.culprit = NODE, culprit
         elif self._options.fusion or plan.launches < len(plan.operations):
             values = [value for value in self._values if value in stored]
-            checked = self._check_joined(report, checker, alone, values)
+            checked = self._check_as_planned(report, checker, alone, values)
         if report.culprit is not None:
             report.right_results = checker.right_results(report.culprit)
         elif self._excess(report.outputs) > 1:
@@ -144,18 +144,20 @@ class _Verifier:
         except CallFailed as error:
             raise UnsupportedError(f"LiteRT, the oracle, cannot run the model: {error}") from None
 
-    def _check_joined(
+    def _check_as_planned(
         self, report: Report, checker: Checker, alone: Arrays, stored: Sequence[Value]
     ) -> Arrays:
         """Check the kernels as planned.
 
         Reading only stored tensors keeps fusions and chains intact.
         """
-        found = self._tapped(stored)
-        if joined := _first_wrong(self._check(checker, found, alone)):
-            fused = _first_wrong(self._check(checker, self._tapped(stored, chaining=False), alone))
-            report.finding, report.culprit = (FUSION, fused) if fused else (CHAINING, joined)
-            self._try_cure(report, {report.finding: False})
+        found = self._intermediates(stored)
+        if as_planned := _first_wrong(self._check(checker, found, alone)):
+            fused = _first_wrong(
+                self._check(checker, self._intermediates(stored, chaining=False), alone)
+            )
+            report.finding, report.culprit = (FUSION, fused) if fused else (CHAINING, as_planned)
+            self._try_remedy(report, {report.finding: False})
         return found
 
     def _explain(self, report: Report, calls: list[list[NDArray[Any]]], seen: Arrays) -> None:
@@ -163,7 +165,7 @@ class _Verifier:
         excesses = (self._excess(self._deviations(calls[: i + 1])) for i in range(_CALLS))
         report.first_wrong_call = next(i for i, excess in enumerate(excesses) if excess > 1)
         in_float32 = {"precision": "f32"}  # A model that calls subgraphs may need this.
-        if self._half and (self._keep_in_float32(report) or self._try_cure(report, in_float32)):
+        if self._half and (self._keep_in_float32(report) or self._try_remedy(report, in_float32)):
             report.finding = HALF_PRECISION
             return
         # The run that was checked node by node shows how much error correct nodes can accumulate.
@@ -181,7 +183,9 @@ class _Verifier:
             return
         report.finding = UNLOCATED
         for name in ("chaining", "fusion", "use_tuning", "vendor_kernels"):
-            if getattr(self._options, name) is not False and self._try_cure(report, {name: False}):
+            if getattr(self._options, name) is not False and self._try_remedy(
+                report, {name: False}
+            ):
                 report.finding = name if name in (CHAINING, FUSION) else UNLOCATED
                 return
 
@@ -192,7 +196,7 @@ class _Verifier:
         everything = {node.index for node in self._graph.nodes if can_be_named(node)}
 
         def suffices(nodes: Collection[int]) -> bool:
-            return self._try_cure(report, {"float32_nodes": sorted({*fixed, *nodes})})
+            return self._try_remedy(report, {"float32_nodes": sorted({*fixed, *nodes})})
 
         def with_only(in_half: Collection[int]) -> list[list[NDArray[Any]]]:
             # Without chains and baked sizes, the trials share their programs instead of rebuilding.
@@ -213,7 +217,7 @@ class _Verifier:
         found = find_float32_nodes(candidates, effect, suffices)
         return bool(report.cure) or suffices(found)
 
-    def _try_cure(self, report: Report, changes: dict[str, Any]) -> bool:
+    def _try_remedy(self, report: Report, changes: dict[str, Any]) -> bool:
         try:
             outputs = self._deviations(self._run(_CALLS, **changes))
         except Error:  # The change may conflict with the other options.
@@ -234,9 +238,9 @@ class _Verifier:
             self._step()
         return checks
 
-    def _tapped(self, values: Sequence[Value], **changes: Any) -> Arrays:
+    def _intermediates(self, values: Sequence[Value], **changes: Any) -> Arrays:
         self._step()
-        return run_tapped(self._network, self._changed(changes), self._inputs, values)
+        return run_with_intermediates(self._network, self._changed(changes), self._inputs, values)
 
     def _run(self, calls: int, **changes: Any) -> list[list[NDArray[Any]]]:
         self._step()
@@ -244,7 +248,7 @@ class _Verifier:
             return [model.run(*self._inputs) for _ in range(calls)]
 
     def _changed(self, changes: dict[str, Any]) -> Options:
-        if self._options.conv_variant in JOINED_VARIANT_NAMES and changes.get("fusion") is False:
+        if self._options.conv_variant in FUSED_VARIANT_NAMES and changes.get("fusion") is False:
             changes = changes | {"conv_variant": None}
         return dataclasses.replace(self._options, **changes)
 

@@ -106,12 +106,12 @@ class Session:
 
     def _needs_stages(self, graph: Graph) -> bool:
         from cl_delegate.compiler.control_flow.shape_inference import (
-            awaited_inputs,
             require_supported,
+            shape_determining_inputs,
         )
         from cl_delegate.compiler.control_flow.staging import is_plain
 
-        if is_plain(graph) and not awaited_inputs(graph):
+        if is_plain(graph) and not shape_determining_inputs(graph):
             return False
         require_supported(graph, self._stages)
         return True

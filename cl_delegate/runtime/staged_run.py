@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
-from cl_delegate.compiler.control_flow.shape_inference import Forecast, StagesOf
+from cl_delegate.compiler.control_flow.shape_inference import ShapeInference, StagesOf
 from cl_delegate.compiler.control_flow.staging import Block, Variable
 from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Graph, Node, Shape, Value
@@ -67,7 +67,7 @@ class StagedGraph:
             return dict(zip(segment.outputs, segment.context.output_shapes, strict=True))
 
         self.plans.runs += 1
-        shapes = Forecast(self.stages, build).follow(self.graph, self.shapes)
+        shapes = ShapeInference(self.stages, build).infer(self.graph, self.shapes)
         return join_plans(parts), shapes
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] | None = None) -> list[NDArray[Any]]:

@@ -54,8 +54,8 @@ class KernelTrial:
         except DeviceError:
             return None
         self._expected = output if self._expected is None else self._expected
-        peak = np.abs(self._expected[np.isfinite(self._expected)]).max(initial=0)
-        tolerance = (5e-3 if choice.target.half else 2e-5) * peak
+        max_abs = np.abs(self._expected[np.isfinite(self._expected)]).max(initial=0)
+        tolerance = (5e-3 if choice.target.half else 2e-5) * max_abs
         tolerance *= result.dtype.kind == "f"  # Integers must be equal.
         if not np.allclose(output, self._expected, rtol=0, atol=tolerance, equal_nan=True):
             return None

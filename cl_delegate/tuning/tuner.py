@@ -20,7 +20,7 @@ from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.errors import DeviceError, UnsupportedError
 from cl_delegate.graph import Graph, Node
 from cl_delegate.ops.conv import winograd
-from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import FUSED_VARIANT_NAMES
 from cl_delegate.options import Options
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.inference_context import InferenceContext
@@ -134,7 +134,7 @@ class Tuner:
             )
         if alone:
             yield from ({"group_size": n} for n in (128, 64, 256) if n != alone[0] and n <= limit)
-        if not tactics.separable or any(step.variant in JOINED_VARIANT_NAMES for step in steps):
+        if not tactics.separable or any(step.variant in FUSED_VARIANT_NAMES for step in steps):
             yield {"separable": not tactics.separable}
         has_winograd = any(step.variant == winograd.VARIANT for step in steps)
         if options.conv_variant is None and (has_winograd or not tactics.winograd):
@@ -181,8 +181,8 @@ class Tuner:
         """Compare outputs loosely: rounding accumulates, and near ties may flip a few elements."""
         if wanted.dtype.kind != "f" or not wanted.size:
             return np.array_equal(found, wanted)
-        peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
-        tolerance = (5e-3 if self._options.precision == "f32" else 5e-2) * peak
+        max_abs = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
+        tolerance = (5e-3 if self._options.precision == "f32" else 5e-2) * max_abs
         return bool(
             np.isclose(found, wanted, rtol=0, atol=tolerance, equal_nan=True).mean() >= 0.999
         )

@@ -95,7 +95,7 @@ def test_the_wrong_node_is_told_from_those_that_inherit(monkeypatch, precision, 
 def test_a_fault_that_no_output_shows_is_found_in_many_small_runs(monkeypatch):
     write(lambda op, x: op("RELU", op("SUB", op("TANH", x), 5.0)), SHAPE)
     plant(monkeypatch, "TANH", "{0} * NAN")
-    monkeypatch.setattr(intermediates, "_MAX_TAPPED_BYTES", 1)
+    monkeypatch.setattr(intermediates, "_MAX_INTERMEDIATE_BYTES", 1)
     report = verified()
     assert report["outputs"][0]["error"]["absolute"] == 0
     assert report["culprit"]["index"] == 0 and report["culprit"]["own"]["absolute"] is None

@@ -128,7 +128,7 @@ def test_the_arena_grows_no_faster_than_the_work(large_gpu, options):
 
 def test_memory_is_worth_only_so_much_time(large_gpu, monkeypatch):
     def arena_and_cycles(worth):
-        monkeypatch.setattr(convolution_pairs, "_WORTH_OF_MEMORY", worth)
+        monkeypatch.setattr(convolution_pairs, "_MEMORY_WEIGHT", worth)
         compiled = planned_mobilenet(10, 224)
         return compiled.plan().arena_bytes, sum(step.candidate.cycles for step in compiled.steps)
 

@@ -53,12 +53,12 @@ def reverse_the_groups(state):
 
 def hide_a_result(state):
     first, second, third = state.groups
-    state.groups = [Group(third.anchor, joined=[*first.nodes, *third.nodes]), second]
+    state.groups = [Group(third.anchor, fused_nodes=[*first.nodes, *third.nodes]), second]
 
 
 def hide_the_output(state):
     nodes = state.graph.nodes
-    state.groups = [Group(nodes[0], joined=nodes[::-1])]
+    state.groups = [Group(nodes[0], fused_nodes=nodes[::-1])]
 
 
 @pytest.mark.parametrize(

@@ -189,7 +189,7 @@ def test_dequantize_and_gather_at_any_block_shape(data, folds):
     real = builder.op("DEQUANTIZE", blocks.add_to(builder))
     picked = builder.op("GATHER", real, builder.input((1, 2), "int32"), axis=axis)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(specialization.Allowance, "affords_folding", lambda *_: folds)
+        patch.setattr(specialization.ConstantBudget, "try_charge_folding", lambda *_: folds)
         check(Case(builder.build([real, picked]), [picks]))
 
 

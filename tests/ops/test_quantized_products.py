@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import FUSED_VARIANT_NAMES
 from tests.ops.quantized_data import (
     activations,
     bias_for,
@@ -233,7 +233,7 @@ def test_padding_requantization_and_residuals_fuse():
     ]
 
 
-@pytest.mark.parametrize("variant", JOINED_VARIANT_NAMES)
+@pytest.mark.parametrize("variant", FUSED_VARIANT_NAMES)
 @pytest.mark.parametrize("dtype", thinned(["uint8", "int8", "int16"], 3))
 def test_joined_layers_in_a_chain(environment, variant, dtype):
     require_device_for(variant, environment)

@@ -14,7 +14,7 @@ import numpy as np
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.compiler.control_flow.shape_inference import plain_parts
+from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.tflite.reader import read_network
 from tools.fuzz.mutations import MARK
@@ -102,7 +102,7 @@ def load_unbuilt(model: bytes, chance: random.Random) -> None:
 def simulate(model: bytes, chance: random.Random) -> None:
     """Run the model's small graphs on extreme data, for Oclgrind to check their accesses."""
     options = cld.Options(**_options(chance) | {"bake_sizes": False})
-    for graph in plain_parts(read_network(model).graphs[0]):
+    for graph in static_segments(read_network(model).graphs[0]):
         shapes = [value.shape for value in graph.inputs]
         compiled = compile_graph(graph, shapes, cl.Environment.shared(), options)
         values = [*graph.inputs, *(value for step in compiled.steps for value in step.values)]

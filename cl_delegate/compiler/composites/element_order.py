@@ -23,14 +23,14 @@ def merged(loops: Iterable[tuple[int, int]]) -> Loops:
 
 
 def transposed(loops: Loops | None, shape: Shape, permutation: Sequence[int]) -> Loops | None:
-    """Return the loops after transposing a tensor of `shape`, or None if loops cannot express it."""
+    """Return the loops after transposing a tensor of `shape`, or None if there are none."""
     if (axes := _by_axis(loops, shape)) is None:
         return None
     return merged(loop for axis in permutation for loop in axes[axis])
 
 
 def broadcast(loops: Loops | None, shape: Shape, larger: Shape) -> Loops | None:
-    """Return the loops after broadcasting `shape` to `larger`, or None if loops cannot express it."""
+    """Return the loops after broadcasting `shape` to `larger`, or None if there are none."""
     if (axes := _by_axis(loops, (1,) * (len(larger) - len(shape)) + shape)) is None:
         return None
     pairs = zip(axes, larger, strict=True)

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from cl_delegate.compiler.control_flow.staging import Block, Stages, Variable, is_plain, stages_of
-from cl_delegate.compiler.passes.specialization import NeedsData, awaited_values, specialize
+from cl_delegate.compiler.passes.specialization import NeedsData, dynamic_shape_operands, specialize
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops.stateful.control import arguments_of
@@ -21,10 +21,10 @@ _Shapes = tuple[Shape | None, ...]
 _TRIAL_SIZES = (64, 224, 480)
 
 
-def awaited_inputs(graph: Graph) -> list[Value]:
+def shape_determining_inputs(graph: Graph) -> list[Value]:
     """Return the graph's inputs whose values determine a shape."""
-    awaited = {value for node in graph.nodes for value in awaited_values(node)}
-    return [value for value in graph.inputs if value in awaited]
+    needed = {value for node in graph.nodes for value in dynamic_shape_operands(node)}
+    return [value for value in graph.inputs if value in needed]
 
 
 def require_supported(graph: Graph, stages: StagesOf) -> None:
@@ -49,26 +49,26 @@ def require_supported(graph: Graph, stages: StagesOf) -> None:
         raise UnsupportedError(*dict.fromkeys(reasons))
 
 
-class Forecast:
+class ShapeInference:
     """Propagation of shapes through the stages. It compiles each block whose shapes are known."""
 
     def __init__(self, stages: StagesOf, plan: Planner) -> None:
         self.shapes: dict[Value, Shape | None] = {}  # None: known only at run time.
         self._stages, self._plan = stages, plan
         self._variables: dict[Variable, Shape | None] = {}
-        self._followed: dict[Graph, tuple[_Shapes, _Shapes]] = {}
+        self._inferred: dict[Graph, tuple[_Shapes, _Shapes]] = {}
 
-    def follow(self, graph: Graph, shapes: Sequence[Shape | None]) -> _Shapes:
+    def infer(self, graph: Graph, shapes: Sequence[Shape | None]) -> _Shapes:
         """Return the graph's output shapes. Visit each graph only once, which bounds the work."""
-        if graph in self._followed:
-            earlier, results = self._followed[graph]
+        if graph in self._inferred:
+            earlier, results = self._inferred[graph]
             return results if earlier == tuple(shapes) else (None,) * len(results)
         stages = self._stages(graph)
         self.shapes |= zip(graph.inputs, shapes, strict=True)
         for item in stages.items:
             self._block(item) if isinstance(item, Block) else self._call(item)
-        self._followed[graph] = tuple(shapes), self._of(stages.outputs)
-        return self._followed[graph][1]
+        self._inferred[graph] = tuple(shapes), self._of(stages.outputs)
+        return self._inferred[graph][1]
 
     def _of(self, values: Sequence[Value]) -> _Shapes:
         return tuple(self.shapes.get(value, value.shape) for value in values)
@@ -81,21 +81,25 @@ class Forecast:
             self.shapes[value] = self._variables.get(variable, value.shape if trusted else None)
         graph = block.graph
         shapes = [shape for shape in self._of(graph.inputs) if shape is not None]
-        plannable = graph.outputs and len(shapes) == len(graph.inputs) and not awaited_inputs(graph)
+        plannable = (
+            graph.outputs
+            and len(shapes) == len(graph.inputs)
+            and not shape_determining_inputs(graph)
+        )
         known = self._plan(graph, shapes) if plannable else {}
         self.shapes |= {value: known.get(value) for value in graph.outputs}
         self._variables |= zip(block.stores, self._of(list(block.stores.values())), strict=True)
 
     def _call(self, node: Node) -> None:
         arguments = self._of(arguments_of(node))
-        outcomes = [self.follow(callee, arguments) for callee in node.callees]
+        outcomes = [self.infer(callee, arguments) for callee in node.callees]
         if node.op == "WHILE":  # If one shape changes in an iteration, any may in the next.
             outcomes = [arguments if outcomes[1] == arguments else (None,) * len(arguments)]
         for value, *shapes in zip(node.outputs, *outcomes, strict=True):
             self.shapes[value] = shapes[0] if len(set(shapes)) == 1 else None
 
 
-def plain_parts(graph: Graph) -> list[Graph]:
+def static_segments(graph: Graph) -> list[Graph]:
     """Return the straight-line graphs that a run at the declared shapes compiles.
 
     Those whose shapes depend on data are left out.
@@ -104,7 +108,7 @@ def plain_parts(graph: Graph) -> list[Graph]:
         with contextlib.suppress(NeedsData):
             specialize(graph, [value.shape for value in graph.inputs])
             return [graph]
-    parts = []
+    segments = []
 
     def plan(block: Graph, shapes: Sequence[Shape]) -> dict[Value, Shape]:
         try:
@@ -114,13 +118,13 @@ def plain_parts(graph: Graph) -> list[Graph]:
         sized = {
             v: dataclasses.replace(v, shape=s) for v, s in zip(block.inputs, shapes, strict=True)
         }
-        parts.append(block.substituting(sized))
+        segments.append(block.substituting(sized))
         return {v: known.shape for v, known in zip(block.outputs, specialized.outputs, strict=True)}
 
     stages = functools.cache(stages_of)
     require_supported(graph, stages)
-    Forecast(stages, plan).follow(graph, [value.shape for value in graph.inputs])
-    return parts
+    ShapeInference(stages, plan).infer(graph, [value.shape for value in graph.inputs])
+    return segments
 
 
 def works_at_other_sizes(graph: Graph) -> bool:
@@ -141,6 +145,6 @@ def works_at_other_sizes(graph: Graph) -> bool:
     changing = [value for value in graph.inputs if -1 in (value.shape_signature or ())]
     for size in _TRIAL_SIZES if changing else ():
         with contextlib.suppress(ModelError, UnsupportedError):
-            plain_parts(graph.substituting({value: sized(value, size) for value in changing}))
+            static_segments(graph.substituting({value: sized(value, size) for value in changing}))
             return True
     return False

@@ -60,7 +60,7 @@ def stages_of(graph: Graph) -> Stages:
     return _Stager().stages(graph)
 
 
-def _waits_for_its_rule(call: Node) -> bool:
+def _has_pending_rule(call: Node) -> bool:
     """Return whether to keep a composite until shapes are known, so that its rule can apply."""
     return named.has_rule(call) and is_plain(call.callees[0])
 
@@ -75,7 +75,7 @@ class _Stager:
         require(len(set(graph.inputs)) == len(graph.inputs), "one tensor is listed as two inputs")
         self._block.stores |= {value: value for value in graph.inputs if value.is_variable}
         scope = {value: value for value in graph.inputs}
-        for node in expanded(graph.nodes, keep=_waits_for_its_rule):
+        for node in expanded(graph.nodes, keep=_has_pending_rule):
             try:
                 self._add(node, scope)
             except (ModelError, UnsupportedError) as error:

@@ -98,7 +98,7 @@ def _replacement(match: Match) -> Group:
     anchor = mixing.derive(ATTENTION, [*operands], problem.result.tensor, problem)
     *earlier, last = dict.fromkeys([*match.groups(*_OPERANDS), *match.parts])
     nodes = [node for part in earlier for node in part.nodes] + [last.lead]
-    return Group(anchor, last.linked, joined=nodes, inner_links=_score_links(match))
+    return Group(anchor, last.linked, fused_nodes=nodes, inner_links=_score_links(match))
 
 
 RULE = Rule(pattern=_PATTERN, condition=_condition, replacement=_replacement)

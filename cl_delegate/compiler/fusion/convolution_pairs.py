@@ -37,7 +37,7 @@ from cl_delegate.ops.conv.problem import (
 
 # The exchange rate of arena size for run time: saving a quarter of the arena may cost 5% of the
 # time.
-_WORTH_OF_MEMORY = 0.2
+_MEMORY_WEIGHT = 0.2
 
 
 def _depthwise(*source: Pattern) -> Op:
@@ -62,7 +62,7 @@ def _replacement(match: Match) -> Group:
     return Group(
         second.lead.derive(op, [first.lead.input(0)], second.lead.output, options),
         second.linked,
-        joined=[*first.nodes, second.lead],
+        fused_nodes=[*first.nodes, second.lead],
         inner_links=first.epilogue_as(name),
     )
 
@@ -104,7 +104,7 @@ def _best_pair(index: GroupIndex, depthwise: Group, selector: Selector) -> _Pair
     pairs = []
     for match in accepted_matches(RULE, index, depthwise.nodes[-1]):
         fused = RULE.replacement(match)
-        gain = selector.gain_of_joining(fused.lead, *(part.lead for part in match.parts))
+        gain = selector.gain_of_fusing(fused.lead, *(part.lead for part in match.parts))
         pairs.append(_Pair(gain, match.parts, fused))
     return max(pairs, key=lambda pair: pair.gain, default=None)
 
@@ -122,29 +122,31 @@ def _lower_peak_memory(index: GroupIndex, selector: Selector, storage: StorageMa
     """Fuse pairs where memory use peaks, and return the best trade of memory against time."""
     graph = index.uses.graph
     best = groups = index.groups()
-    first_peak, crowded = _peak(graph, groups, storage)
+    first_peak, at_peak = _peak_memory(graph, groups, storage)
     cycles = sum(selector.least_cycles(group.lead) for group in groups)
     loss = most = 0.0
-    while crowded and (pair := _best_pair(index, crowded, selector)) and pair.gain > -math.inf:
+    while at_peak and (pair := _best_pair(index, at_peak, selector)) and pair.gain > -math.inf:
         index.replace(pair.parts, pair.fused)
         groups, loss = index.groups(), loss - pair.gain
-        peak, crowded = _peak(graph, groups, storage)
-        if (profit := _WORTH_OF_MEMORY * (1 - peak / first_peak) * cycles - loss) > most:
+        peak, at_peak = _peak_memory(graph, groups, storage)
+        if (profit := _MEMORY_WEIGHT * (1 - peak / first_peak) * cycles - loss) > most:
             best, most = groups, profit
     return best
 
 
-def _peak(graph: Graph, groups: Sequence[Group], storage: StorageMap) -> tuple[int, Group | None]:
+def _peak_memory(
+    graph: Graph, groups: Sequence[Group], storage: StorageMap
+) -> tuple[int, Group | None]:
     """Return the peak of live memory in bytes, and the group that runs at that point."""
-    births: dict[Value, int] = {}
-    deaths: dict[Value, int] = {}
+    first_uses: dict[Value, int] = {}
+    last_uses: dict[Value, int] = {}
     for time, group in enumerate(groups):
-        births.setdefault(storage.root(group.result)[0], time)
-        deaths |= {storage.root(v)[0]: time for node in group.nodes for v in node.operands}
+        first_uses.setdefault(storage.root(group.result)[0], time)
+        last_uses |= {storage.root(v)[0]: time for node in group.nodes for v in node.operands}
     changes = [0] * (len(groups) + 1)
-    for value in births.keys() - set(graph.outputs):
+    for value in first_uses.keys() - set(graph.outputs):
         size = storage.descriptor(value).size_in_bytes
-        changes[births[value]] += size
-        changes[deaths.get(value, births[value]) + 1] -= size
+        changes[first_uses[value]] += size
+        changes[last_uses.get(value, first_uses[value]) + 1] -= size
     alive = list(itertools.accumulate(changes))
     return max(alive), groups[alive.index(max(alive))] if max(alive) else None

@@ -20,17 +20,17 @@ def group_nodes(
 
     If `fuse` is set, walk backwards and add each node to the group that is its only reader.
     """
-    ends = {group.nodes[-1]: group for group in closed}
+    closed_by_last_node = {group.nodes[-1]: group for group in closed}
     skipped = {*views, *(node for group in closed for node in group.nodes)}
     group_of: dict[Node | None, Group] = {}
     groups = []
     for node in reversed(uses.graph.nodes):
-        if node in ends:
-            groups.append(ends[node])
+        if node in closed_by_last_node:
+            groups.append(closed_by_last_node[node])
         if node in skipped:
             continue
         group = group_of.get(next(uses.readers(node.output), None)) if fuse else None
-        if group is None or not _only_feeds(uses, node, group) or not _join(node, group):
+        if group is None or not _only_feeds(uses, node, group) or not _try_fuse(node, group):
             group = Group(None, [node]) if is_expression(node) else Group(node)
             groups.append(group)
         group_of[node] = group
@@ -43,7 +43,7 @@ def _only_feeds(uses: UseLists, node: Node, group: Group) -> bool:
     return uses.is_private(node.output, expressions)
 
 
-def _join(node: Node, group: Group) -> bool:
+def _try_fuse(node: Node, group: Group) -> bool:
     if node.op == "COPY" or len(node.outputs) > 1 or node.output.shape != group.result.shape:
         return False
     if is_expression(node) or _appends_zero_channels(node):

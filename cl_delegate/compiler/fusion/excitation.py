@@ -59,7 +59,7 @@ def _replacement(match: Match) -> Group:
     layers = Layers(first.lead, second.lead)
     return Group(
         scaling.lead.derive(EXCITATION, [first.lead.input(0)], scaling.result, layers),
-        joined=[*first.nodes, *second.nodes, *scaling.linked],
+        fused_nodes=[*first.nodes, *second.nodes, *scaling.linked],
         inner_links=[
             *first.epilogue_as("hidden"),
             *second.epilogue_as("factors"),

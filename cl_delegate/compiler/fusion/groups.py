@@ -23,7 +23,7 @@ NO_ROOM = "its elementwise nodes read more operands than one kernel can take"
 
 @dataclasses.dataclass(frozen=True)
 class Link:
-    """Elementwise nodes that are inserted at a kernel's `args.<name>.Link`, and compute `result`."""
+    """Elementwise nodes that run at a kernel's `args.<name>.Link`, and compute `result`."""
 
     name: str
     nodes: list[Node]
@@ -44,12 +44,12 @@ class Group:
     linked: list[Node] = dataclasses.field(default_factory=list)
     # If a fusion created the anchor: the graph's nodes that it replaces, and the code linked inside
     # it.
-    joined: list[Node] = dataclasses.field(default_factory=list)
+    fused_nodes: list[Node] = dataclasses.field(default_factory=list)
     inner_links: list[Link] = dataclasses.field(default_factory=list)
 
     @property
     def result(self) -> Value:
-        return (self.linked or self.joined or [self.lead])[-1].output
+        return (self.linked or self.fused_nodes or [self.lead])[-1].output
 
     @property
     def lead(self) -> Node:
@@ -59,7 +59,7 @@ class Group:
     @property
     def nodes(self) -> list[Node]:
         """The graph's nodes that the group computes, in order."""
-        return [*(self.joined or filter(None, [self.anchor])), *self.linked]
+        return [*(self.fused_nodes or filter(None, [self.anchor])), *self.linked]
 
     @property
     def links(self) -> list[Link]:

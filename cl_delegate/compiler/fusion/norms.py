@@ -82,7 +82,7 @@ class _Search:
         wanted = {names[node.output]: node.input(0) for node in reductions} | {"dst": result}
         links = [Link(name, _leading_to(v, steps), v, names) for name, v in wanted.items()]
         anchor = last.derive(ROW_STATISTICS, [reductions[0].input(0)], result, reductions)
-        return Group(anchor, joined=nodes, inner_links=links)
+        return Group(anchor, fused_nodes=nodes, inner_links=links)
 
     def _private_ancestors(self, last: Node) -> list[Node]:
         """Return `last` and the nodes before it that fit its rows and that nothing else reads."""

@@ -185,7 +185,7 @@ class Op(Pattern):
 
 @dataclasses.dataclass(frozen=True)
 class Elementwise(Pattern):
-    """A pattern that matches a purely elementwise group, if any computed input matches `operand`."""
+    """A pattern that matches a purely elementwise group, if a computed input matches `operand`."""
 
     operand: Pattern
     name: str | None = None

@@ -15,7 +15,7 @@ _SHAPE_BYTES = 48
 MAX_STATIC_ELEMENTS = 1 << 16
 
 
-class Allowance:
+class ConstantBudget:
     """The budget, in bytes, for the constants that one compilation creates on the host."""
 
     def __init__(self, graph: Graph) -> None:
@@ -25,7 +25,7 @@ class Allowance:
         self._limit = self._left = _BASE_BYTES + _BYTES_PER_STORED_BYTE * stored
         self._uploaded: set[Value] = set()
 
-    def affords_folding(self, node: Node) -> bool:
+    def try_charge_folding(self, node: Node) -> bool:
         """Charge the node's outputs to the budget if they fit, and return whether they did.
 
         One node may use at most a quarter of what is left. The rest is for temporaries and weights.
@@ -37,9 +37,8 @@ class Allowance:
             self._left -= size
         return affords
 
-    def take_constants_of(self, node: Node) -> None:
-        """Charge the constant inputs of a node that runs on the device, or raise if they do not
-        fit.
+    def charge_constants(self, node: Node) -> None:
+        """Charge the constant inputs of a node that is not folded, or raise if they do not fit.
 
         Weights count as float32 at every use, since each use packs its own copy.
         """

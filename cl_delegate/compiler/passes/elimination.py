@@ -5,7 +5,7 @@ from cl_delegate.graph.editing import GraphEditor
 from cl_delegate.ops.movement import reshaping
 
 # These operators are no-ops when their output has the shape of their first input.
-_IDLE_AT_SAME_SHAPE = reshaping.NAMES | {
+_NO_OP_AT_SAME_SHAPE = reshaping.NAMES | {
     "PAD",
     "PADV2",
     "SLICE",
@@ -47,4 +47,4 @@ def _is_no_op(node: Node) -> bool:
         return operand is not None and bool((operand == _NEUTRAL_OPERAND[node.op]).all())
     if node.op == "TRANSPOSE":
         return node.integers(1) == list(range(len(node.output.shape)))
-    return node.op in _IDLE_AT_SAME_SHAPE
+    return node.op in _NO_OP_AT_SAME_SHAPE

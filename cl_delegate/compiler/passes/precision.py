@@ -12,8 +12,8 @@ from cl_delegate.options import Options
 
 # Each operator's input that must not be rounded to half: it supplies raw bits or coordinates, or
 # its underflow would cause an unbounded error.
-_DELICATE_INPUT = {"LOG": 0, "SQRT": 0, "RSQRT": 0, "POW": 0, "BITCAST": 0}
-_DELICATE_INPUT |= {"DIV": 1, "FLOOR_DIV": 1, "FLOOR_MOD": 1, "Resampler": 1}
+_SENSITIVE_INPUT = {"LOG": 0, "SQRT": 0, "RSQRT": 0, "POW": 0, "BITCAST": 0}
+_SENSITIVE_INPUT |= {"DIV": 1, "FLOOR_DIV": 1, "FLOOR_MOD": 1, "Resampler": 1}
 
 
 def require_named_nodes(main: Graph, options: Options) -> None:
@@ -48,12 +48,12 @@ def keep_in_float(
     results = {(node.subgraph, node.index): node.output for node in graph.nodes if node.index >= 0}
     whole = {origin for origin, value in results.items() if value.dtype.kind != "f"}
     whole.update((0, index) for index in named)
-    delicate = _delicate_values(graph) | _possible_masks(graph)
+    sensitive = _sensitive_values(graph) | _possible_masks(graph)
     unrounded = set()
     for node in graph.nodes:
         is_kept = (node.subgraph, node.index) in whole
         for value in node.outputs:
-            at_risk = not ranges[value].fits_half or ranges[value].normalized or value in delicate
+            at_risk = not ranges[value].fits_half or ranges[value].normalized or value in sensitive
             value.keep_float |= at_risk or is_kept
         if not value_ranges.is_layer(node) or node.output.dtype.kind != "f":
             continue
@@ -63,7 +63,7 @@ def keep_in_float(
     return unrounded
 
 
-def _delicate_values(graph: Graph) -> set[Value]:
+def _sensitive_values(graph: Graph) -> set[Value]:
     """Find the inputs that must not be rounded, and their ancestors back to the previous layer.
 
     That includes the input of a normalization in any form. A network that normalizes a tensor works
@@ -71,7 +71,7 @@ def _delicate_values(graph: Graph) -> set[Value]:
     """
     found = set()
     for node in reversed(graph.nodes):
-        if (position := _DELICATE_INPUT.get(value_ranges.plain_name(node))) is not None:
+        if (position := _SENSITIVE_INPUT.get(value_ranges.plain_name(node))) is not None:
             found.add(node.input(position))
         if not _sets_the_scale(node) and not found.isdisjoint(node.outputs):
             found.update(node.operands)

@@ -11,7 +11,7 @@ from cl_delegate.compiler.composites.inlining import inline_composites
 from cl_delegate.compiler.fusion.rules import Decline, Declines
 from cl_delegate.compiler.passes.constant_budget import (
     MAX_STATIC_ELEMENTS,
-    Allowance,
+    ConstantBudget,
     ConstantsTooLarge,
 )
 from cl_delegate.errors import ModelError, UnsupportedError
@@ -38,11 +38,11 @@ class NeedsData(UnsupportedError):
 
 def specialize(graph: Graph, input_shapes: Sequence[Shape], declines: Declines = None) -> Graph:
     """Return a copy of the graph for those input shapes, with its composites inlined."""
-    return _specialize(graph, input_shapes, Allowance(graph), declines)
+    return _specialize(graph, input_shapes, ConstantBudget(graph), declines)
 
 
 def _specialize(
-    graph: Graph, input_shapes: Sequence[Shape], allowance: Allowance, declines: Declines
+    graph: Graph, input_shapes: Sequence[Shape], budget: ConstantBudget, declines: Declines
 ) -> Graph:
     reasons = [f"the input {v.name!r} {v.refusal}" for v in graph.inputs if v.refusal]
     if len(set(graph.inputs)) < len(graph.inputs):
@@ -58,7 +58,7 @@ def _specialize(
         original = pending.pop()
         if original.op == COMPOSITE:  # A rule needs the shapes, which are known only now.
             known = [None if v in late else copies.get(v, v).shape for v in original.operands]
-            call = _with_rule_applied(original, known, allowance, declines)
+            call = _with_rule_applied(original, known, budget, declines)
             pending += list(expanded([call]))[::-1]
             continue
         originals.append(original)
@@ -68,12 +68,12 @@ def _specialize(
             require(not any(v in copies for v in original.outputs), "it overwrites a tensor")
             node.outputs = [dataclasses.replace(value, data=None) for value in original.outputs]
             copies.update(zip(original.outputs, node.outputs, strict=True))
-            if awaited_values(node) or not late.isdisjoint(original.operands):
+            if dynamic_shape_operands(node) or not late.isdisjoint(original.operands):
                 waiting[original] = node
                 late.update(original.outputs)
-                refuse_if(reason := obstacle(node), reason or "")
-            elif not resolve(node, allowance):
-                allowance.take_constants_of(node)
+                refuse_if(reason := unsupported_reason(node), reason or "")
+            elif not resolve(node, budget):
+                budget.charge_constants(node)
                 nodes.append(node)
         except ConstantsTooLarge:
             raise
@@ -94,7 +94,7 @@ def _specialize(
 
 
 def _with_rule_applied(
-    call: Node, shapes: Sequence[Shape | None], allowance: Allowance, declines: Declines
+    call: Node, shapes: Sequence[Shape | None], budget: ConstantBudget, declines: Declines
 ) -> Node:
     """Return the composite with its body rewritten by its rule, or unchanged if that declines."""
     (body,), known = call.callees, [shape for shape in shapes if shape is not None]
@@ -105,7 +105,7 @@ def _with_rule_applied(
         reason = "its decomposition calls another subgraph"
     else:
         try:
-            body = _specialize(body, known, allowance, None)
+            body = _specialize(body, known, budget, None)
             reason = named.rewrite_decomposition(call.options.name, body)
         except (ModelError, UnsupportedError):  # A real error is reported after inlining.
             reason = "its decomposition cannot be planned from the shapes of its inputs alone"
@@ -140,19 +140,19 @@ def expanded(
         yield from expanded(dataclasses.replace(part, **origin) for part in parts)
 
 
-def awaited_values(node: Node) -> list[Value]:
+def dynamic_shape_operands(node: Node) -> list[Value]:
     """Return the node's shape-determining inputs that are not constants."""
     positions = REGISTRY[node.op].static_inputs if node.op in REGISTRY else ()
     return [v for v in map(node.optional, positions) if v is not None and v.data is None]
 
 
-def obstacle(original: Node) -> str | None:
+def unsupported_reason(original: Node) -> str | None:
     """Return why the node is unsupported, if that can be told before its shapes are known."""
     stand_ins = {
         value: dataclasses.replace(
             value, data=np.broadcast_to(np.ones((), value.dtype), value.shape)
         )
-        for value in awaited_values(original)
+        for value in dynamic_shape_operands(original)
         if not value.refusal
     }
     node = dataclasses.replace(
@@ -226,16 +226,16 @@ def _infer(node: Node) -> None:
         value.shape = shape
 
 
-def resolve(node: Node, allowance: Allowance | None = None) -> bool:
+def resolve(node: Node, budget: ConstantBudget | None = None) -> bool:
     """Infer the node's output shapes and try to constant-fold it. Return whether it was folded."""
     _infer(node)
     operator = REGISTRY[node.op]
     if len(node.outputs) > 1:
-        return _fold_parts(node, allowance)
+        return _fold_decomposition(node, budget)
     growth = node.output.size - sum(value.size for value in node.operands)
     if operator.evaluate is None or not can_evaluate(node) or growth > _MAX_FOLDED_GROWTH:
         return False
-    if allowance and not allowance.affords_folding(node):
+    if budget and not budget.try_charge_folding(node):
         return False
     result = np.asarray(operator.evaluate(node), node.output.dtype)
     activation = getattr(node.options, "fused_activation_function", "NONE")
@@ -250,8 +250,8 @@ def resolve(node: Node, allowance: Allowance | None = None) -> bool:
     return True
 
 
-def _fold_parts(node: Node, allowance: Allowance | None) -> bool:
-    """Fold a node with several outputs through its decomposition, as `evaluate` returns only one."""
+def _fold_decomposition(node: Node, budget: ConstantBudget | None) -> bool:
+    """Fold a node with several outputs through its decomposition: `evaluate` returns only one."""
     decompose = REGISTRY[node.op].decompose
     values = (*node.operands, *node.outputs)
     if (
@@ -260,7 +260,7 @@ def _fold_parts(node: Node, allowance: Allowance | None) -> bool:
         or any(v.quantization for v in values)
     ):
         return False
-    if (parts := decompose(node)) and all(resolve(part, allowance) for part in parts):
+    if (parts := decompose(node)) and all(resolve(part, budget) for part in parts):
         return True
     for value in node.outputs:
         value.data = None

@@ -47,7 +47,7 @@ _SYNONYMS |= {"CONVERT": "CAST", "REMAINDER": "FLOOR_MOD"}
 class Range:
     """A tensor's estimated largest magnitude, and flags that track the steps of a normalization."""
 
-    peak: float = ORDINARY
+    max_abs: float = ORDINARY
     statistic: bool = False  # The tensor comes from a reduction, as a variance does.
     reciprocal: bool = False  # The tensor is the reciprocal of a statistic.
     # The tensor was divided by a statistic. What reaches the next layer is moderate, but terms on
@@ -56,7 +56,7 @@ class Range:
 
     @property
     def fits_half(self) -> bool:
-        return self.peak == 0 or _TINY <= self.peak <= ORDINARY
+        return self.max_abs == 0 or _TINY <= self.max_abs <= ORDINARY
 
 
 def estimate_ranges(graph: Graph, known: dict[Value, Range]) -> dict[Value, Range]:
@@ -85,13 +85,13 @@ def is_bounded(node: Node) -> bool:
 
 
 def weights_fit_half(node: Node, ranges: dict[Value, Range]) -> bool:
-    peaks = [ranges[value].peak for value in _numbers(node) if value.data is not None]
-    return not peaks or (max(peaks) <= HALF_MAX and not 0 < peaks[0] < _TINY_WEIGHTS)
+    magnitudes = [ranges[value].max_abs for value in _numbers(node) if value.data is not None]
+    return not magnitudes or (max(magnitudes) <= HALF_MAX and not 0 < magnitudes[0] < _TINY_WEIGHTS)
 
 
 def _given(value: Value) -> Range:
     if not is_float(value.dtype):
-        return Range(_peak_of_type(value))
+        return Range(_max_abs_of_type(value))
     if value.data is None:
         return Range()
     # fmax ignores NaN, and this makes no copy of the weights.
@@ -99,7 +99,7 @@ def _given(value: Value) -> Range:
     return Range(max(abs(float(extreme)) for extreme in extremes))
 
 
-def _peak_of_type(value: Value) -> float:
+def _max_abs_of_type(value: Value) -> float:
     if value.dtype.kind not in "iu":
         return 1.0 if value.dtype.kind == "b" else ORDINARY
     steps = 2.0 ** (8 * value.dtype.itemsize)
@@ -117,14 +117,14 @@ def _is_inexact(value: Value) -> bool:
 
 def _of_result(node: Node, ranges: dict[Value, Range]) -> Range:
     if not _is_inexact(node.output):
-        return Range(_peak_of_type(node.output))
+        return Range(_max_abs_of_type(node.output))
     op = plain_name(node)
     if bound := _BOUNDS.get(
         getattr(node.options, "fused_activation_function", ""), _BOUNDS.get(op)
     ):
         return Range(bound)
     if is_layer(node):
-        return Range(_peak_of_layer(node, ranges))
+        return Range(_max_abs_of_layer(node, ranges))
     if op == "CAST":
         return ranges[node.input(0)]
     computed = [ranges[value] for value in _numbers(node) if value.data is None]
@@ -138,15 +138,15 @@ def _of_result(node: Node, ranges: dict[Value, Range]) -> Range:
     if op == "RSQRT":
         return Range(math.inf, reciprocal=statistic)
     return Range(
-        _peak(node, [ranges[value].peak for value in _numbers(node)] or [ORDINARY]),
+        _max_abs_of_result(node, [ranges[value].max_abs for value in _numbers(node)] or [ORDINARY]),
         statistic=statistic or op in _STATISTICS,
         reciprocal=len(computed) == 1 and computed[0].reciprocal and op not in _UNBOUNDED,
         normalized=any(operand.normalized for operand in computed),
     )
 
 
-def _peak(node: Node, peaks: list[float]) -> float:
-    op, largest = plain_name(node), max(peaks)
+def _max_abs_of_result(node: Node, magnitudes: list[float]) -> float:
+    op, largest = plain_name(node), max(magnitudes)
     if op in _UNBOUNDED:
         return math.inf
     if op in _SUMS:
@@ -156,11 +156,11 @@ def _peak(node: Node, peaks: list[float]) -> float:
     if op == "SQRT":
         return math.sqrt(largest)
     if op == "MUL":
-        return _product(peaks[0], peaks[-1])
+        return _product(magnitudes[0], magnitudes[-1])
     if op in ("DIV", "FLOOR_DIV"):
         divisor = node.input(1).data
         least = 0.0 if divisor is None else float(np.abs(divisor).min(initial=math.inf))
-        return _product(peaks[0], 1 / least) if least > 0 else math.inf
+        return _product(magnitudes[0], 1 / least) if least > 0 else math.inf
     if op == "LOG_SOFTMAX" or REGISTRY[node.op].custom:
         return max(largest, ORDINARY)
     return largest  # The node moves, selects or averages values, or is a residual addition.
@@ -180,8 +180,11 @@ def _product(first: float, second: float) -> float:
     return product if smaller > _MODEST_FACTOR else min(product, max(larger, ORDINARY))
 
 
-def _peak_of_layer(node: Node, ranges: dict[Value, Range]) -> float:
-    computed = sorted(ranges[value].peak for value in _numbers(node) if value.data is None)
-    if not weights_fit_half(node, ranges) or sum(peak > _MODEST_FACTOR for peak in computed) > 1:
+def _max_abs_of_layer(node: Node, ranges: dict[Value, Range]) -> float:
+    computed = sorted(ranges[value].max_abs for value in _numbers(node) if value.data is None)
+    if (
+        not weights_fit_half(node, ranges)
+        or sum(max_abs > _MODEST_FACTOR for max_abs in computed) > 1
+    ):
         return math.inf
-    return max([ORDINARY, *(peak / _DECAY_PER_LAYER for peak in computed)])
+    return max([ORDINARY, *(max_abs / _DECAY_PER_LAYER for max_abs in computed)])

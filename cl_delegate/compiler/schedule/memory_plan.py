@@ -17,9 +17,9 @@ from cl_delegate.options import TensorStorageType
 
 _ACCEPTED_WASTE = 1.1
 # Bounds the randomized packing attempts, each quadratic in the tensors, to tens of milliseconds.
-_SHAKING_EFFORT = 400_000
+_RETRY_EFFORT = 400_000
 # With more pairs of overlapping lifetimes, the search for gaps would take over a second or so.
-_MAX_RIVALRIES = 1_000_000
+_MAX_OVERLAPS = 1_000_000
 
 
 @dataclasses.dataclass(eq=False)
@@ -64,49 +64,49 @@ def pack_arenas(sizes: Sequence[int], lifetimes: Sequence[Lifetime], max_block: 
 
     If that wastes much space, retry with randomly perturbed orders.
     """
-    rivals: list[list[int]] = [[] for _ in sizes]
+    overlapping: list[list[int]] = [[] for _ in sizes]
     alive: dict[int, None] = {}
     pairs = total = peak = 0
-    for index, is_born in _births_and_deaths(lifetimes):
-        if not is_born:
+    for index, is_start in _lifetime_events(lifetimes):
+        if not is_start:
             del alive[index]
             total -= align(sizes[index])
             continue
-        if (pairs := pairs + len(alive)) > _MAX_RIVALRIES:
+        if (pairs := pairs + len(alive)) > _MAX_OVERLAPS:
             return _pack_by_size(sizes, lifetimes, max_block)
-        rivals[index] += alive
+        overlapping[index] += alive
         for other in alive:
-            rivals[other].append(index)
+            overlapping[other].append(index)
         alive[index] = None
         peak = max(peak, total := total + align(sizes[index]))
     good_enough = _ACCEPTED_WASTE * peak
     generator, attempts = random.Random(0), []
-    for attempt in range(1 + _SHAKING_EFFORT // (len(sizes) + 50) ** 2):
+    for attempt in range(1 + _RETRY_EFFORT // (len(sizes) + 50) ** 2):
         weights = [size * (generator.uniform(0.5, 1) if attempt else 1) for size in sizes]
         order = sorted(range(len(sizes)), key=weights.__getitem__, reverse=True)
-        places = _pack_in_order(order, sizes, rivals, max_block)
+        places = _pack_in_order(order, sizes, overlapping, max_block)
         attempts.append((sum(block.size for block in {place.block for place in places}), places))
         if attempts[-1][0] <= good_enough:
             break
     return min(attempts, key=lambda attempt: attempt[0])[1]
 
 
-def _births_and_deaths(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool]]:
+def _lifetime_events(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool]]:
     """Return (tensor index, is start) for the start and the end of each lifetime, in time order."""
     events = [(life.first, False, index) for index, life in enumerate(lifetimes)]
     events += [(life.last, True, index) for index, life in enumerate(lifetimes)]
-    return [(index, not dies) for _, dies, index in sorted(events)]
+    return [(index, not is_end) for _, is_end, index in sorted(events)]
 
 
 def _pack_in_order(
-    order: Sequence[int], sizes: Sequence[int], rivals: Sequence[Sequence[int]], max_block: int
+    order: Sequence[int], sizes: Sequence[int], overlapping: Sequence[Sequence[int]], max_block: int
 ) -> list[Place]:
     """Place each tensor, in `order`, in the tightest gap that is free for its whole lifetime."""
     blocks: list[Block] = []
     placed: dict[int, Place] = {}
     for index in order:
         size, taken = sizes[index], collections.defaultdict(list)
-        for place in (placed[other] for other in rivals[index] if other in placed):
+        for place in (placed[other] for other in overlapping[index] if other in placed):
             taken[place.block].append(place)
         for block in blocks:
             if (offset := _tightest_gap(taken[block], size)) + size <= max_block:
@@ -126,9 +126,9 @@ def _pack_by_size(
     vacant: dict[int, list[Place]] = collections.defaultdict(list)
     placed: dict[int, Place] = {}
     block = Block()
-    for index, is_born in _births_and_deaths(lifetimes):
+    for index, is_start in _lifetime_events(lifetimes):
         size = sizes[index]
-        if not is_born:
+        if not is_start:
             vacant[size].append(placed[index])
         elif vacant[size]:
             placed[index] = vacant[size].pop()
@@ -206,10 +206,10 @@ def plan_memory(
 def _share_images(lifetimes: dict[Value, Lifetime], storage: StorageMap) -> dict[Value, Place]:
     vacant: dict[tuple[object, ...], list[Place]] = collections.defaultdict(list)
     values, places = list(lifetimes), dict[Value, Place]()
-    for index, is_born in _births_and_deaths(list(lifetimes.values())):
+    for index, is_start in _lifetime_events(list(lifetimes.values())):
         value, descriptor = values[index], storage.descriptor(values[index])
         alike = vacant[descriptor.dtype, descriptor.storage, descriptor.shape]
-        if is_born:
+        if is_start:
             size = descriptor.size_in_bytes
             places[value] = alike.pop() if alike else Place(Block(size, descriptor), 0, size)
         else:

@@ -25,7 +25,7 @@ _MAX_SPANS = 256
 
 @dataclasses.dataclass(frozen=True)
 class LaunchPlan:
-    """The steps of one launch, and for each the positions of the earlier steps that it waits for."""
+    """The steps of one launch, each with the positions of the steps that it waits for."""
 
     steps: list[Step]
     waits: list[tuple[int, ...]]
@@ -70,10 +70,14 @@ def cut_into_launches(steps: Sequence[Step], memory: MemoryPlan) -> list[LaunchP
         else:
             runs.append([step])
             blocks = set(own)
-    return [LaunchPlan(part, _waits(part, memory)) for run in runs for part in _quick_to_build(run)]
+    return [
+        LaunchPlan(part, _waits(part, memory))
+        for run in runs
+        for part in _split_for_build_time(run)
+    ]
 
 
-def _quick_to_build(steps: list[Step]) -> Iterator[list[Step]]:
+def _split_for_build_time(steps: list[Step]) -> Iterator[list[Step]]:
     """Split a chain into the fewest equal parts that stay within the build-time limits."""
     firsts: dict[object, int] = {}
     for index, step in enumerate(steps):

@@ -24,7 +24,7 @@ _CHAIN_SCRATCH = 64
 # it.
 _CHAIN_BREAK_CYCLES, _LONG_STEP_CYCLES = 3_000, 20_000
 # A chain's waits time out after seconds, which a long loop in one work group could take.
-_PATIENCE_CYCLES = 50_000_000
+_CHAIN_TIMEOUT_CYCLES = 50_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ def _cycles(choice: Choice) -> float:
 
 
 class Selector:
-    """The chooser of kernels. A forced variant is used wherever it applies, and must apply once."""
+    """A kernel selector. It uses a forced variant wherever it applies, which must be somewhere."""
 
     def __init__(self, targets: Sequence[Target], forced: str | None, chooser: Chooser) -> None:
         if forced is not None and forced not in convolution.VARIANT_NAMES:
@@ -110,19 +110,19 @@ class Selector:
     def least_cycles(self, node: Node) -> float:
         return min(map(_cycles, self._choices(node)))
 
-    def gain_of_joining(self, joined: Node, *parts: Node) -> float:
+    def gain_of_fusing(self, fused: Node, *parts: Node) -> float:
         """Estimate the cycles saved by running `fused` instead of `parts`.
 
         Infinity forces the fusion, and minus infinity forbids it. Only a GPU's estimates are
         comparable between operators.
         """
         is_gpu = self._targets[0].is_gpu
-        if not (is_gpu or self._forced) or not self.can_run(joined):
+        if not (is_gpu or self._forced) or not self.can_run(fused):
             return -math.inf
-        forced = [self._choices(node)[0].variant.name == self._forced for node in (joined, *parts)]
-        if any(forced) or self._forced in convolution.JOINED_VARIANT_NAMES:
+        forced = [self._choices(node)[0].variant.name == self._forced for node in (fused, *parts)]
+        if any(forced) or self._forced in convolution.FUSED_VARIANT_NAMES:
             return math.inf if forced[0] else -math.inf
-        gain = sum(map(self.least_cycles, parts)) - self.least_cycles(joined)
+        gain = sum(map(self.least_cycles, parts)) - self.least_cycles(fused)
         return gain if is_gpu else -math.inf
 
     def require_forced_variant_used(self) -> None:
@@ -133,7 +133,7 @@ class Selector:
             )
 
     def _choices(self, node: Node) -> list[Choice]:
-        """Return the node's choices as a chain stage, unless a separate launch is faster or safer."""
+        """Return the choices for a chain stage, unless a separate launch is faster or safer."""
         if node not in self._known:
             choices = self._choices_for(node, self._targets[0])
             best = min(map(_cycles, choices), default=0.0)
@@ -141,7 +141,7 @@ class Selector:
                 alone = self._choices_for(node, self._targets[1])
                 if (
                     min(map(_cycles, alone)) + _CHAIN_BREAK_CYCLES <= best
-                    or best > _PATIENCE_CYCLES
+                    or best > _CHAIN_TIMEOUT_CYCLES
                 ):
                     choices = alone
             self._known[node] = choices

@@ -171,7 +171,7 @@ OPERATORS = (
     ),
     *winograd.OPERATORS,
 )
-JOINED_VARIANT_NAMES = tuple(
+FUSED_VARIANT_NAMES = tuple(
     v.name for op in OPERATORS if op.name in (SEPARABLE, EXPANDED) for v in op.variants
 )
 VARIANT_NAMES = tuple(dict.fromkeys(v.name for operator in OPERATORS for v in operator.variants))

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
-from cl_delegate.compiler.control_flow.shape_inference import awaited_inputs
+from cl_delegate.compiler.control_flow.shape_inference import shape_determining_inputs
 from cl_delegate.compiler.passes.specialization import NeedsData
 from cl_delegate.compiler.select.selection import Choice
 from cl_delegate.compiler.select.tuning_results import TuningResults
@@ -78,7 +78,7 @@ class PlanCache:
 
     def shape_determining_inputs(self, graph: Graph) -> list[Value]:
         if graph not in self._shape_inputs:
-            self._shape_inputs[graph] = awaited_inputs(graph)
+            self._shape_inputs[graph] = shape_determining_inputs(graph)
         return self._shape_inputs[graph]
 
     def get(
