@@ -12,15 +12,17 @@ import tools
 from cl_delegate import cl
 from cl_delegate.folders import cache_directory
 from cl_delegate.ops import REGISTRY
+from tests import quick_builds
 from tests.processes import require
 from tools import accuracy
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="add the tests that are marked as slow")
     parser.addoption(
         "--full",
         action="store_true",
-        help="run every variant in every storage and precision, and more random examples",
+        help="run all tests, in every storage, precision and type, with more random examples",
     )
 
 
@@ -33,16 +35,31 @@ def pytest_configure(config):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if module.name.split(".")[-1] not in ("__main__", "chart"):  # chart needs matplotlib.
                 importlib.import_module(module.name)
+    profile = "full" if config.option.full else "seeded"
     hypothesis.settings.register_profile(
-        "seeded",
+        profile,
         derandomize=True,
         database=None,
         deadline=None,
-        # An example may cost a build, which takes 0.3 s on the CPU driver.
+        # An example may cost a build, which takes 0.1 to 1 s on the CPU driver.
         max_examples=int(os.environ.get("CL_DELEGATE_EXAMPLES", 20 if config.option.full else 10)),
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    hypothesis.settings.load_profile("seeded")
+    hypothesis.settings.load_profile(profile)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Deselects the tests that need a flag, so that a skip means that something is missing."""
+    options = config.option
+    wanted = {"slow": options.slow or options.full, "full": options.full}
+    left_out = {
+        item
+        for item in items
+        for mark, is_wanted in wanted.items()
+        if not is_wanted and item.get_closest_marker(mark)
+    }
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,6 +82,15 @@ def _nothing_on_the_host_and_no_lasting_operators():
     cld.set_host_threshold(threshold)
     for name in REGISTRY.keys() - registered.keys():
         del REGISTRY[name]
+
+
+@pytest.fixture(autouse=True)
+def _quick_builds(request):
+    with pytest.MonkeyPatch.context() as patch:
+        quick_builds.declare_only_used_builtins(patch)
+        if not (request.config.option.full or request.node.get_closest_marker("optimized")):
+            quick_builds.disable_optimization(patch)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,8 @@ from tests import simulation
 from tests.processes import require
 from tools.simulator import OCLGRIND
 
+pytestmark = pytest.mark.slow
+
 
 def under_oclgrind(*arguments):
     require(shutil.which("oclgrind"), "Oclgrind is not installed (apt install oclgrind)")

@@ -46,7 +46,7 @@ def main() -> None:
         call(PYTHON, str(ROOT / "examples" / "classify_photo.py"), *arguments, folder=None)
     elif task == "test":
         workers = min(8, os.cpu_count() or 1)
-        call(PYTHON, "-m", "pytest", f"--numprocesses={workers}", *arguments)
+        call(PYTHON, "-m", "pytest", f"--numprocesses={workers}", "--dist=worksteal", *arguments)
     else:
         call(PYTHON, "-m", "ruff", "check", ".")
         call(PYTHON, "-m", "ruff", "format", "--check", ".")

@@ -257,9 +257,8 @@ def test_the_documented_setting_mends_the_pose_mask(shared, environment):
     assert pose_mask_error() > 0.3 and pose_mask_error(float32_nodes=nodes) < 0.03
 
 
-def test_the_setting_for_the_pose_mask_is_found(shared, request):
-    if not request.config.option.full:
-        pytest.skip("it loads the model a hundred times; use --full")
+@pytest.mark.full  # It loads the model a hundred times.
+def test_the_setting_for_the_pose_mask_is_found(shared):
     files = accuracy.model_path("pose_landmark_full"), shared / "models/inputs/grace_hopper.bmp"
     report = verified("--precision", "f16", "--mean", 0, "--std", 255, files=files)
     setting = report["cure"]["options"]

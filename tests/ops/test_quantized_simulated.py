@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.ops.quantized_data import bias_for, filters, plain
 from tests.ops.test_quantized_products import inverted_residual
 from tests.ops.test_quantized_weights import dynamic_range
@@ -48,6 +50,7 @@ def main():
         assert_close(run_apart(compiled, subject.inputs), subject.oracle())
 
 
+@pytest.mark.slow
 def test_no_access_is_out_of_bounds_or_races():
     require(shutil.which("oclgrind"), "Oclgrind is not installed (apt install oclgrind)")
     command = [*OCLGRIND, sys.executable, "-m", __name__]

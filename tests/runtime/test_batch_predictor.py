@@ -176,6 +176,7 @@ def on_real_ray(folder):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_on_real_ray(tmp_path):
     require(importlib.util.find_spec("ray"), "Ray is not installed")
     code = f"from {__name__} import on_real_ray; on_real_ray({str(tmp_path)!r})"
