@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
@@ -17,7 +18,7 @@ from cl_delegate.tflite.reader import read_network
 from tools.accuracy import run_litert
 
 STORAGES = [None, *cld.TensorStorageType.__members__]
-PRECISIONS = ["f32", "f32_f16", "f16"]
+PRECISIONS = ["f32", "f32_f16"]  # "f16" compiles to the same plans as "f32_f16".
 # Of an output's peak. Half rounds to 5e-4, and a model here has a few tensors in a row.
 TOLERANCE = {"f32": 1e-5, "f32_f16": 3e-3, "f16": 3e-3}
 
@@ -30,6 +31,11 @@ configurations = st.fixed_dictionaries(
         "precision": st.sampled_from(["f32", "f32", "f32", "f32_f16"]),
     }
 )
+
+
+def is_full():
+    """Returns whether pytest was given --full. It works while test modules are imported."""
+    return settings.get_current_profile_name() == "full"
 
 
 def shapes(min_rank=0, max_rank=6):

@@ -29,7 +29,7 @@ def test_model(shared, name, precision):
 
 @pytest.mark.parametrize("storage", STORAGES[1:])
 def test_model_in_each_storage(shared, storage):
-    precision = PRECISIONS[STORAGES.index(storage) % 3]
+    precision = PRECISIONS[STORAGES.index(storage) % 2]
     plan = check_model("mobilenet_v1_025_f32", storage=storage, precision=precision)
     inner = {operation.storage.name for operation in plan.operations[:-1]}
     # No tensor of this model has few enough channels for a single texture, but for its input.

@@ -8,7 +8,6 @@ from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
 from cl_delegate.tflite.reader import read_network
-from tests.ops.quantized_data import thinned
 from tests.support import Case, assert_close, check, constant_bytes, noise
 from tools import accuracy
 
@@ -56,7 +55,7 @@ def test_the_delegate_claims_it_whole(shared, name):
 
 @pytest.mark.parametrize(
     "options",
-    thinned(
+    (
         [
             {"precision": "f16", "storage": "TEXTURE_2D", "fusion": False},
             {"chaining": True, "conv_variant": "separable"},
@@ -68,7 +67,7 @@ def test_options_change_no_bit(shared, options):
     assert_close(cld.load(accuracy.model_path("mlperf_kws_int8"), **options).run(x), expected)
 
 
-@pytest.mark.parametrize("name", thinned(["mlperf_kws_int8", "mobilenet_v2_int8"]))
+@pytest.mark.parametrize("name", ["mlperf_kws_int8", "mobilenet_v2_int8"])
 def test_the_tilings_of_a_large_gpu_change_no_bit(shared, environment, monkeypatch, name):
     """They split and unroll the depth, as those of a CPU never do."""
     device = environment.device

@@ -1,19 +1,19 @@
 """What every operator's property test checks, given a way to draw one of its nodes."""
 
 import dataclasses
+import itertools
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 
 from cl_delegate.ops import REGISTRY
-from tests.support import Case, assert_close, case, check, check_drawn, noise, run_case
+from tests.support import Case, assert_close, case, check, check_drawn, is_full, noise, run_case
 from tools.accuracy import run_litert
 
-# Another type, storage or tiling is another build, so only --full draws them.
-THOROUGH = settings().max_examples > 10
-# For an operator of which most examples need builds of their own.
-few = settings(max_examples=settings().max_examples if THOROUGH else 3)
+# For a property test that is parametrized by type.
+half_the_examples = settings(max_examples=-(-settings().max_examples // 2))
 
 
 @dataclasses.dataclass
@@ -52,9 +52,12 @@ class Call:
 
 
 def check_call(data, call, **options):
-    """On the device, in a drawn configuration; and folded, if the operator can be."""
+    """Checks the call on the device, and constant-folded if the operator can be.
+
+    With --full, the storage, precision and tiling are drawn too.
+    """
     subject = call.answered()
-    if THOROUGH:
+    if is_full():
         check_drawn(data, subject, **options)
     else:
         check(subject, **options)
@@ -71,8 +74,17 @@ def small_shapes(min_rank=0, max_rank=6, least=1):
     return st.integers(min_rank, max_rank).flatmap(of_rank)
 
 
-def types(*names):
-    return st.sampled_from(names if THOROUGH else names[:1])
+def each_type(**lists):
+    """Runs a property test for every type of each list, and with --full for every combination.
+
+    Each case gets half of the usual number of examples, and Hypothesis draws others for each.
+    """
+    longest = max(map(len, lists.values()))
+    rows = [[types[row % len(types)] for types in lists.values()] for row in range(longest)]
+    cases = pytest.mark.parametrize(
+        list(lists), list(itertools.product(*lists.values())) if is_full() else rows
+    )
+    return lambda test: cases(half_the_examples(test))
 
 
 def indices(shape, limit, dtype="i4", low=0):

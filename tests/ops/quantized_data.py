@@ -1,26 +1,15 @@
 """Strategies for quantized tensors, with scales that keep most results away from saturation."""
 
 import numpy as np
-import pytest
-from hypothesis import settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
 from tests.support import Scaled, noise, scale
 
-# Most examples of a test that draws kernels and storages cost a build. --full has five times more.
-few_examples = settings(max_examples=max(3, settings().max_examples * 2 - 25))
-types = st.sampled_from(["int8", "uint8", "int16"])
+TYPES = ["int8", "uint8", "int16"]
 activations = st.sampled_from(["NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
 # Powers of two and decimal fractions give ties, at which roundings differ.
 factors = st.sampled_from([0.7371, 1.0, 1.913, 0.5, 2.0, 0.4127, 0.1 * 8, 1.2, 3.1873])
-
-
-def thinned(values, every=2):
-    """Parameters of which only some run without --full."""
-    mark = pytest.mark.skipif("not config.option.full", reason="--full runs it")
-    rows = [value if isinstance(value, tuple) else (value,) for value in values]
-    return [pytest.param(*row, marks=[mark] * bool(i % every)) for i, row in enumerate(rows)]
 
 
 def steps_of(dtype):

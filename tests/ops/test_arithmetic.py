@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.element_types import EVERY_TYPE, INTEGERS
-from tests.ops.properties import THOROUGH, Call, check_call, few, small, small_shapes, types
+from tests.ops.properties import Call, check_call, each_type, small, small_shapes
 from tests.ops.test_elementwise import broadcasting_shapes
 from tests.support import Case, assert_close, case, check, noise, run_case
 
@@ -44,12 +44,6 @@ EXACT = {
     "SIGN": lambda a, b, bits: (a > 0) - (a < 0),
     "RELU_N1_TO_1": lambda a, b, bits: min(max(a, -1), 1),
 }
-ON_THE_DEVICE = {
-    "int32": EXACT,
-    "int8": ["DIV", "ABS"],
-    "int64": ["FLOOR_DIV"],
-    "uint32": ["FLOOR_MOD"],
-}
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
@@ -72,14 +66,12 @@ def test_integers_at_their_edges(dtype):
             result = op(name, *symbols)
             return op("BITWISE_XOR", result, op("RIGHT_SHIFT", result, np.ones((), dtype)))
 
-        if THOROUGH or name in ON_THE_DEVICE.get(dtype, ()):
-            subject = case(describe, *operands)
-            check(Case(subject.model, subject.inputs, [expected ^ expected >> 1]))
+        subject = case(describe, *operands)
+        check(Case(subject.model, subject.inputs, [expected ^ expected >> 1]))
         assert_close(run_case(Call(name, operands).case(constant=True))[0], [expected])
 
 
 @pytest.mark.parametrize("name", ["DIV", "FLOOR_DIV", "FLOOR_MOD", "POW"])
-@few
 @given(data=st.data(), pair=broadcasting_shapes())
 def test_divisions_and_powers(name, data, pair):
     for dtype in ["i4"] if name in ("DIV", "POW") else ["i4", "f4"]:
@@ -110,7 +102,6 @@ def test_a_float_quotient_is_floored_exactly():
         ("STABLEHLO_ADD", "bool"),
     ],
 )
-@few
 @given(data=st.data(), shape=small_shapes(1, 4))
 def test_operands_of_one_shape(name, dtype, data, shape):
     count = 7 if name == "ADD_N" else REGISTRY[name].inputs
@@ -119,7 +110,6 @@ def test_operands_of_one_shape(name, dtype, data, shape):
     check_call(data, Call(name, operands, reference=not name.startswith("STABLEHLO")))
 
 
-@few
 @given(st.data(), small_shapes())
 def test_operators_that_litert_has_no_kernel_for(data, shape):
     x, y, low = noise(shape), np.abs(noise(shape, seed=1)) + 1, np.array(-0.5, "f4")
@@ -129,7 +119,6 @@ def test_operators_that_litert_has_no_kernel_for(data, shape):
     check_call(data, Call("STABLEHLO_CLAMP", [low, x, y], expected=[np.clip(x, low, y)]))
 
 
-@few
 @given(st.data(), small_shapes(), st.sampled_from([0, -0.3, -2]), st.integers(2, 16))
 def test_fake_quant(data, shape, low, bits):
     options = {"min": low, "max": 1.7, "num_bits": bits}
@@ -142,15 +131,16 @@ def test_a_narrow_fake_quant_has_a_step_fewer():
     check(Call("FAKE_QUANT", [x], options, [expected]).answered())
 
 
-@given(st.data(), small_shapes(), st.lists(st.integers(-6, 6), max_size=11), types("f4", "i8"))
-def test_bucketize(data, shape, boundaries, dtype):
+@each_type(dtype=["f4", "i8"])
+@given(st.data(), small_shapes(), st.lists(st.integers(-6, 6), max_size=11))
+def test_bucketize(dtype, data, shape, boundaries):
     options = {"boundaries": sorted(number / 2 for number in boundaries)}
     check_call(data, Call("BUCKETIZE", [small(shape, dtype)], options))
 
 
-@few
-@given(st.data(), small_shapes(1, 5), st.sampled_from([0, 1, 6]), types("f4", "i8"))
-def test_select(data, shape, rank, dtype):
+@each_type(dtype=["f4", "i8"])
+@given(st.data(), small_shapes(1, 5), st.sampled_from([0, 1, 6]))
+def test_select(dtype, data, shape, rank):
     operands = [noise(shape[:rank], "bool"), noise(shape, dtype), noise(shape, dtype, seed=1)]
     check_call(data, Call("SELECT", operands))
 
@@ -159,7 +149,6 @@ def test_select(data, shape, rank, dtype):
     ("old", "new"),
     [("f4", "i4"), ("u4", "f4"), ("i1", "u1"), ("i8", "i2"), ("i1", "f4"), ("u1", "i2")],
 )
-@few
 @given(data=st.data(), shape=small_shapes(0, 4))
 def test_bitcast(old, new, data, shape):
     ratio = np.dtype(new).itemsize // np.dtype(old).itemsize
@@ -174,10 +163,10 @@ def test_bitcast(old, new, data, shape):
     assert run_case(subject.case())[0][0].tobytes() == x.tobytes()
 
 
-@few
-@given(st.data(), st.sampled_from(EVERY_TYPE), st.sampled_from(EVERY_TYPE))
-def test_casts_between_all_types(data, old, new):
-    x = np.abs(noise((3, 7)) * 20).astype("f2").astype(old)
+@each_type(old=EVERY_TYPE, new=[*EVERY_TYPE[5:], *EVERY_TYPE[:5]])
+@given(st.data(), small_shapes(1, 2))
+def test_casts_between_all_types(old, new, data, shape):
+    x = np.abs(noise(shape) * 20).astype("f2").astype(old)
     expected = (x if new == "complex64" else x.real).astype(new)
     check_call(data, Call("CAST", [x], {"result_dtype": new}, [expected]), precision="f32")
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from cl_delegate.ops import REGISTRY
@@ -29,7 +29,6 @@ def broadcasting_shapes(draw):
 
 
 @pytest.mark.parametrize("name", [op.name for op in PUBLIC if op.inputs == 1])
-@settings(max_examples=3)
 @given(data=st.data(), shape=shapes(1))
 def test_unary(name, data, shape):
     options = {

@@ -6,11 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from tests.ops.properties import Call, check_call, few, indices, small, small_shapes, types
+from tests.ops.properties import (
+    Call,
+    check_call,
+    each_type,
+    indices,
+    small,
+    small_shapes,
+)
 from tests.support import assert_close, case, check, noise, run_case
 
-index_types = types("i4", "i8")
-moved_types = types("f4", "i1", "i8", "bool")
+INDEX_TYPES = ["i4", "i8"]
+MOVED_TYPES = ["f4", "i1", "i8", "bool"]
 
 VARIANT_SAMPLES = {
     "gather": lambda c: Call("GATHER", [noise((2, 9, c)), indices((5, 3), 9)], {"axis": 1}).case(),
@@ -24,8 +31,9 @@ VARIANT_SAMPLES = {
 }
 
 
-@given(st.data(), small_shapes(1, 4), small_shapes(0, 2), moved_types, index_types)
-def test_gather(data, shape, picks, dtype, index_type):
+@each_type(dtype=MOVED_TYPES, index_type=INDEX_TYPES)
+@given(st.data(), small_shapes(1, 4), small_shapes(0, 2))
+def test_gather(dtype, index_type, data, shape, picks):
     axis = data.draw(st.integers(0, len(shape) - 1))
     batch = data.draw(st.integers(0, axis))
     chosen = indices(shape[:batch] + picks, shape[axis], index_type)
@@ -35,8 +43,9 @@ def test_gather(data, shape, picks, dtype, index_type):
     check_call(data, Call("GATHER", [noise(shape, dtype), chosen], options))
 
 
-@given(st.data(), small_shapes(1, 4), small_shapes(0, 2), moved_types, index_types)
-def test_gather_nd(data, shape, picks, dtype, index_type):
+@each_type(dtype=MOVED_TYPES, index_type=INDEX_TYPES)
+@given(st.data(), small_shapes(1, 4), small_shapes(0, 2))
+def test_gather_nd(dtype, index_type, data, shape, picks):
     count = data.draw(st.integers(1, len(shape)))
     chosen = indices((*picks, count), shape[:count], index_type)
     check_call(data, Call("GATHER_ND", [noise(shape, dtype), chosen]))
@@ -47,7 +56,6 @@ def test_embedding_lookup(data, shape, count):
     check_call(data, Call("EMBEDDING_LOOKUP", [indices((count,), shape[0]), noise(shape)]))
 
 
-@few
 @given(st.data(), small_shapes(2, 3), small_shapes(2, 3), st.sampled_from(["SUM", "MEAN", "SQRTN"]))
 def test_embedding_lookup_sparse(data, table, dense, combiner):
     places = np.unique(indices((12, len(dense)), dense), axis=0)  # LiteRT needs them in order.
@@ -57,24 +65,26 @@ def test_embedding_lookup_sparse(data, table, dense, combiner):
     check_call(data, Call("EMBEDDING_LOOKUP_SPARSE", operands, {"combiner": combiner}))
 
 
-@few
-@given(st.data(), small_shapes(2, 5), types("f4", "u1"), index_types)
-def test_reverse_sequence(data, shape, dtype, index_type):
+@each_type(dtype=["f4", "u1"], index_type=INDEX_TYPES)
+@given(st.data(), small_shapes(2, 5))
+def test_reverse_sequence(dtype, index_type, data, shape):
     batch, along = data.draw(st.permutations(range(len(shape))))[:2]
     lengths = indices((shape[batch],), shape[along] + 1, index_type)
     options = {"seq_dim": along, "batch_dim": batch}
     check_call(data, Call("REVERSE_SEQUENCE", [noise(shape, dtype), lengths], options))
 
 
-@given(st.data(), small_shapes(1, 4), small_shapes(1, 2), types("f4", "i1", "i8", "bool"))
-def test_scatter_nd(data, shape, picks, dtype):
+@each_type(dtype=["f4", "i1", "i8", "bool"])
+@given(st.data(), small_shapes(1, 4), small_shapes(1, 2))
+def test_scatter_nd(dtype, data, shape, picks):
     count = data.draw(st.integers(1, len(shape)))
     operands = [indices((*picks, count), shape[:count]), noise(picks + shape[count:], dtype)]
     check_call(data, Call("SCATTER_ND", [*operands, list(shape)]))
 
 
-@given(st.data(), small_shapes(1, 4), st.booleans(), types("f4", "u1"), index_types)
-def test_sparse_to_dense(data, shape, one_value, dtype, index_type):
+@each_type(dtype=["f4", "u1"], index_type=INDEX_TYPES)
+@given(st.data(), small_shapes(1, 4), st.booleans())
+def test_sparse_to_dense(dtype, index_type, data, shape, one_value):
     chosen = indices((11, len(shape)), shape, index_type)
     chosen = chosen[:, 0].copy() if len(shape) == 1 else chosen
     values, default = noise(() if one_value else (11,), dtype), noise((), dtype, seed=1)
@@ -82,8 +92,9 @@ def test_sparse_to_dense(data, shape, one_value, dtype, index_type):
 
 
 @pytest.mark.parametrize("kind", ["SUM", "PROD", "MAX", "MIN"])
-@given(st.data(), small_shapes(1, 2), small_shapes(0, 2), st.integers(1, 30), types("f4", "i4"))
-def test_unsorted_segments(kind, data, outer, inner, count, dtype):
+@each_type(dtype=["f4", "i4"])
+@given(st.data(), small_shapes(1, 2), small_shapes(0, 2), st.integers(1, 30))
+def test_unsorted_segments(kind, dtype, data, outer, inner, count):
     operands = [small(outer + inner, dtype), indices(outer, count, low=-1), count]
     call = Call(f"UNSORTED_SEGMENT_{kind}", operands)
     check_call(data, call, precision="f32")
@@ -92,14 +103,16 @@ def test_unsorted_segments(kind, data, outer, inner, count, dtype):
     np.testing.assert_allclose(run_case(subject)[0][0], subject.expected[0], rtol=1e-5)
 
 
-@given(st.data(), small_shapes(1, 6), types("f4", "i1", "i8"), index_types)
-def test_dynamic_update_slice(data, shape, dtype, index_type):
+@each_type(dtype=["f4", "i1", "i8"], index_type=INDEX_TYPES)
+@given(st.data(), small_shapes(1, 6))
+def test_dynamic_update_slice(dtype, index_type, data, shape):
     part = [data.draw(st.sampled_from([size, 1, (size + 1) // 2])) for size in shape]
     starts = indices((len(shape),), 7, index_type, low=-2)
     operands = [noise(shape, dtype), noise(part, dtype, seed=1), starts]
     check_call(data, Call("DYNAMIC_UPDATE_SLICE", operands))
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("index_type", ["i4", "i8"])
 @pytest.mark.parametrize("size", [3, 4, 7])
 def test_an_update_of_one_element_at_every_start(size, index_type):
@@ -115,9 +128,9 @@ def test_an_update_of_one_element_at_every_start(size, index_type):
         np.testing.assert_array_equal(model.run(base, update, starts)[0], right)
 
 
-@few
-@given(small_shapes(1, 3), st.integers(1, 9), types("f4", "i4"), st.booleans())
-def test_segment_sum(shape, limit, dtype, constant):
+@each_type(dtype=["f4", "i4"])
+@given(small_shapes(1, 3), st.integers(1, 9), st.booleans())
+def test_segment_sum(dtype, shape, limit, constant):
     """The number of segments is known only from the ids."""
     ids = np.unique(np.sort(indices(shape[:1], limit)), return_inverse=True)[1].astype("i4")
     call = Call("SEGMENT_SUM", [small(shape, dtype), ids.tolist() if constant else ids])

@@ -3,6 +3,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from tests.ops.properties import each_type
+from tests.ops.quantized_data import TYPES
 from tests.ops.test_convolution import images
 from tests.support import case, channel_counts, check, check_drawn, noise, shapes
 
@@ -13,28 +15,32 @@ def axes_of(shape):
     return st.integers(-len(shape), len(shape) - 1)
 
 
-@given(st.data(), shapes(1, 5), types, st.booleans())
-def test_pad(data, shape, dtype, filled):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1, 5), st.booleans())
+def test_pad(dtype, data, shape, filled):
     amounts = [[data.draw(st.sampled_from([0, 0, 1, 3])) for _ in "ab"] for _ in shape]
     name, fill = ("PADV2", [np.array(7, dtype)]) if filled else ("PAD", [])
     check_drawn(data, case(lambda op, x: op(name, x, amounts, *fill), noise(shape, dtype)))
 
 
-@given(st.data(), shapes(1), types)
-def test_transpose(data, shape, dtype):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1))
+def test_transpose(dtype, data, shape):
     order = data.draw(st.permutations(range(len(shape))))
     check_drawn(data, case(lambda op, x: op("TRANSPOSE", x, order), noise(shape, dtype)))
 
 
-@given(st.data(), shapes(1), types)
-def test_broadcast(data, shape, dtype):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1))
+def test_broadcast(dtype, data, shape):
     source = [1 if data.draw(st.booleans()) else size for size in shape][data.draw(st.booleans()) :]
     check_drawn(data, case(lambda op, x: op("BROADCAST_TO", x, shape), noise(source, dtype)))
 
 
 @pytest.mark.parametrize("name", ["DEPTH_TO_SPACE", "SPACE_TO_DEPTH"])
-@given(st.data(), images, channel_counts, st.integers(1, 3), types)
-def test_block_moves(name, data, image, channels, block, dtype):
+@each_type(dtype=TYPES)
+@given(st.data(), images, channel_counts, st.integers(1, 3))
+def test_block_moves(name, dtype, data, image, channels, block):
     b, h, w = image
     shape = (
         (b, h, w, channels * block**2) if name[0] == "D" else (b, h * block, w * block, channels)
@@ -42,8 +48,9 @@ def test_block_moves(name, data, image, channels, block, dtype):
     check_drawn(data, case(lambda op, x: op(name, x, block_size=block), noise(shape, dtype)))
 
 
-@given(st.data(), shapes(), types)
-def test_reshaping(data, shape, dtype):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes())
+def test_reshaping(dtype, data, shape):
     target = list(data.draw(st.permutations([*shape, 1])))[: max(len(shape), 1) + (len(shape) < 5)]
     target[0] = -1
     axis = data.draw(axes_of((*shape[:5], 1)))
@@ -59,8 +66,9 @@ def test_reshaping(data, shape, dtype):
     check_drawn(data, case(describe, noise(shape, dtype)))
 
 
-@given(st.data(), shapes(1, 5), types)
-def test_slice(data, shape, dtype):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1, 5))
+def test_slice(dtype, data, shape):
     begin = [data.draw(st.integers(0, size - 1)) for size in shape]
     sizes = [
         data.draw(st.just(-1) | st.integers(1, n - b)) for n, b in zip(shape, begin, strict=True)
@@ -94,8 +102,9 @@ def test_strided_slice_by_offset():
     check(case(lambda op, x: op("STRIDED_SLICE", x, [1, -4], [2, 3], [1, 2], offset=True), (5, 9)))
 
 
-@given(st.data(), shapes(1, 4), st.integers(1, 5), types)
-def test_splits(data, shape, count, dtype):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1, 4), st.integers(1, 5))
+def test_splits(dtype, data, shape, count):
     axis, shape = data.draw(axes_of(shape)), list(shape)
     shape[axis] *= count
 
@@ -106,8 +115,9 @@ def test_splits(data, shape, count, dtype):
     check_drawn(data, case(describe, noise(shape, dtype)))
 
 
-@given(st.data(), shapes(1), st.lists(channel_counts, min_size=1, max_size=7), types)
-def test_concatenation(data, shape, sizes, dtype):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1), st.lists(channel_counts, min_size=1, max_size=7))
+def test_concatenation(dtype, data, shape, sizes):
     axis = data.draw(axes_of(shape))
     parts = [
         noise([n if i == axis % len(shape) else s for i, s in enumerate(shape)], dtype, n)

@@ -8,29 +8,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
+from tests.ops.properties import each_type, half_the_examples
 from tests.ops.quantized_data import (
+    TYPES,
     activations,
     every_integer,
-    few_examples,
     plain,
     scales,
     steps_of,
     tensors,
-    thinned,
-    types,
 )
 from tests.support import Scaled, case, check, check_drawn, check_steps, noise, scale, shapes
 
-ALL_TYPES = ["int8", "uint8", "int16"]
 pairs_of_shapes = st.sampled_from(
     [((64, 67), (64, 67)), ((5, 1, 33), (40, 1)), ((3, 50, 18), (18,)), ((), (2, 3, 4, 2, 33))]
 )
 
 
 @pytest.mark.parametrize("name", ["ADD", "SUB", "MUL"])
-@few_examples
-@given(st.data(), types, pairs_of_shapes, activations, st.booleans())
-def test_arithmetic(name, data, dtype, pair, activation, is_constant):
+@each_type(dtype=TYPES)
+@given(st.data(), pairs_of_shapes, activations, st.booleans())
+def test_arithmetic(name, dtype, data, pair, activation, is_constant):
     x, y = (data.draw(tensors(shape, dtype)) for shape in pair)
     options = {"fused_activation_function": activation}
     options["result_quantization"] = data.draw(scales(dtype, 17))
@@ -54,23 +52,23 @@ def test_int16_product_into_8_bits(dtype, zero_point):
     check(case(lambda op, *xs: op("MUL", *xs, **options), *inputs))
 
 
-@few_examples
 @given(st.data(), pairs_of_shapes)
 def test_squared_difference(data, pair):
     inputs, result = [data.draw(tensors(s, "int8")) for s in pair], data.draw(scales("int8", 99))
     check(case(lambda op, *xs: op("SQUARED_DIFFERENCE", *xs, result_quantization=result), *inputs))
 
 
-@given(st.data(), types)
-def test_prelu(data, dtype):
+@each_type(dtype=TYPES)
+@given(st.data())
+def test_prelu(dtype, data):
     x, result = data.draw(tensors((30, 7, 11), dtype)), data.draw(scales(dtype))
     slope = data.draw(tensors((11,), dtype.replace("16", "8"), 2))
     check(case(lambda op, x: op("PRELU", x, slope, result_quantization=result), x))
 
 
-@few_examples
-@given(st.data(), st.sampled_from(["int8", "uint8"]), activations)
-def test_division_is_within_a_step(data, dtype, activation):
+@each_type(dtype=["int8", "uint8"])
+@given(st.data(), activations)
+def test_division_is_within_a_step(dtype, data, activation):
     x, y = (data.draw(tensors((40, 33), dtype)) for _ in range(2))
     y.data[y.real == 0] ^= 1
     result = data.draw(scales(dtype))
@@ -83,9 +81,9 @@ def test_division_is_within_a_step(data, dtype, activation):
 
 
 @pytest.mark.parametrize("name", ["EQUAL", "LESS", "GREATER_EQUAL"])
-@few_examples
-@given(st.data(), types, st.sampled_from([0.3, 8]))
-def test_comparisons(name, data, dtype, span):
+@each_type(dtype=TYPES)
+@given(st.data(), st.sampled_from([0.3, 8]))
+def test_comparisons(name, dtype, data, span):
     inputs = [data.draw(tensors(shape, dtype, span)) for shape in ((90, 1), (90,))]
     check(case(lambda op, *xs: op(name, *xs), *inputs))
 
@@ -95,12 +93,12 @@ FUNCTIONS = {
     "ABS": (["int8", "int16"], 8),
     "ELU": (["int8"], 8),
     "EXP": (["int8", "int16"], 100),
-    "GELU": (ALL_TYPES, 8),
+    "GELU": (TYPES, 8),
     "HARD_SWISH": (["int8", "uint8"], 8),
-    "LEAKY_RELU": (ALL_TYPES, 8),
+    "LEAKY_RELU": (TYPES, 8),
     "LOG": (["int8", "int16"], 8),
-    "RELU": (ALL_TYPES, 8),
-    "RELU6": (ALL_TYPES, 8),
+    "RELU": (TYPES, 8),
+    "RELU6": (TYPES, 8),
     "RELU_0_TO_1": (["int8", "uint8"], 3),
     "RELU_N1_TO_1": (["int8", "uint8"], 3),
     "RSQRT": (["int8", "int16"], 8),
@@ -108,10 +106,12 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("name", "dtype"), [(name, dtype) for name, (types, _) in FUNCTIONS.items() for dtype in types]
+)
+@half_the_examples
 @given(st.data())
-def test_functions(name, data):
-    dtype = data.draw(st.sampled_from(FUNCTIONS[name][0]))
+def test_functions(name, dtype, data):
     x = every_integer(dtype, data.draw(scales(dtype, 4 if name == "EXP" else 8)))
     if "SQRT" in name:
         x.data = np.maximum(x.data, x.quantization.zero_points[0])
@@ -126,16 +126,18 @@ def test_functions(name, data):
 
 
 @pytest.mark.parametrize("name", ["LOGISTIC", "TANH"])
-@given(st.data(), types, st.sampled_from([2, 8, 16, 30]))
-def test_sigmoids(name, data, dtype, span):
+@each_type(dtype=TYPES)
+@given(st.data(), st.sampled_from([2, 8, 16, 30]))
+def test_sigmoids(name, dtype, data, span):
     x, low = every_integer(dtype, data.draw(scales(dtype, span))), np.iinfo(dtype).min
     result = scale(1 / 256, low) if name == "LOGISTIC" else scale(1 / 128, low + 128)
     result = scale(2.0**-15) if dtype == "int16" else result
     check(case(lambda op, x: op(name, x, result_quantization=result), x))
 
 
-@given(st.data(), types)
-def test_quantize_rounds_every_midpoint_as_litert_does(data, dtype):
+@each_type(dtype=TYPES)
+@given(st.data())
+def test_quantize_rounds_every_midpoint_as_litert_does(dtype, data):
     result = data.draw(scales(dtype, data.draw(st.sampled_from([8, 1e-25, 3e30]))))
     half_range = steps_of(dtype) + 5
     midpoints = np.float32((np.arange(-half_range, half_range) + 0.5) * result.scales[0])
@@ -151,9 +153,9 @@ def test_quantize_saturates():
     check(case(lambda op, x: op("QUANTIZE", x, **options), x, expected=lambda x: expected))
 
 
-@few_examples
-@given(st.data(), types, shapes(1, 5))
-def test_a_scale_for_each_channel(data, dtype, shape):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1, 5))
+def test_a_scale_for_each_channel(dtype, data, shape):
     axis, generator = data.draw(st.integers(0, len(shape) - 1)), np.random.default_rng(0)
     sizes = generator.uniform(1, 9, shape[axis]) / steps_of(dtype)
     zero_points = generator.integers(0, 100, shape[axis]) * (dtype != "int16")
@@ -168,8 +170,9 @@ def test_a_scale_for_each_channel(data, dtype, shape):
     check_drawn(data, case(describe, shape))
 
 
-@given(st.data(), types)
-def test_dequantize_is_exact(data, dtype):
+@each_type(dtype=TYPES)
+@given(st.data())
+def test_dequantize_is_exact(dtype, data):
     subject = case(
         lambda op, x: op("DEQUANTIZE", x), every_integer(dtype, data.draw(scales(dtype)))
     )
@@ -178,13 +181,12 @@ def test_dequantize_is_exact(data, dtype):
 
 @pytest.mark.parametrize(
     ("source", "result"),
-    thinned(
-        [(a, b) for a in ALL_TYPES for b in ALL_TYPES if (a, b) != ("int16", "uint8")]
-        + [("int16", "int32"), ("int32", "int8"), ("int32", "int16")],
-        3,
+    (
+        [(a, b) for a in TYPES for b in TYPES if (a, b) != ("int16", "uint8")]
+        + [("int16", "int32"), ("int32", "int8"), ("int32", "int16")]
     ),
 )
-@few_examples
+@half_the_examples
 @given(st.data())
 def test_requantize(source, result, data):
     narrow = [dtype.replace("32", "16") for dtype in (source, result)]

@@ -6,17 +6,16 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.ops.conv.convolution import FUSED_VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
+from tests.ops.properties import each_type
 from tests.ops.quantized_data import (
+    TYPES,
     activations,
     bias_for,
-    few_examples,
     filters,
     plain,
     scales,
     tensors,
-    thinned,
-    types,
 )
 from tests.ops.test_convolution import fitting, images, kernels, windows
 from tests.support import (
@@ -34,9 +33,8 @@ PRODUCT_VARIANTS = ["naive", "matmul", "direct", "wide", "mma"]
 
 
 @st.composite
-def layers(draw, source_shape, weights_shape, axis=0, takes_int4=True):
+def layers(draw, dtype, source_shape, weights_shape, axis=0, takes_int4=True):
     """An input, weights, a bias, and the options that go with them."""
-    dtype = draw(types)
     source = draw(tensors(source_shape, dtype))
     int4 = takes_int4 and dtype != "uint8" and draw(st.sampled_from([False, False, True]))
     weights_type = "uint8" if dtype == "uint8" else "int8"
@@ -49,54 +47,57 @@ def layers(draw, source_shape, weights_shape, axis=0, takes_int4=True):
     return source, weights, bias, options
 
 
-@few_examples
+@each_type(dtype=TYPES)
 @given(st.data(), images, kernels, windows(), channel_counts, channel_counts)
-def test_convolution(data, image, kernel, window, inputs, outputs):
+def test_convolution(dtype, data, image, kernel, window, inputs, outputs):
     groups = data.draw(st.sampled_from([1, 1, 1, 2, 3]))
     shape = (*fitting(image, kernel, window), inputs * groups)
-    x, w, bias, options = data.draw(layers(shape, (outputs * groups, *kernel, inputs)))
+    x, w, bias, options = data.draw(layers(dtype, shape, (outputs * groups, *kernel, inputs)))
     check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, bias, **window | options), x))
 
 
-@few_examples
+@each_type(dtype=TYPES)
 @given(st.data(), images, st.sampled_from([1, 3]), st.tuples(*[st.integers(1, 6)] * 3))
-def test_groups_of_whole_slices(data, image, kernel, sizes):
+def test_groups_of_whole_slices(dtype, data, image, kernel, sizes):
     inputs, outputs, groups = 4 * sizes[0], 4 * sizes[1], 1 + sizes[2]
     shapes = (*image, inputs * groups), (outputs * groups, kernel, kernel, inputs)
-    x, w, bias, options = data.draw(layers(*shapes))
+    x, w, bias, options = data.draw(layers(dtype, *shapes))
     check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, bias, **options), x))
 
 
-@few_examples
+@each_type(dtype=TYPES)
 @given(st.data(), images, st.integers(1, 150), st.integers(1, 150))
-def test_pointwise(data, image, inputs, outputs):
-    x, w, bias, options = data.draw(layers((*image, inputs), (outputs, 1, 1, inputs)))
+def test_pointwise(dtype, data, image, inputs, outputs):
+    x, w, bias, options = data.draw(layers(dtype, (*image, inputs), (outputs, 1, 1, inputs)))
     check_drawn(data, case(lambda op, x: op("CONV_2D", x, w, bias, **options), x))
 
 
-@few_examples
+@each_type(dtype=TYPES)
 @given(st.data(), images, kernels, windows(), channel_counts, st.sampled_from([1, 1, 1, 2, 3]))
-def test_depthwise(data, image, kernel, window, channels, multiplier):
+def test_depthwise(dtype, data, image, kernel, window, channels, multiplier):
     shape = (*fitting(image, kernel, window), channels)
-    x, w, bias, options = data.draw(layers(shape, (1, *kernel, channels * multiplier), 3, False))
+    filter_shape = (1, *kernel, channels * multiplier)
+    x, w, bias, options = data.draw(
+        layers(dtype, shape, (1, *kernel, channels * multiplier), 3, False)
+    )
     options = window | options | {"depth_multiplier": multiplier}
     check_drawn(data, case(lambda op, x: op("DEPTHWISE_CONV_2D", x, w, bias, **options), x))
 
 
-@few_examples
+@each_type(dtype=TYPES)
 @given(st.data(), st.lists(st.integers(1, 9), max_size=3), st.integers(1, 300), channel_counts)
-def test_fully_connected(data, leading, depth, outputs):
+def test_fully_connected(dtype, data, leading, depth, outputs):
     keep, flatten = data.draw(st.sampled_from([(False, False), (True, False), (False, True)]))
     width = depth * (leading[-1] if flatten and leading else 1)
-    x, w, bias, options = data.draw(layers((*leading, depth), (outputs, width)))
+    x, w, bias, options = data.draw(layers(dtype, (*leading, depth), (outputs, width)))
     bias = data.draw(st.sampled_from([bias, None]))
     options["keep_num_dims"] = keep
     check_drawn(data, case(lambda op, x: op("FULLY_CONNECTED", x, w, bias, **options), x))
 
 
-@few_examples
+@each_type(dtype=TYPES)
 @given(st.data(), images, kernels, windows(dilated=False), channel_counts, channel_counts)
-def test_transposed(data, result, kernel, window, inputs, outputs):
+def test_transposed(dtype, data, result, kernel, window, inputs, outputs):
     strides = window["stride_h"], window["stride_w"]
     sizes = [
         -(-size // stride) if window["padding"] == "SAME" else (size - k) // stride + 1
@@ -104,7 +105,7 @@ def test_transposed(data, result, kernel, window, inputs, outputs):
     ]
     assume(min(sizes) > 0)
     x, w, bias, options = data.draw(
-        layers((result[0], *sizes, inputs), (outputs, *kernel, inputs), takes_int4=False)
+        layers(dtype, (result[0], *sizes, inputs), (outputs, *kernel, inputs), takes_int4=False)
     )
     operands = [bias] * data.draw(st.booleans())
     shape, options = [*result, outputs], window | options
@@ -113,10 +114,10 @@ def test_transposed(data, result, kernel, window, inputs, outputs):
     )
 
 
-@few_examples
+@each_type(dtype=["int8", "int16"])
 @given(st.data(), st.tuples(*[channel_counts] * 3), st.booleans(), st.booleans(), st.booleans())
-def test_batch_matmul(data, sizes, adj_x, adj_y, is_constant):
-    (rows, depth, columns), dtype = sizes, data.draw(st.sampled_from(["int8", "int16"]))
+def test_batch_matmul(dtype, data, sizes, adj_x, adj_y, is_constant):
+    rows, depth, columns = sizes
     batches = data.draw(st.sampled_from([((), ()), ((3,), ()), ((2, 1), (3,)), ((2,), (2,))]))
     left = data.draw(tensors((*batches[0], *(rows, depth)[:: -1 if adj_x else 1]), dtype))
     right = data.draw(tensors((*batches[1], *(depth, columns)[:: -1 if adj_y else 1]), dtype))
@@ -134,7 +135,7 @@ def test_batch_matmul_into_raw_sums():
         check(case(lambda op, *xs: op("BATCH_MATMUL", *xs, result_dtype="int32"), *inputs))
 
 
-@pytest.mark.parametrize("dtype", thinned(["uint8", "int8", "int16"], 3))
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
 @pytest.mark.parametrize(
     ("name", "shape", "axis"),
     [
@@ -149,7 +150,7 @@ def test_weights_and_bias_computed_at_run_time(name, shape, axis, dtype):
 
 
 @pytest.mark.parametrize("variant", PRODUCT_VARIANTS)
-@pytest.mark.parametrize(("dtype", "int4"), thinned([("int8", True), ("uint8", False)]))
+@pytest.mark.parametrize(("dtype", "int4"), [("int8", True), ("uint8", False)])
 def test_every_variant_with_baked_sizes(environment, variant, dtype, int4):
     require_device_for(variant, environment)
     x, w = plain((2, 9, 11, 7), dtype), filters((21, 3, 3, 7), dtype=dtype, int4=int4)
@@ -158,7 +159,7 @@ def test_every_variant_with_baked_sizes(environment, variant, dtype, int4):
     assert operators_of(plan) == ["CONV_2D+REQUANTIZE"]
 
 
-@pytest.mark.parametrize("variant", thinned(["direct", "naive", "wide"]))
+@pytest.mark.parametrize("variant", ["direct", "naive", "wide"])
 def test_sums_beyond_32_bits(variant):
     x, w = plain((1, 3, 3, 200), "int16"), filters((5, 3, 3, 200))
     x.data[...], w.data[:2] = np.abs(x.data // 2) + 16000, np.abs(w.data[:2])
@@ -169,7 +170,7 @@ def test_sums_beyond_32_bits(variant):
     check(subject, conv_variant=variant)
 
 
-@pytest.mark.parametrize("dtype", thinned(["int8", "int16"]))
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
 @pytest.mark.parametrize("sizes", [(1, 1, 6), (0.5, 0.25, 1.25), (1, 1, 14), (3, 1, 98), (1, 1, 2)])
 def test_fully_connected_rounds_as_a_double_does(dtype, sizes):
     """With these factors, many exact products lie just below a half that a double rounds to."""
@@ -233,8 +234,8 @@ def test_padding_requantization_and_residuals_fuse():
     ]
 
 
-@pytest.mark.parametrize("variant", FUSED_VARIANT_NAMES)
-@pytest.mark.parametrize("dtype", thinned(["uint8", "int8", "int16"], 3))
+@pytest.mark.parametrize("variant", JOINED_VARIANT_NAMES)
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
 def test_joined_layers_in_a_chain(environment, variant, dtype):
     require_device_for(variant, environment)
     options = {"conv_variant": variant, "chaining": True}

@@ -8,14 +8,13 @@ from hypothesis import strategies as st
 import cl_delegate as cld
 from cl_delegate.diagnostics import quantized_samples
 from cl_delegate.ops import quantized
+from tests.ops.properties import each_type
 from tests.ops.quantized_data import (
+    TYPES,
     activations,
-    few_examples,
     plain,
     scales,
     tensors,
-    thinned,
-    types,
 )
 from tests.ops.test_convolution import images, kernels, paddings
 from tests.support import (
@@ -46,9 +45,9 @@ VARIANT_SAMPLES = {
 
 
 @pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
-@few_examples
-@given(st.data(), types, images, channel_counts, kernels, paddings, activations)
-def test_pooling(name, data, dtype, image, channels, kernel, padding, activation):
+@each_type(dtype=TYPES)
+@given(st.data(), images, channel_counts, kernels, paddings, activations)
+def test_pooling(name, dtype, data, image, channels, kernel, padding, activation):
     kernel = data.draw(st.sampled_from([tuple(map(min, kernel, image[1:])), image[1:]]))
     options = {"filter_height": kernel[0], "filter_width": kernel[1], "padding": padding}
     options |= {f"stride_{axis}": data.draw(st.integers(1, 3)) for axis in "hw"}
@@ -58,7 +57,7 @@ def test_pooling(name, data, dtype, image, channels, kernel, padding, activation
 
 
 @pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
-@pytest.mark.parametrize("dtype", thinned(["int8", "uint8", "int16"], 3))
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 def test_global_pooling(name, dtype):
     options = {"filter_height": 70, "filter_width": 60, "padding": "VALID"}
     x = plain((2, 70, 60, 5), dtype)
@@ -67,9 +66,9 @@ def test_global_pooling(name, dtype):
 
 
 @pytest.mark.parametrize("name", ["MEAN", "SUM", "REDUCE_PROD"])
-@few_examples
-@given(st.data(), types, shapes(1, 5), st.booleans())
-def test_reductions(name, data, dtype, shape, keep_dims):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1, 5), st.booleans())
+def test_reductions(name, dtype, data, shape, keep_dims):
     axes = data.draw(st.lists(st.integers(-len(shape), len(shape) - 1), min_size=1, max_size=3))
     if name == "REDUCE_PROD":
         dtype, shape = dtype.replace("uint", "int"), tuple(min(size, 2) for size in shape)
@@ -84,7 +83,6 @@ def test_a_mean_whose_sum_outgrows_32_bits():
     check(case(lambda op, x: op("MEAN", x, [0, 1]), x, expected=lambda x: expected))
 
 
-@few_examples
 @given(st.data(), st.sampled_from([1, 2, 10, 33, 300]), st.sampled_from([1.0, 0.3, 4.0]))
 @pytest.mark.parametrize(
     ("dtype", "result_type", "result"),
@@ -114,9 +112,9 @@ def test_softmax_beyond_litert(beta, result):
 
 
 @pytest.mark.parametrize("name", ["LOG_SOFTMAX", "L2_NORMALIZATION"])
-@few_examples
-@given(st.data(), st.sampled_from(["int8", "uint8"]), channel_counts, st.sampled_from([4, 32]))
-def test_normalizations_are_within_a_step(name, data, dtype, channels, span):
+@each_type(dtype=["int8", "uint8"])
+@given(st.data(), channel_counts, st.sampled_from([4, 32]))
+def test_normalizations_are_within_a_step(name, dtype, data, channels, span):
     x, low = data.draw(tensors((50, channels), dtype, span)), np.iinfo(dtype).min
     result = scale(1 / 16, low + 255) if name == "LOG_SOFTMAX" else scale(1 / 128, low + 128)
     check_steps(case(lambda op, x: op(name, x, result_quantization=result), x), precision="f16")
@@ -129,7 +127,6 @@ def test_log_softmax_gives_the_least_where_litert_gives_up():
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
-@few_examples
 @given(st.data(), images, channel_counts, st.tuples(st.integers(1, 40), st.integers(1, 40)))
 def test_resize_bilinear(dtype, data, image, channels, size):
     options = data.draw(
@@ -140,9 +137,9 @@ def test_resize_bilinear(dtype, data, image, channels, size):
     check(case(lambda op, x: op("RESIZE_BILINEAR", x, list(size), **options), x))
 
 
-@few_examples
-@given(st.data(), types, shapes(1, 4), st.integers(1, 6))
-def test_concatenation(data, dtype, shape, count):
+@each_type(dtype=TYPES)
+@given(st.data(), shapes(1, 4), st.integers(1, 6))
+def test_concatenation(dtype, data, shape, count):
     axis, result = data.draw(st.integers(-1, len(shape) - 1)), data.draw(scales(dtype))
     parts = [data.draw(tensors(shape, dtype)) for _ in range(count)]
     for part in parts if dtype == "int8" else parts[:1]:  # LiteRT refuses others for int8.
@@ -175,9 +172,8 @@ MOVES = {
 
 
 @pytest.mark.parametrize("name", MOVES)
-def test_moves_keep_the_stored_integers(request, name):
-    has_uint8 = request.config.option.full and name not in ("FLOOR_DIV", "NEG")
-    for dtype in ["int8", "uint8"] if has_uint8 else ["int8"]:
+def test_moves_keep_the_stored_integers(name):
+    for dtype in ["int8"] if name in ("FLOOR_DIV", "NEG") else ["int8", "uint8"]:
         check(case(MOVES[name], plain(IMAGE, dtype)))
 
 

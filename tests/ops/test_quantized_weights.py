@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from tests.ops.quantized_data import few_examples, filters, thinned
+from tests.ops.properties import each_type
+from tests.ops.quantized_data import filters
 from tests.ops.test_convolution import fitting, images, kernels, windows
 from tests.support import (
     Scaled,
@@ -19,6 +20,7 @@ from tests.support import (
     constant_bytes,
     noise,
     operators_of,
+    require_device_for,
     scale,
     weights,
 )
@@ -44,17 +46,12 @@ def unpacked(describe):
     return wrapped
 
 
-@st.composite
-def compact(draw, shape, axis=0):
-    dtype, int4 = draw(st.sampled_from([("int8", False), ("int8", True), ("uint8", False)]))
-    return filters(shape, axis, dtype, draw(st.booleans()), int4)
-
-
-@few_examples
+@each_type(dtype=["int8", "int4", "uint8"])
 @given(st.data(), images, kernels, windows(), channel_counts, channel_counts, st.booleans())
-def test_convolution(data, image, kernel, window, inputs, outputs, through_dequantize):
+def test_convolution(dtype, data, image, kernel, window, inputs, outputs, through_dequantize):
     groups = data.draw(st.sampled_from([1, 1, 1, 2]))
-    stored = data.draw(compact((outputs * groups, *kernel, inputs)))
+    sizes, per_channel = (outputs * groups, *kernel, inputs), data.draw(st.booleans())
+    stored = filters(sizes, 0, dtype.replace("4", "8"), per_channel, int4=dtype == "int4")
 
     def describe(op, x, w):
         return op("CONV_2D", x, w, weights(outputs * groups), **window)
@@ -89,7 +86,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("through_dequantize", thinned([True, False]))
+@pytest.mark.parametrize("through_dequantize", [True, False])
 @pytest.mark.parametrize("name", LAYERS)
 def test_int8_weights_take_a_byte_each(name, through_dequantize):
     shape, axis, source, describe = LAYERS[name]
@@ -99,7 +96,7 @@ def test_int8_weights_take_a_byte_each(name, through_dequantize):
     assert constant_bytes(subject) < 1.1 * stored.data.size
 
 
-@pytest.mark.parametrize("name", thinned(LAYERS))
+@pytest.mark.parametrize("name", LAYERS)
 def test_half_weights_take_two_bytes_each_on_a_gpu(environment, monkeypatch, name):
     shape, _, source, describe = LAYERS[name]
     subject = dynamic_range(unpacked(describe), weights(*shape).astype(np.float16), source)
@@ -121,8 +118,7 @@ def test_what_follows_a_reshape_joins_the_layer_before_it():
 @pytest.mark.parametrize("variant", ["matmul", "pointwise", "wide", "mma"])
 @pytest.mark.parametrize("int4", [False, True])
 def test_every_variant_reads_packed_weights(environment, variant, int4):
-    if variant == "mma" and not environment.device.supports_ptx:
-        pytest.skip("the variant mma needs an NVIDIA GPU")
+    require_device_for(variant, environment)
     shape, axis, source, describe = LAYERS["FULLY_CONNECTED"]
     stored = filters(shape, axis, int4=int4)
     subject = dynamic_range(describe, stored, source)
@@ -195,8 +191,8 @@ def test_a_table_is_gathered_before_it_is_expanded(name):
     assert not cld.load(subject.model).run(np.full_like(indices, 500))[0].any()
 
 
-@pytest.mark.parametrize(("axis", "batch_dims"), thinned([(1, 1), (1, 0), (2, 1), (-1, 0)]))
-@pytest.mark.parametrize("scales_axis", thinned([0, 2]))
+@pytest.mark.parametrize(("axis", "batch_dims"), [(1, 1), (1, 0), (2, 1), (-1, 0)])
+@pytest.mark.parametrize("scales_axis", [0, 2])
 def test_gather_along_any_axis(axis, batch_dims, scales_axis):
     def describe(op, indices, table):
         return op("GATHER", table, indices, axis=axis, batch_dims=batch_dims)
@@ -205,7 +201,7 @@ def test_gather_along_any_axis(axis, batch_dims, scales_axis):
     check(dynamic_range(unpacked(describe), table, np.int32([[4, 0, 2], [1, 1, 3]])))
 
 
-@pytest.mark.parametrize("name", thinned(["rows", "int8", "int4"], 3))
+@pytest.mark.parametrize("name", ["rows", "int8", "int4"])
 def test_embedding_lookup(name):
     table, bytes_each = TABLES[name]
     subject = case(

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.ops.properties import Call, check_call, few, small_shapes
+from tests.ops.properties import Call, check_call, small_shapes
 from tests.support import case, check, check_drawn, noise, shapes
 
 NAMES = ["SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"]
@@ -30,7 +30,6 @@ def test_reduction(name, data, shape, keep):
         ("SUM", "bool"),
     ],
 )
-@few
 @given(st.data(), small_shapes(1, 5), st.booleans())
 def test_reductions_of_integers_and_truth_values(name, dtype, data, shape, keep):
     axes = data.draw(st.lists(st.integers(-len(shape), len(shape) - 1), min_size=1, max_size=2))

@@ -16,7 +16,7 @@ from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.tflite.option_table import BUILTIN_ROWS
 from cl_delegate.tflite.schema import BUILTIN_OPERATORS
-from tests.ops.properties import THOROUGH
+from tests.support import is_full
 
 PUBLIC = [name for name, operator in REGISTRY.items() if not operator.internal]
 ODD_NUMBERS = [0, 0, 1, 1, -1, 2, 3, -2, 5, 7, 2**31 - 1, -(2**31)]
@@ -96,7 +96,7 @@ def damaged(name, seed):
 )
 def test_a_damaged_node_is_planned_or_refused_by_name(environment, name):
     """Any other exception would be a traceback for whoever loads such a file."""
-    for seed in range(300 if THOROUGH else 25):
+    for seed in range(300 if is_full() else 25):
         graph = damaged(name, seed)
         shapes = [value.shape for value in graph.inputs]
         try:

@@ -5,7 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.ops.properties import Call, check_call, few, indices, small, small_shapes, types
+from tests.ops.properties import (
+    Call,
+    check_call,
+    each_type,
+    indices,
+    small,
+    small_shapes,
+)
 from tests.ops.test_elementwise import broadcasting_shapes
 from tests.support import case, check, noise, run_case
 
@@ -22,13 +29,9 @@ VARIANT_SAMPLES = {
 }
 
 
-@given(
-    st.data(),
-    small_shapes(0, 2),
-    st.sampled_from([1, 3, 8, 37, 512, 513, 1300, 2600]),
-    types("f4", "u1", "i8"),
-)
-def test_top_k_takes_the_first_among_equals(data, rows, count, dtype):
+@each_type(dtype=["f4", "u1", "i8"])
+@given(st.data(), small_shapes(0, 2), st.sampled_from([1, 3, 8, 37, 512, 513, 1300, 2600]))
+def test_top_k_takes_the_first_among_equals(dtype, data, rows, count):
     k = min(count, data.draw(st.sampled_from([1, 5, 100, 700, count])))
     keys = data.draw(st.sampled_from([small, noise]))((*rows, count), dtype)
     check_call(data, Call("TOPK_V2", [keys, k]))
@@ -41,8 +44,9 @@ def test_top_k_of_infinities_nans_and_nothing():
         check(Call("TOPK_V2", [keys, k], expected=[keys[order[:k]], order[:k]]).answered())
 
 
-@given(st.data(), small_shapes(1, 5), st.booleans(), st.booleans(), types("f4", "i4", "i8"))
-def test_cumsum(data, shape, exclusive, reverse, dtype):
+@each_type(dtype=["f4", "i4", "i8"])
+@given(st.data(), small_shapes(1, 5), st.booleans(), st.booleans())
+def test_cumsum(dtype, data, shape, exclusive, reverse):
     axis, shape = data.draw(st.integers(-len(shape), len(shape) - 1)), list(shape)
     shape[axis] = data.draw(st.sampled_from([1, 7, 64, 65, 203]))
     options = {"exclusive": exclusive, "reverse": reverse}
@@ -55,14 +59,9 @@ def test_cumsum_with_three_levels(shape, reverse):
     check(Call("CUMSUM", [noise(shape, "i4"), 0], {"reverse": reverse}).answered())
 
 
-@given(
-    st.data(),
-    st.integers(-9, 9),
-    st.integers(1, 40),
-    st.sampled_from([1, 3, -2]),
-    types("i4", "i8", "f4"),
-)
-def test_range(data, start, length, delta, dtype):
+@each_type(dtype=["i4", "i8", "f4"])
+@given(st.data(), st.integers(-9, 9), st.integers(1, 40), st.sampled_from([1, 3, -2]))
+def test_range(dtype, data, start, length, delta):
     bounds = np.array([start, start + length * np.sign(delta), delta], dtype)
     bounds = bounds * np.float32(0.1) if dtype == "f4" else bounds
     check_call(data, Call("RANGE", list(bounds)), precision="f32")
@@ -73,8 +72,9 @@ def test_a_range_too_long_to_fold():
     assert "scan" in [operation.variant for operation in plan.operations]
 
 
-@given(st.data(), small_shapes(least=0), types("f4", "i8", "bool"))
-def test_fill_zeros_like_and_rank(data, shape, dtype):
+@each_type(dtype=["f4", "i8", "bool"])
+@given(st.data(), small_shapes(least=0))
+def test_fill_zeros_like_and_rank(dtype, data, shape):
     check_call(data, Call("FILL", [list(shape), noise((), dtype)]))
     zeros = [np.zeros(shape, dtype)] if dtype == "bool" else None
     check_call(data, Call("ZEROS_LIKE", [noise(shape, dtype)], expected=zeros))
@@ -86,19 +86,17 @@ def test_broadcast_args(data, pair):
     check_call(data, Call("BROADCAST_ARGS", [[1, *shape] for shape in pair]))
 
 
-@few
-@given(
-    st.data(), small_shapes(0, 5), st.integers(1, 9), types("f4", "i4", "bool"), types("i4", "i8")
-)
-def test_one_hot(data, shape, depth, dtype, index_type):
+@each_type(dtype=["f4", "i4", "bool"], index_type=["i4", "i8"])
+@given(st.data(), small_shapes(0, 5), st.integers(1, 9))
+def test_one_hot(dtype, index_type, data, shape, depth):
     on, off = np.array(3, dtype), np.array(dtype != "bool", dtype)
     operands = [indices(shape, depth + 1, index_type, low=-1), depth, on, off]
     check_call(data, Call("ONE_HOT", operands, {"axis": data.draw(st.integers(-1, len(shape)))}))
 
 
-@few
-@given(st.data(), small_shapes(2, 5), types("f4", "i8"))
-def test_diagonals(data, shape, dtype):
+@each_type(dtype=["f4", "i8"])
+@given(st.data(), small_shapes(2, 5))
+def test_diagonals(dtype, data, shape):
     diagonal = noise((*shape[:-2], min(shape[-2:])), dtype)
     check_call(data, Call("MATRIX_DIAG", [diagonal]))
     check_call(data, Call("MATRIX_SET_DIAG", [noise(shape, dtype), diagonal]))

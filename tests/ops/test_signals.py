@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import cl_delegate as cld
 from tests.entrances import check_calls
-from tests.ops.properties import Call, check_call, few, small_shapes
+from tests.ops.properties import Call, check_call, small_shapes
 from tests.ops.test_elementwise import activations
 from tests.support import (
     Scaled,
@@ -57,7 +57,6 @@ def test_far_places_sample_zeros():
     check(Call("Resampler", [noise((1, 2, 2, 3)), warp], expected=expected).answered())
 
 
-@few
 @given(st.data(), shapes(1, 4))
 def test_l2_normalization_and_log_softmax(data, shape):
     x = noise(shape)
@@ -81,14 +80,12 @@ def test_a_norm_survives_half_precision(scale):
     check(case(describe, np.sign(noise((2, 40))) * np.float32(scale)), precision="f16")
 
 
-@few
 @given(st.data(), shapes(4, 4), st.sampled_from([0, 2, 100]), st.sampled_from([0.5, 0.75]))
 def test_local_response_normalization(data, shape, radius, beta):
     options = {"radius": radius, "bias": 2.0, "alpha": 0.3, "beta": beta}
     check_call(data, Call("LOCAL_RESPONSE_NORMALIZATION", [noise(shape)], options, reference=False))
 
 
-@few
 @given(st.data(), shapes(4, 4), paddings, activations)
 def test_l2_pool(data, shape, padding, activation):
     options = {"padding": padding, "fused_activation_function": activation}
@@ -98,7 +95,6 @@ def test_l2_pool(data, shape, padding, activation):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@few
 @given(st.data(), paddings, activations, channel_counts, st.booleans(), st.booleans())
 def test_convolution_in_three_dimensions(
     transposed, data, padding, activation, channels, biased, constant

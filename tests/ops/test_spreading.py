@@ -5,18 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.ops.properties import Call, check_call, small_shapes, types
+from tests.ops.properties import Call, check_call, each_type, small_shapes
 from tests.support import check, noise
 
-moved_types = types("f4", "i1", "i8")
+MOVED_TYPES = ["f4", "i1", "i8"]
 
 
 def for_each_axis(data, shape, strategy):
     return [data.draw(strategy(size)) for size in shape]
 
 
-@given(st.data(), small_shapes(1), moved_types)
-def test_tile(data, shape, dtype):
+@each_type(dtype=MOVED_TYPES)
+@given(st.data(), small_shapes(1))
+def test_tile(dtype, data, shape):
     repeats = for_each_axis(data, shape, lambda _: st.integers(1, 3))
     check_call(data, Call("TILE", [noise(shape, dtype), repeats]))
 
@@ -26,8 +27,9 @@ def test_tile_of_every_axis_and_to_nothing():
     check(Call("TILE", [noise((2, 3)), [0, 2]], expected=[np.zeros((0, 6), "f4")]).answered())
 
 
-@given(st.data(), small_shapes(1, 5), st.sampled_from(["REFLECT", "SYMMETRIC"]), moved_types)
-def test_mirror_pad(data, shape, mode, dtype):
+@each_type(dtype=MOVED_TYPES)
+@given(st.data(), small_shapes(1, 5), st.sampled_from(["REFLECT", "SYMMETRIC"]))
+def test_mirror_pad(dtype, data, shape, mode):
     def amounts(size):
         return st.tuples(*[st.integers(0, size - (mode == "REFLECT"))] * 2)
 
@@ -35,8 +37,9 @@ def test_mirror_pad(data, shape, mode, dtype):
     check_call(data, Call("MIRROR_PAD", operands, {"mode": mode}))
 
 
-@given(st.data(), small_shapes(1), moved_types)
-def test_reverse(data, shape, dtype):
+@each_type(dtype=MOVED_TYPES)
+@given(st.data(), small_shapes(1))
+def test_reverse(dtype, data, shape):
     first = data.draw(st.integers(0, len(shape) - 1))
     axes = range(first, data.draw(st.integers(first + 1, len(shape))))  # LiteRT's must be a run.
     check_call(
@@ -44,15 +47,17 @@ def test_reverse(data, shape, dtype):
     )
 
 
-@given(st.data(), small_shapes(1), moved_types)
-def test_dilate(data, shape, dtype):
+@each_type(dtype=MOVED_TYPES)
+@given(st.data(), small_shapes(1))
+def test_dilate(dtype, data, shape):
     factors = for_each_axis(data, shape, lambda _: st.integers(1, 3))
     check_call(data, Call("DILATE", [noise(shape, dtype), factors, noise((), dtype)]))
 
 
 @pytest.mark.parametrize("name", ["SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"])
-@given(st.data(), small_shapes(3, 4), types("f4", "i8"))
-def test_space_and_batch(name, data, shape, dtype):
+@each_type(dtype=["f4", "i8"])
+@given(st.data(), small_shapes(3, 4))
+def test_space_and_batch(name, dtype, data, shape):
     batch, *space, channels = shape
     blocks = for_each_axis(data, space, lambda _: st.integers(1, 3))
     margins = for_each_axis(data, blocks, lambda n: st.tuples(*[st.integers(0, (n - 1) // 2)] * 2))

@@ -11,7 +11,14 @@ import cl_delegate as cld
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
-from tests.ops.properties import Call, check_call, few, indices, small, small_shapes, types
+from tests.ops.properties import (
+    Call,
+    check_call,
+    each_type,
+    indices,
+    small,
+    small_shapes,
+)
 from tests.support import assert_close, noise
 from tools.accuracy import run_litert
 
@@ -58,11 +65,9 @@ class Windows:
             yield place, start, offset
 
 
-@few
-@given(
-    st.data(), small_shapes(1, 3), small_shapes(1, 2), types("i4", "i8"), st.sampled_from([0, -3])
-)
-def test_gather(data, shape, picks, index_type, low):
+@each_type(index_type=["i4", "i8"])
+@given(st.data(), small_shapes(1, 3), small_shapes(1, 2), st.sampled_from([0, -3]))
+def test_gather(index_type, data, shape, picks, low):
     windows, x = Windows.drawn(data, shape, picks, index_type, low), noise(shape)
     expected = np.zeros(windows.shape, "f4")
     for place, start, offset in windows.elements():
@@ -94,7 +99,6 @@ def with_body(call, op, shape):
 BODIES = ["STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM"]
 
 
-@few
 @given(st.data(), small_shapes(1, 3), small_shapes(1, 2), st.sampled_from([None, *BODIES]))
 def test_scatter(data, shape, picks, body):
     windows = Windows.drawn(data, shape, picks, "i4", -2)
@@ -121,7 +125,6 @@ def test_scatter(data, shape, picks, body):
         assert_close(run_litert(model, inputs, reference=True), [expected])
 
 
-@few
 @given(st.data(), small_shapes(1, 4), st.sampled_from(BODIES))
 def test_reduce_window_with_a_body(data, shape, body):
     rank, shape = len(shape), [size + 4 for size in shape]
@@ -141,7 +144,6 @@ def test_another_body_is_refused():
         cld.load(with_body(call, "ATAN2", [3])[0])
 
 
-@few
 @given(
     st.data(),
     small_shapes(1, 4),
@@ -155,8 +157,9 @@ def test_reduce_window(data, shape, function):
     check_call(data, Call("REDUCE_WINDOW", [x, start, *vectors], {"reduce_function": function}))
 
 
-@given(st.data(), small_shapes(1, 4, least=3), types("f4", "i1"))
-def test_pad(data, shape, dtype):
+@each_type(dtype=["f4", "i1"])
+@given(st.data(), small_shapes(1, 4, least=3))
+def test_pad(dtype, data, shape):
     names = {"edge_padding_low": -1, "edge_padding_high": -1, "interior_padding": 0}
     options = {name: vector(data, len(shape), low, 2) for name, low in names.items()}
     check_call(data, Call("STABLEHLO_PAD", [noise(shape, dtype), noise((), dtype)], options))

@@ -20,11 +20,11 @@ from tests.compiler.test_attention import attend
 from tests.compiler.test_excitation import squeeze_and_excite
 from tests.ops.test_pooling import pool_with_indices, tiling_window, without_ties
 from tests.support import (
-    PRECISIONS,
     STORAGES,
     case,
     check,
     compile_case,
+    is_full,
     require_device_for,
     weights,
 )
@@ -125,16 +125,23 @@ def forcing(name):
     }
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("storage", STORAGES)
-@pytest.mark.parametrize("name", VARIANTS)
-def test_variant(request, environment, name, storage, precision):
+def variant_cases():
+    """Pairs each variant with each storage, and takes the layouts in turn; --full takes them all.
+
+    Seven channels end in a ragged slice and eight do not, which the kernels handle differently.
+    """
+    layouts = [("f32", 7), ("f32_f16", 7), ("f32_f16", 8)]
+    return [
+        (name, storage, *layout)
+        for row, name in enumerate(VARIANTS)
+        for column, storage in enumerate(STORAGES)
+        for layout in (layouts if is_full() else [layouts[(row + column) % len(layouts)]])
+    ]
+
+
+@pytest.mark.parametrize(("name", "storage", "precision", "channels"), variant_cases())
+def test_variant(environment, name, storage, precision, channels):
     require_device_for(name, environment)
-    # One precision for each variant and storage, in turn, meets every pair of the three axes.
-    turn = (list(VARIANTS).index(name) + STORAGES.index(storage)) % len(PRECISIONS)
-    if PRECISIONS[turn] != precision and not request.config.option.full:
-        pytest.skip("outside the pairwise cover; --full runs it")
-    channels = 8 if precision == "f16" else 7
     if storage == "SINGLE_TEXTURE_2D":
         channels = 1 if precision == "f32" else 4
     plan = check(sample(name, channels), storage=storage, precision=precision, **forcing(name))
@@ -149,6 +156,7 @@ def test_variant(request, environment, name, storage, precision):
             assert operation.dtype in ("int32", "float32" if precision == "f32" else "float16")
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("name", VARIANTS)
 def test_sizes_bound_and_baked(environment, name):
     require_device_for(name, environment)
@@ -185,6 +193,7 @@ def test_bhwc_view_keeps_row_major_order():
     ]
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("name", VARIANTS)
 def test_in_a_chain(environment, name):
     """PoCL compiles a body's loops differently there. A forced storage adds copies as stages."""
