@@ -1,3 +1,4 @@
+import dataclasses
 import importlib
 import os
 import pkgutil
@@ -10,6 +11,7 @@ import pytest
 import cl_delegate as cld
 import tools
 from cl_delegate import cl
+from cl_delegate.compiler import pipeline
 from cl_delegate.folders import cache_directory
 from cl_delegate.ops import REGISTRY
 from tests import quick_builds
@@ -106,6 +108,40 @@ def context(environment):
 @pytest.fixture(scope="session")
 def queue(environment):
     return environment.queue
+
+
+@pytest.fixture
+def pretend(environment, monkeypatch):
+    """Returns a function that changes the device's attributes and limits until the test ends."""
+    device = environment.device
+
+    def change(**changes):
+        limits = {name: changes.pop(name) for name in vars(device.limits).keys() & changes}
+        for name, value in {
+            **changes,
+            "limits": dataclasses.replace(device.limits, **limits),
+        }.items():
+            monkeypatch.setattr(device, name, value)
+
+    return change
+
+
+@pytest.fixture
+def h100(environment, pretend, monkeypatch):
+    """Makes the compiler plan for an NVIDIA H100. Such plans cannot be built or run."""
+    pretend(
+        is_gpu=True,
+        supports_ptx=True,
+        supports_half_arithmetic=True,
+        _accepts_register_limit=True,
+        compute_units=132,
+        max_work_group_size=1024,
+        local_memory_size=48 << 10,
+        max_allocation_size=20 << 30,
+        sub_buffer_alignment=512,
+    )
+    monkeypatch.setattr(pipeline, "chaining_works", lambda *arguments: True)
+    return environment.device
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,6 @@ from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.schedule import memory_plan, scheduling
 from cl_delegate.tflite.reader import read_network
 from tests import hostile_models
-from tests.compiler import test_memory
 from tests.processes import run_python
 from tests.support import Case, check, noise, operators_of
 from tools.fuzz.corpus import own_models
@@ -88,8 +87,7 @@ def test_planning_is_linear_in_the_nodes(environment, monkeypatch, build):
 
 
 def test_the_packing_for_very_wide_graphs(monkeypatch):
-    monkeypatch.setattr(memory_plan, "_MAX_OVERLAPS", 0)
-    test_memory.test_packed_tensors_never_overlap_while_alive()
+    monkeypatch.setattr(memory_plan, "_MAX_RIVALRIES", 0)
     lives = [memory_plan.Lifetime(time, time + 1) for time in range(50)]
     assert {place.offset for place in memory_plan.pack_arenas([128] * 50, lives, 999)} == {0, 128}
 

@@ -41,9 +41,7 @@ def test_model_with_portable_kernels(shared, name):
     check_model(name, vendor_kernels=False)
 
 
-def test_vendor_kernels_can_be_turned_off(shared, environment, monkeypatch):
-    monkeypatch.setattr(environment.device, "is_gpu", True)  # Nothing is built here.
-    monkeypatch.setattr(environment.device, "supports_ptx", True)
+def test_vendor_kernels_can_be_turned_off(shared, environment, h100):
     graph = read_network(accuracy.model_path("face_detection_short_range")).graphs[0]
     for allowed in (True, False):
         options = cld.Options(vendor_kernels=allowed, chaining=False, precision="f16")

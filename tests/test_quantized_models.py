@@ -1,6 +1,5 @@
 """The public quantized models, which must equal LiteRT's reference kernels bit for bit."""
 
-import dataclasses
 import functools
 
 import pytest
@@ -68,11 +67,9 @@ def test_options_change_no_bit(shared, options):
 
 
 @pytest.mark.parametrize("name", ["mlperf_kws_int8", "mobilenet_v2_int8"])
-def test_the_tilings_of_a_large_gpu_change_no_bit(shared, environment, monkeypatch, name):
+def test_the_tilings_of_a_large_gpu_change_no_bit(shared, pretend, name):
     """They split and unroll the depth, as those of a CPU never do."""
-    device = environment.device
-    monkeypatch.setattr(device, "is_gpu", True)
-    monkeypatch.setattr(device, "limits", dataclasses.replace(device.limits, compute_units=132))
+    pretend(is_gpu=True, compute_units=132)
     x, expected = cases_of(name)[0]
     plan = check(Case(accuracy.model_path(name).read_bytes(), [x], expected))
     assert "wide" not in {operation.variant for operation in plan.operations}

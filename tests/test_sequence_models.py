@@ -8,6 +8,7 @@ import cl_delegate as cld
 from tests.delegate.test_delegate import reference_of, run
 from tests.entrances import declined_operators, delegated
 from tests.support import noise
+from tests.test_quantized_models import QUANTIZED_MODELS
 from tests.tflite.test_format import edited
 from tools import accuracy
 
@@ -65,9 +66,7 @@ def assert_right(outputs, expected):
 
 
 def test_every_model_is_listed(shared):
-    from tests.test_quantized_models import MODELS as QUANTIZED
-
-    listed = {*accuracy.MODELS, *DYNAMIC_RANGE, *WITH_STATE, *QUANTIZED, *OTHERS}
+    listed = {*accuracy.MODELS, *DYNAMIC_RANGE, *WITH_STATE, *QUANTIZED_MODELS, *OTHERS}
     assert {path.stem for path in shared.glob("models/*.tflite")} <= listed
 
 

@@ -80,9 +80,8 @@ def test_an_old_format_survives_the_next_tuning(path, old_format):
 
 
 @pytest.mark.parametrize("name", VARIANTS_OF_FORMAT_2)
-def test_every_tiling_of_format_2_is_found_again(environment, path, monkeypatch, name):
+def test_every_tiling_of_format_2_is_found_again(environment, path, h100, name):
     """Format 2 listed a tiling's sizes in the order of its fields."""
-    monkeypatch.setattr(environment.device, "supports_ptx", True)  # Nothing is built here.
     subject, options, wanted = sample(name, 8), {"chaining": False, **forcing(name)}, {}
     options.pop("chooser", None)
 

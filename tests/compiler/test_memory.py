@@ -1,4 +1,3 @@
-import dataclasses
 import itertools
 
 import numpy as np
@@ -9,8 +8,8 @@ from hypothesis import strategies as st
 from cl_delegate import cl
 from cl_delegate.cl.buffer import ALIGNMENT
 from cl_delegate.cl.tensor_descriptor import as_bhwc
-from cl_delegate.compiler import pipeline
 from cl_delegate.compiler.fusion import convolution_pairs
+from cl_delegate.compiler.schedule import memory_plan
 from cl_delegate.compiler.schedule.memory_plan import Lifetime, pack_arenas
 from examples import networks
 from tests.compiler.random_graphs import random_graphs
@@ -25,13 +24,17 @@ def bytes_of(place):
     return {(id(place.block), index) for index in range(place.offset, place.offset + place.size)}
 
 
+@pytest.mark.parametrize("is_very_wide", [False, True])
 @settings(max_examples=200)
 @given(
     st.lists(st.tuples(st.integers(1, 900), lifetimes), max_size=25), st.sampled_from([1000, 10**6])
 )
-def test_packed_tensors_never_overlap_while_alive(tensors, max_block):
+def test_packed_tensors_never_overlap_while_alive(is_very_wide, tensors, max_block):
     lives = [life for _, life in tensors]
-    places = pack_arenas([size for size, _ in tensors], lives, max_block)
+    with pytest.MonkeyPatch.context() as patch:
+        if is_very_wide:
+            patch.setattr(memory_plan, "_MAX_RIVALRIES", 0)
+        places = pack_arenas([size for size, _ in tensors], lives, max_block)
     for place, (size, _) in zip(places, tensors, strict=True):
         assert (place.size, place.offset % ALIGNMENT) == (size, 0)
         assert place.offset + size <= place.block.size <= max_block
@@ -86,30 +89,16 @@ def test_a_tensor_too_large_for_its_storage_falls_back(context):
     assert plan.operations[1].storage.name == "IMAGE_BUFFER" and "IMAGE_BUFFER" in str(plan)
 
 
-def test_a_small_device(environment, monkeypatch):
+def test_a_small_device(pretend):
     """Several arenas, several blocks of weights, groups of eight, and no images."""
-    shrunk = {
-        "max_allocation_size": 12000,
-        "max_work_group_size": 8,
-        "local_memory_size": 1024,
-        "image2d_max_width": 0,
-    }
-    monkeypatch.setattr(
-        environment.device, "limits", dataclasses.replace(environment.device.limits, **shrunk)
+    pretend(
+        max_allocation_size=12000,
+        max_work_group_size=8,
+        local_memory_size=1024,
+        image2d_max_width=0,
     )
     plan = check(case(tower, (1, 16, 16, 8)), storage="TEXTURE_2D")
     assert {operation.storage.name for operation in plan.operations} == {"BUFFER"}
-
-
-@pytest.fixture
-def large_gpu(environment, monkeypatch):
-    """For planning alone."""
-    device = environment.device
-    limits = {"compute_units": 132, "local_memory_size": 48 << 10, "max_work_group_size": 1024}
-    monkeypatch.setattr(device, "is_gpu", True)
-    monkeypatch.setattr(device, "supports_ptx", True)
-    monkeypatch.setattr(device, "limits", dataclasses.replace(device.limits, **limits))
-    monkeypatch.setattr(pipeline, "chaining_works", lambda *arguments: True)
 
 
 def planned_mobilenet(batch, size, **options):
@@ -118,7 +107,7 @@ def planned_mobilenet(batch, size, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"precision": "f32_f16"}, {"vendor_kernels": False}])
-def test_the_arena_grows_no_faster_than_the_work(large_gpu, options):
+def test_the_arena_grows_no_faster_than_the_work(h100, options):
     one, batch, pixels = (
         planned_mobilenet(*sizes, **options).plan().arena_bytes
         for sizes in ((1, 224), (10, 224), (1, 708))
@@ -126,7 +115,7 @@ def test_the_arena_grows_no_faster_than_the_work(large_gpu, options):
     assert max(batch, pixels) <= 10 * one
 
 
-def test_memory_is_worth_only_so_much_time(large_gpu, monkeypatch):
+def test_memory_is_worth_only_so_much_time(h100, monkeypatch):
     def arena_and_cycles(worth):
         monkeypatch.setattr(convolution_pairs, "_MEMORY_WEIGHT", worth)
         compiled = planned_mobilenet(10, 224)

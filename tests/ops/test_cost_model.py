@@ -43,8 +43,8 @@ def test_a_fit_finds_the_coefficients_behind_the_times(tmp_path):
     assert model.cycles(Work("k", Terms(1, 10)), chained=True) == pytest.approx(2030)
 
 
-def test_sampling_times_the_kernels_that_were_asked_for(environment, monkeypatch, tmp_path):
-    monkeypatch.setattr(environment.device, "is_gpu", True)
+def test_sampling_times_the_kernels_that_were_asked_for(pretend, tmp_path):
+    pretend(is_gpu=True)
     subject = case(lambda op, x: op("FULLY_CONNECTED", x, weights(8, 8), None), (4, 8))
     (tmp_path / "model.tflite").write_bytes(subject.model)
     samples = take_samples(Job(str(tmp_path / "model.tflite"), "f32", False, ["direct"], 2))

@@ -77,9 +77,7 @@ def test_pointwise(dtype, data, image, inputs, outputs):
 def test_depthwise(dtype, data, image, kernel, window, channels, multiplier):
     shape = (*fitting(image, kernel, window), channels)
     filter_shape = (1, *kernel, channels * multiplier)
-    x, w, bias, options = data.draw(
-        layers(dtype, shape, (1, *kernel, channels * multiplier), 3, False)
-    )
+    x, w, bias, options = data.draw(layers(dtype, shape, filter_shape, 3, False))
     options = window | options | {"depth_multiplier": multiplier}
     check_drawn(data, case(lambda op, x: op("DEPTHWISE_CONV_2D", x, w, bias, **options), x))
 

@@ -97,11 +97,11 @@ def test_int8_weights_take_a_byte_each(name, through_dequantize):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_half_weights_take_two_bytes_each_on_a_gpu(environment, monkeypatch, name):
+def test_half_weights_take_two_bytes_each_on_a_gpu(pretend, name):
     shape, _, source, describe = LAYERS[name]
     subject = dynamic_range(unpacked(describe), weights(*shape).astype(np.float16), source)
     check(subject)
-    monkeypatch.setattr(environment.device, "is_gpu", True)  # Nothing is built after this.
+    pretend(is_gpu=True)  # Nothing is built after this.
     assert constant_bytes(subject, chaining=False) < 2.1 * np.prod(shape)
 
 
@@ -126,8 +126,7 @@ def test_every_variant_reads_packed_weights(environment, variant, int4):
     assert constant_bytes(subject, conv_variant=variant) < (0.6 if int4 else 1.1) * stored.data.size
 
 
-def test_the_matrix_units_take_integer_weights(environment, monkeypatch):
-    monkeypatch.setattr(environment.device, "supports_ptx", True)  # Nothing is built here.
+def test_the_matrix_units_take_integer_weights(h100):
     shape, axis, source, describe = LAYERS["FULLY_CONNECTED"]
     subject = dynamic_range(describe, filters(shape, axis), source)
     assert constant_bytes(subject, conv_variant="mma", chaining=False) < 1.1 * np.prod(shape)

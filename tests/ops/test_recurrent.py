@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.compiler import pipeline
 from cl_delegate.compiler.control_flow.staging import stages_of
 from cl_delegate.ops.stateful.int16_functions import logistic_table, tanh_table
 from cl_delegate.runtime.staged_run import initial_content
@@ -162,9 +161,7 @@ def test_two_layers_in_one_chain(kind):
 
 
 @pytest.mark.parametrize(("steps", "is_chained"), [(10, True), (100_000, False)])
-def test_a_long_loop_gets_a_launch_of_its_own(environment, monkeypatch, steps, is_chained):
-    monkeypatch.setattr(environment.device, "supports_ptx", True)  # Nothing is built here.
-    monkeypatch.setattr(pipeline, "chaining_works", lambda *arguments: True)
+def test_a_long_loop_gets_a_launch_of_its_own(h100, steps, is_chained):
     compiled = compile_case(first_call(Lstm(), steps))
     (loop,) = (step for step in compiled.steps if step.variant == "recurrence")
     assert loop.target.chained == is_chained

@@ -164,11 +164,10 @@ def test_sizes_bound_and_baked(environment, name):
         check(sample(name, 7), bake_sizes=bake_sizes, **forcing(name))
 
 
-def test_every_kernel_file_is_used(environment, monkeypatch):
+def test_every_kernel_file_is_used(h100):
     """By a variant that the tests above run, by an include, or by name as a wrapper or probe."""
     folder = Path(str(resources.files("cl_delegate.kernels")))
     texts = {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*.cl")}
-    monkeypatch.setattr(environment.device, "supports_ptx", True)  # Nothing is built here.
     calls = [
         step.candidate.build()
         for name in VARIANTS

@@ -1,6 +1,5 @@
 """A plan is plain data: it is made without the driver, and survives a trip through bytes."""
 
-import dataclasses
 import gc
 import json
 import weakref
@@ -10,7 +9,6 @@ import pyopencl
 import pytest
 
 from cl_delegate import cl
-from cl_delegate.compiler import pipeline
 from cl_delegate.compiler.constant_layout import lay_out_constants
 from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.plan.format import MemoryRef
@@ -54,17 +52,11 @@ def test_another_version_or_a_missing_block_is_no_plan(environment):
     assert deserialize(serialize(plan), {}.get) is None
 
 
-def test_a_plan_for_an_absent_gpu_allocates_and_builds_nothing(environment, monkeypatch):
-    device = environment.device
-    limits = {"compute_units": 132, "local_memory_size": 48 << 10, "max_work_group_size": 1024}
-    monkeypatch.setattr(device, "is_gpu", True)
-    monkeypatch.setattr(device, "supports_ptx", True)
-    monkeypatch.setattr(device, "limits", dataclasses.replace(device.limits, **limits))
-    monkeypatch.setattr(pipeline, "chaining_works", lambda *arguments: True)
+def test_a_plan_for_an_absent_gpu_allocates_and_builds_nothing(h100, monkeypatch):
     compiled = compile_case(SUBJECT)
     monkeypatch.delattr(pyopencl, "Buffer")
     monkeypatch.delattr(cl.ProgramCache, "get_program")
-    (launch,) = emit_plan(compiled, device).launches
+    (launch,) = emit_plan(compiled, h100).launches
     assert launch.operation_count == len(compiled.steps) > 1
     assert "ld.acquire.gpu" in launch.program.source
     assert {type(argument) for argument in launch.arguments} == {MemoryRef}

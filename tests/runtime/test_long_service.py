@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import dataclasses
 import gc
 import itertools
 import math
@@ -313,9 +312,8 @@ def test_a_run_without_memory_spoils_no_later_one(monkeypatch):
     assert number >= 6
 
 
-def test_a_model_larger_than_the_device(environment, monkeypatch):
-    limits = dataclasses.replace(environment.device.limits, global_memory_size=300_000)
-    monkeypatch.setattr(environment.device, "limits", limits)
+def test_a_model_larger_than_the_device(pretend):
+    pretend(global_memory_size=300_000)
     with pytest.raises(cld.DeviceError, match="has 300,000"):
         cld.load(LARGE.model)
     assert_the_next_model_runs()

@@ -261,9 +261,8 @@ def test_what_numpy_would_widen_is_refused(function):
         function(np.full(3, 200, np.uint8))
 
 
-def test_a_missing_capability_names_itself_and_the_operator(environment, monkeypatch):
-    monkeypatch.setattr(environment.device, "supports_int64", False)
-    monkeypatch.setattr(environment.device, "supports_ptx", False)
+def test_a_missing_capability_names_itself_and_the_operator(pretend):
+    pretend(supports_int64=False, supports_ptx=False)
     with pytest.raises(cld.DeviceError, match=r"BITWISE_AND\) needs 64-bit integers"):
         cld.bitwise_and(noise((17,), "int64"), 1)
     with pytest.raises(cld.DeviceError, match=r"CONV_2D\) needs a matrix unit"):
