@@ -10,8 +10,12 @@ from pathlib import Path
 
 import pytest
 
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and /proc")
+
+
+ROOT = Path(__file__).parents[1]
 # Only a hang takes this long.
-PATIENCE = 600
+TIMEOUT = 600
 
 
 @contextlib.contextmanager
@@ -19,13 +23,13 @@ def python(code, **variables):
     """The process, with pipes for its input and output. It does not outlive the block."""
     with subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(code)],
-        cwd=Path(__file__).parents[1],
+        cwd=ROOT,
         env=os.environ | variables,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
     ) as process:
-        watchdog = threading.Timer(PATIENCE, process.kill)
+        watchdog = threading.Timer(TIMEOUT, process.kill)
         watchdog.start()
         try:
             yield process

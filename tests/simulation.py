@@ -9,7 +9,7 @@ import sys
 import traceback
 
 from cl_delegate.compiler.select.selection import cheapest
-from tests.ops.test_variants import VARIANTS, forcing, sample
+from tests.ops.variants import VARIANTS, forcing, sample
 from tests.support import STORAGES, TOLERANCE, assert_close, compile_case
 from tools.simulator import run_apart
 

@@ -7,7 +7,6 @@ import random
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +16,7 @@ from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.schedule import memory_plan, scheduling
 from cl_delegate.tflite.reader import read_network
 from tests import hostile_models
-from tests.processes import run_python
+from tests.processes import ROOT, run_python
 from tests.support import Case, check, noise, operators_of
 from tools.fuzz.corpus import own_models
 
@@ -105,7 +104,7 @@ class TestFuzzer:
     def fuzz(self, *arguments, preparation=""):
         code = f"{preparation}\nfrom tools.fuzz.__main__ import main\nraise SystemExit(main())"
         command = [sys.executable, "-c", code, *map(str, arguments)]
-        result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
+        result = subprocess.run(command, cwd=ROOT, capture_output=True)
         return result.returncode, (result.stdout + result.stderr).decode()
 
     def test_its_models_are_sound_before_the_damage(self):

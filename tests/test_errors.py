@@ -11,7 +11,7 @@ import pytest
 
 import cl_delegate as cld
 from tests.support import case
-from tests.tflite.test_format import edited, setting
+from tests.tflite.editing import edited, setting
 
 MODEL = case(lambda op, x: op("RELU", op("TANH", x)), (2, 3)).model
 

@@ -2,7 +2,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +9,10 @@ from PIL import Image
 
 import cl_delegate as cld
 from examples import blur_background, face_landmarks
+from tests.manual import code_of, write_model_of_the_docs
+from tests.processes import ROOT
 from tools import accuracy, operator_table
 
-ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
 
 
@@ -27,17 +27,6 @@ def test_the_demo_checks_itself_without_the_hub(tmp_path):
     result = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "cannot be reached" in result.stdout and "The result is right" in result.stdout
-
-
-def code_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-
-
-def write_model_of_the_docs():
-    """`model.tflite` takes one 224 x 224 photo."""
-    builder = cld.ModelBuilder()
-    photo = builder.input((1, 224, 224, 3), name="photo")
-    Path("model.tflite").write_bytes(builder.build({"scores": builder.op("MEAN", photo, [1, 2])}))
 
 
 # test_batch_predictor.py runs the code for Ray, on a cluster that stays on this machine.

@@ -5,12 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests import simulation
-from tests.processes import require
+from tests.processes import ROOT, require
 from tools.simulator import OCLGRIND
 
 pytestmark = pytest.mark.slow
@@ -20,7 +19,7 @@ def under_oclgrind(*arguments):
     require(shutil.which("oclgrind"), "Oclgrind is not installed (apt install oclgrind)")
     return subprocess.run(
         [*OCLGRIND, sys.executable, *arguments],
-        cwd=Path(__file__).parents[1],
+        cwd=ROOT,
         env=os.environ | {"CL_DELEGATE_DEVICE": "oclgrind"},
         capture_output=True,
         text=True,

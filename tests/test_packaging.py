@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.processes import ROOT
+
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[1]
 PROGRAM = """
 import sys
 import cl_delegate as cld

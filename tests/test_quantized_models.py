@@ -7,17 +7,9 @@ from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
 from cl_delegate.tflite.reader import read_network
+from tests.product.public_models import QUANTIZED_MODELS
 from tests.support import Case, assert_close, check, constant_bytes, noise
 from tools import accuracy
-
-MODELS = [
-    "mobilenet_v2_uint8",
-    "mobilenet_v2_int8",
-    "deeplabv3_dm05_uint8",
-    "ssd_mobilenet_v1_uint8",
-    "mlperf_resnet8_int8",
-    "mlperf_kws_int8",
-]
 
 
 @functools.cache
@@ -31,7 +23,7 @@ def cases_of(name):
     return [(x, accuracy.run_litert(model, [x], reference=True)) for x in inputs]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", QUANTIZED_MODELS)
 def test_load(shared, name):
     with cld.load(accuracy.model_path(name)) as model:
         for x, expected in cases_of(name):
@@ -39,7 +31,7 @@ def test_load(shared, name):
         assert "naive" not in {operation.variant for operation in model.plan.operations}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", QUANTIZED_MODELS)
 def test_the_delegate_claims_it_whole(shared, name):
     delegate = cld.GpuDelegate(require_whole_graph=True)
     interpreter = Interpreter(str(accuracy.model_path(name)), experimental_delegates=[delegate])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
-from tests.delegate.test_delegate import litert, run
+from tests.entrances import litert, run
 from tests.support import STORAGES, assert_close
 
 # LiteRT cannot run this one, so its answers were made another way and may be a step off.

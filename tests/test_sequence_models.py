@@ -5,11 +5,10 @@ import pytest
 from ai_edge_litert import schema_py_generated as generated
 
 import cl_delegate as cld
-from tests.delegate.test_delegate import reference_of, run
-from tests.entrances import declined_operators, delegated
+from tests.entrances import declined_operators, delegated, reference_of, run
+from tests.product.public_models import QUANTIZED_MODELS
 from tests.support import noise
-from tests.test_quantized_models import QUANTIZED_MODELS
-from tests.tflite.test_format import edited
+from tests.tflite.editing import edited
 from tools import accuracy
 
 DYNAMIC_RANGE = ["mlperf_kws_dynrange", "dtln_1_dynrange", "minilm_l6_dynrange"]

@@ -11,7 +11,7 @@ from cl_delegate.compiler.select.tuning_results import TuningResults, kernel_key
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tuning import tuner
 from cl_delegate.tuning.kernel_trial import KernelTrial
-from tests.ops.test_variants import forcing, sample
+from tests.ops.variants import forcing, sample
 from tests.support import Scaled, assert_close, case, compile_case, noise, scale, weights
 
 SUBJECT = case(

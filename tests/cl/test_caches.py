@@ -15,7 +15,7 @@ from cl_delegate import cl, files
 from cl_delegate.cl import program_cache
 from cl_delegate.compiler.select import tuning_results
 from cl_delegate.compiler.select.tuning_results import TuningResults
-from tests.cl.test_programs import FILL, filled
+from tests.cl.samples import FILL, filled
 from tests.processes import python, run_python
 
 OTHER = FILL.replace("= n;", "= 2 * n;")

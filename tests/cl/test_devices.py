@@ -11,7 +11,7 @@ from cl_delegate import cl
 from cl_delegate.codegen.operation import register_limit
 from cl_delegate.driver import discovery, health, pocl
 from tests.processes import run_python
-from tests.runtime.test_model import two_by_two
+from tests.runtime.samples import two_by_two
 
 
 def fake_device(name, kind, units, unified):

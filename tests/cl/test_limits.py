@@ -12,8 +12,7 @@ from cl_delegate import cl
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.driver.quirks import Quirks, quirks_of
 from cl_delegate.tflite.reader import read_network
-from tests.delegate.test_delegate import run
-from tests.entrances import delegated
+from tests.entrances import delegated, run
 from tests.support import TOLERANCE, assert_close, case, noise, weights
 
 NO_IMAGES = {f.name: 0 for f in dataclasses.fields(cl.DeviceLimits) if "image" in f.name}

@@ -12,7 +12,7 @@ from cl_delegate import cl
 from cl_delegate.diagnostics import examination, known_answers, problems
 from cl_delegate.driver import health
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
-from tests.cli.test_run import invoke
+from tests.cli.commands import invoke
 from tests.support import assert_close, case, weights
 
 

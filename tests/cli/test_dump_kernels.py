@@ -9,8 +9,8 @@ from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.ops import REGISTRY
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
-from tests.cli.test_run import document, invoke
-from tests.compiler.test_chaining import SUBJECT
+from tests.cli.commands import document, invoke
+from tests.layers import TWO_LAYERS
 from tests.support import case
 
 HOSTILE = "../../escape */ #error \x1b[2J\n[red]"
@@ -19,7 +19,7 @@ HOSTILE = "../../escape */ #error \x1b[2J\n[red]"
 @pytest.fixture(autouse=True)
 def _model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    network = read_network(SUBJECT.model)
+    network = read_network(TWO_LAYERS.model)
     for value in network.graphs[0].tensors:
         value.name = HOSTILE
     (tmp_path / "model").write_bytes(write_network(network))

@@ -3,15 +3,14 @@ import json
 
 import pytest
 
-from tests.cli.test_run import document, invoke
-from tests.compiler.test_chaining import SUBJECT
-from tests.runtime.test_changing_shapes import attention
+from tests.cli.commands import document, invoke
+from tests.layers import TWO_LAYERS, self_attention
 
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     monkeypatch.setenv("CL_DELEGATE_CACHE_DIR", str(tmp_path))
-    (tmp_path / "model").write_bytes(SUBJECT.model)
+    (tmp_path / "model").write_bytes(TWO_LAYERS.model)
     return tmp_path / "model"
 
 
@@ -52,7 +51,7 @@ def test_tune_reports_and_leaves_a_working_model(model):
 
 
 def test_shape_sizes_the_inputs_of_every_command(tmp_path):
-    (path := tmp_path / "model").write_bytes(attention())
+    (path := tmp_path / "model").write_bytes(self_attention())
     given = (path, "--shape", "1x5x8", "--no-fusion")
     assert document("inspect", *given)["plan"]["operations"][1]["shape"] == [1, 5, 5]
     assert document("profile", *given)["kernels"][1]["flops"] == 2 * 5 * 5 * 8

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -7,26 +6,15 @@ import threading
 import click
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
 import cl_delegate as cld
 from cl_delegate.cli import common
-from cl_delegate.cli.main import main
 from cl_delegate.runtime.executor import executable
+from tests.cli.commands import document, invoke
 from tests.support import case, noise
 
 COLOUR = (200, 100, 50)
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-
-
-def document(*arguments):
-    result = invoke(*arguments, "--json")
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout)
 
 
 @pytest.fixture(autouse=True)

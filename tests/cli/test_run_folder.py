@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import cl_delegate as cld
-from tests.cli.test_run import document, invoke
+from tests.cli.commands import document, invoke
 from tests.support import case
 from tools.fuzz.corpus import own_models
 

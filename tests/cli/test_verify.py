@@ -24,7 +24,8 @@ from cl_delegate.ops.conv import problem
 from cl_delegate.ops.definition import Expression
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
-from tests.cli.test_run import invoke
+from tests.cli.commands import invoke
+from tests.processes import ROOT
 from tests.support import case, noise, weights
 from tools import accuracy
 
@@ -252,7 +253,7 @@ def pose_mask_error(**options):
 def test_the_documented_setting_mends_the_pose_mask(shared, environment):
     if not environment.device.is_cpu:
         pytest.skip("the manual's setting is the CPU driver's; --full finds this device's")
-    manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
+    manual = (ROOT / "docs/troubleshooting.md").read_text()
     nodes = json.loads(re.search(r"POSE_NODES = (\[.*?\])", manual, re.DOTALL)[1])
     assert pose_mask_error() > 0.3 and pose_mask_error(float32_nodes=nodes) < 0.03
 

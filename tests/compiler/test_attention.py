@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.compiler.declines import declines_of
+from tests.layers import attend, shares_are_an_output
 from tests.support import (
     algorithms_of,
     assert_close,
@@ -20,11 +21,6 @@ from tests.support import (
 )
 
 HEADS_FIRST = [0, 2, 1, 3]
-
-
-def attend(op, q, k, v, mask=None):
-    scores = op("MUL", op("BATCH_MATMUL", q, k, adj_y=True), np.float32(q.shape[-1] ** -0.5))
-    return op("BATCH_MATMUL", op("SOFTMAX", scores if mask is None else op("ADD", scores, mask)), v)
 
 
 @settings(max_examples=3 * settings().max_examples)
@@ -84,11 +80,6 @@ def test_peaks_that_rise_and_keys_that_are_masked_out(data):
 def test_scores_beyond_half_stay_in_float():
     subject = case(attend, 300 * noise((2, 9, 8)), 300 * noise((2, 11, 8)), (2, 11, 4))
     assert_close(run_case(subject, precision="f32_f16")[0], subject.oracle(), 3e-3)
-
-
-def shares_are_an_output(op, x):
-    shares = op("SOFTMAX", op("BATCH_MATMUL", x, x))
-    return [op("BATCH_MATMUL", shares, x), shares]
 
 
 def scores_are_the_values(op, x):

@@ -13,15 +13,8 @@ from cl_delegate.compiler.schedule import scheduling
 from cl_delegate.compiler.schedule.scheduling import LaunchPlan
 from cl_delegate.runtime import faults
 from tests.compiler.random_graphs import random_graphs
+from tests.layers import TWO_LAYERS
 from tests.support import assert_close, case, check, compile_case, load_compiled, run_case, weights
-
-
-def two_layers(op, x):
-    y = op("CONV_2D", x, weights(12, 3, 3, 7), weights(12), fused_activation_function="RELU")
-    return op("CONV_2D", y, weights(9, 3, 3, 12), weights(9), stride_h=2)
-
-
-SUBJECT = case(two_layers, (2, 33, 29, 7))
 
 
 @pytest.mark.parametrize("precision", ["f32", "f32_f16"])
@@ -34,14 +27,14 @@ def test_two_layers_in_one_launch_equal_two_launches(environment, variant, stora
         "conv_variant": variant,
         "bake_sizes": True,
     }
-    compiled = compile_case(SUBJECT, chaining=True, **options)
+    compiled = compile_case(TWO_LAYERS, chaining=True, **options)
     separate = [LaunchPlan([step], [()]) for step in compiled.steps]
     together, apart = (
         load_compiled(plan) for plan in (compiled, dataclasses.replace(compiled, launches=separate))
     )
     assert (together.summary.launches, apart.summary.launches) == (1, 4 if storage else 2)
     for scale in range(1, 20):  # The counters must be ready again after each launch.
-        x = SUBJECT.inputs[0] * scale
+        x = TWO_LAYERS.inputs[0] * scale
         np.testing.assert_array_equal(together.run([x])[0], apart.run([x])[0])
 
 
@@ -74,15 +67,15 @@ def test_a_wait_that_times_out_is_an_error(environment, monkeypatch):
     def one_task_too_many(*arguments):
         return [(stage, tasks + 1) for stage, tasks in waits(*arguments)]
 
-    cld.load(SUBJECT.model, chaining=True)  # Passes the self-test first.
+    cld.load(TWO_LAYERS.model, chaining=True)  # Passes the self-test first.
     monkeypatch.setattr(chain, "_waits", one_task_too_many)
     monkeypatch.setattr(chain, "GPU_TIMEOUT_POLLS", 100)
     monkeypatch.setattr(chain, "CPU_TIMEOUT_POLLS", 100)
     monkeypatch.setattr(faults, "_words", {})
-    model = cld.load(SUBJECT.model, chaining=True)
+    model = cld.load(TWO_LAYERS.model, chaining=True)
     with pytest.raises(cld.DeviceError, match="chaining=False"):
-        model.run(*SUBJECT.inputs)
-    (resident,) = model.run(*SUBJECT.inputs, keep_on_gpu=True)
+        model.run(*TWO_LAYERS.inputs)
+    (resident,) = model.run(*TWO_LAYERS.inputs, keep_on_gpu=True)
     after = cld.load(case(lambda op, x: op("RELU", x), resident.shape).model)
     for use in (resident.numpy, cld.synchronize, lambda: after.run(resident)):
         with pytest.raises(cld.DeviceError, match="chaining=False"):
@@ -92,11 +85,11 @@ def test_a_wait_that_times_out_is_an_error(environment, monkeypatch):
 def test_chaining_is_honoured_or_refused(monkeypatch):
     for conflict in ({"storage": "TEXTURE_2D"}, {"bake_sizes": False}):
         with pytest.raises(cld.InputError, match="chaining=True needs"):
-            cld.load(SUBJECT.model, chaining=True, **conflict)
+            cld.load(TWO_LAYERS.model, chaining=True, **conflict)
     monkeypatch.setattr(pipeline, "chaining_works", lambda *arguments: False)
-    assert cld.load(SUBJECT.model).plan.launches == 2
+    assert cld.load(TWO_LAYERS.model).plan.launches == 2
     with pytest.raises(cld.DeviceError, match="self-test"):
-        cld.load(SUBJECT.model, chaining=True)
+        cld.load(TWO_LAYERS.model, chaining=True)
 
 
 def test_a_stage_that_waits_for_several(environment):

@@ -6,34 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.compiler.declines import declines_of
-from tests.support import (
-    case,
-    channel_counts,
-    check,
-    check_drawn,
-    noise,
-    operators_of,
-    variants_of,
-    weights,
-)
+from tests.layers import dense, excitation_layers, squeeze_and_excite
+from tests.support import case, channel_counts, check, check_drawn, noise, operators_of, variants_of
 
 IMAGE = (2, 5, 6, 8)
-
-
-def dense(op, x, channels, **options):
-    if len(x.shape) == 2:
-        return op("FULLY_CONNECTED", x, weights(channels, x.shape[1]), weights(channels), **options)
-    return op("CONV_2D", x, weights(channels, 1, 1, x.shape[3]), weights(channels), **options)
-
-
-def layers(op, x, hidden=4, keep_dims=True):
-    squeezed = op("MEAN", x, [1, 2], keep_dims=keep_dims)
-    middle = dense(op, squeezed, hidden, fused_activation_function="RELU")
-    return middle, op("LOGISTIC", dense(op, middle, x.shape[3]))
-
-
-def squeeze_and_excite(op, x, hidden=4):
-    return op("MUL", x, layers(op, x, hidden)[1])
 
 
 @settings(max_examples=3 * settings().max_examples)
@@ -57,7 +33,9 @@ def test_a_block_is_a_mean_and_one_kernel(data, image, channels, hidden):
 @pytest.mark.parametrize("chaining", [False, True])
 def test_matrices_with_a_reshape(chaining):
     def describe(op, x):
-        return op("MUL", x, op("RESHAPE", layers(op, x, keep_dims=False)[1], [2, 1, 1, 8]))
+        return op(
+            "MUL", x, op("RESHAPE", excitation_layers(op, x, keep_dims=False)[1], [2, 1, 1, 8])
+        )
 
     plan = check(case(describe, IMAGE), chaining=chaining)
     assert variants_of(plan) == ["reduce", "excitation"]
@@ -72,21 +50,21 @@ def test_what_linked_code_makes_of_padding_lanes_is_not_summed():
 
 
 def hidden_is_an_output(op, x):
-    middle, factors = layers(op, x)
+    middle, factors = excitation_layers(op, x)
     return [op("MUL", x, factors), middle]
 
 
 def factors_are_used_twice(op, x):
-    factors = layers(op, x)[1]
+    factors = excitation_layers(op, x)[1]
     return [op("MUL", x, factors), op("ADD", x, factors)]
 
 
 def factors_belong_to_columns(op, x):
-    return op("MUL", op("RESHAPE", x, [5, 6, 2, 8]), layers(op, x, keep_dims=False)[1])
+    return op("MUL", op("RESHAPE", x, [5, 6, 2, 8]), excitation_layers(op, x, keep_dims=False)[1])
 
 
 def a_reshape_changes_the_rows(op, x):
-    factors = op("RESHAPE", layers(op, x)[1], [4, 1, 4])
+    factors = op("RESHAPE", excitation_layers(op, x)[1], [4, 1, 4])
     return op("MUL", op("RESHAPE", x, [4, 30, 4]), factors)
 
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.compiler.declines import declines_of
+from tests.layers import EPSILON, rms_norm
 from tests.support import (
     assert_close,
     case,
@@ -16,8 +17,6 @@ from tests.support import (
     run_case,
     weights,
 )
-
-EPSILON = np.float32(1e-3)
 
 
 def layer_norm(op, x):
@@ -34,11 +33,6 @@ def layer_norm_with_reshapes(op, x):
     centred = op("SUB", x, op("RESHAPE", mean, rows))
     variance = op("MEAN", op("MUL", centred, centred), [-1])
     return op("MUL", centred, op("RESHAPE", op("RSQRT", op("ADD", variance, EPSILON)), rows))
-
-
-def rms_norm(op, x):
-    power = op("MEAN", op("SQUARE", x), [-1], keep_dims=True)
-    return op("GELU", op("DIV", x, op("SQRT", op("ADD", power, EPSILON))))
 
 
 def independent_moments(op, x):

@@ -15,7 +15,7 @@ from cl_delegate.compiler.compilation import Pass
 from cl_delegate.compiler.fusion.groups import Group
 from cl_delegate.graph.editing import GraphEditor, UseLists
 from cl_delegate.tflite.reader import read_network
-from tests.compiler.test_attention import shares_are_an_output
+from tests.layers import shares_are_an_output
 from tests.support import case, compile_case
 
 

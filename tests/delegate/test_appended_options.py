@@ -6,10 +6,10 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.delegate import appended_options
 from cl_delegate.tflite.option_table import APPENDED_FIELDS
-from tests.delegate.test_delegate import Watcher, interpreter_of, run
-from tests.entrances import check_calls
+from tests.delegate.samples import Watcher
+from tests.entrances import check_calls, interpreter_of, run
 from tests.support import Scaled, assert_close, case, noise, scale, weights
-from tests.tflite.test_format import edited
+from tests.tflite.editing import edited
 
 DENSE = case(lambda op, x: op("FULLY_CONNECTED", x, weights(2, 3), None), (1, 3))
 

@@ -3,8 +3,6 @@
 import copy
 import dataclasses
 import gc
-import importlib
-import os
 import subprocess
 import sys
 import warnings
@@ -14,50 +12,16 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.delegate import abi, bridge, gpu_delegate, self_check
-from cl_delegate.delegate.appended_options import has_version, read_appended_options
-from cl_delegate.delegate.importing import import_subgraph
+from cl_delegate.delegate.appended_options import has_version
 from cl_delegate.graph import Graph, Network, Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.runtime.session import Session
 from cl_delegate.tflite.option_table import APPENDED_FIELDS, BUILTIN_ROWS
 from cl_delegate.tflite.writer import write_network
+from tests.delegate.samples import SUBJECT, Watcher
+from tests.entrances import RUNTIME, interpreter_of, reference_of, run
 from tests.support import assert_close, case, noise, weights
 from tools import accuracy
-
-RUNTIME = os.environ.get("CL_DELEGATE_TEST_RUNTIME", "ai_edge_litert.interpreter")
-litert = importlib.import_module(RUNTIME)
-
-
-def interpreter_of(model, *delegates):
-    return litert.Interpreter(model_content=model, experimental_delegates=list(delegates))
-
-
-def reference_of(model):
-    """The XNNPACK of ai-edge-litert 1.2 gets half weights wrong when two nodes share them."""
-    resolver = litert.OpResolverType.BUILTIN_REF
-    return litert.Interpreter(model_content=model, experimental_op_resolver_type=resolver)
-
-
-def run(interpreter, inputs):
-    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        if tuple(detail["shape"]) != array.shape:
-            interpreter.resize_tensor_input(detail["index"], array.shape)
-    interpreter.allocate_tensors()
-    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(detail["index"], array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
-
-
-def three_parts(op, x):
-    """Nodes 0 to 2, 4 and 5, and 7, between two TANH. Node 0 makes weights for 1 and 4."""
-    w = op("DEQUANTIZE", weights(4, 3, 3, 4).astype(np.float16))
-    y = op("TANH", op("RELU", op("CONV_2D", x, w, weights(4))))
-    z = op("TANH", op("ADD", op("CONV_2D", y, w, weights(4)), y))
-    return {"scaled": op("MUL", z, 3.0), "middle": y}
-
-
-SUBJECT = case(three_parts, (1, 5, 6, 4))
 
 
 def check_delegated(subject=SUBJECT, **options):
@@ -146,19 +110,6 @@ def test_live_options_equal_the_files(op, turn):
     watcher = Watcher()
     interpreter_of(model, watcher)
     assert watcher.graph.nodes[0].options == options
-
-
-class Watcher:
-    def __init__(self):
-        self._pointer = bridge.native_delegate(self.claim)
-
-    def _get_native_delegate_pointer(self):
-        return self._pointer
-
-    def claim(self, context):
-        self.graph = import_subgraph(context)
-        read_appended_options(context, self.graph, [RUNTIME])
-        return [], None
 
 
 class StaticDelegate(Watcher):

@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import cl_delegate as cld
-from tests.delegate.test_delegate import SUBJECT
+from tests.delegate.samples import SUBJECT
 from tests.support import noise
 from tools import accuracy
 

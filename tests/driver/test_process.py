@@ -16,7 +16,8 @@ import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.driver import process
 from cl_delegate.driver.pocl import is_pocl_cpu
-from tests.runtime.test_long_service import SMALL, assert_same, needs_linux
+from tests.processes import needs_linux
+from tests.runtime.samples import SMALL, assert_same
 from tools.fuzz.corpus import own_models
 
 PRELUDE = """

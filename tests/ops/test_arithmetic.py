@@ -8,14 +8,8 @@ from hypothesis import strategies as st
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.element_types import EVERY_TYPE, INTEGERS
 from tests.ops.properties import Call, check_call, each_type, small, small_shapes
-from tests.ops.test_elementwise import broadcasting_shapes
+from tests.ops.strategies import broadcasting_shapes
 from tests.support import Case, assert_close, case, check, noise, run_case
-
-VARIANT_SAMPLES = {
-    "bucketize": lambda c: Call(
-        "BUCKETIZE", [noise((9, 11, c))], {"boundaries": [-1, 0, 0, 0.5, 2]}
-    ).case()
-}
 
 
 def truncated(a, b):

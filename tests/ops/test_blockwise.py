@@ -9,9 +9,9 @@ from ml_dtypes import bfloat16
 import cl_delegate as cld
 from cl_delegate.compiler.passes import specialization
 from cl_delegate.tflite.reader import read_network
-from tests.every_entrance import CONFIGURATIONS, check_every_entrance, results_of_every_entrance
+from tests.entrances import CONFIGURATIONS, check_every_entrance, results_of_every_entrance
 from tests.support import Case, assert_close, check, constant_bytes, noise, scale, weights
-from tests.tflite.test_format import edited, setting
+from tests.tflite.editing import edited, setting
 from tools.accuracy import run_litert
 
 # The type of the data, the bits that it is packed into, and its range.

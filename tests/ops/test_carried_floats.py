@@ -14,7 +14,7 @@ from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.graph import Network
 from cl_delegate.ops.elementwise.carried_floats import _MOVING_OPERATORS
 from cl_delegate.tflite.writer import write_network
-from tests.every_entrance import CONFIGURATIONS, assert_identical, results_of_every_entrance
+from tests.entrances import CONFIGURATIONS, assert_identical, results_of_every_entrance
 from tests.processes import run_python
 from tests.support import assert_close, case, noise, run_case
 from tools.accuracy import run_litert

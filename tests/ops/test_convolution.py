@@ -7,6 +7,7 @@ import cl_delegate as cld
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.select.selection import Tactics
 from cl_delegate.tflite.reader import read_network
+from tests.ops.strategies import fitting, images, kernels, paddings, windows
 from tests.support import (
     assert_close,
     case,
@@ -20,28 +21,7 @@ from tests.support import (
     weights,
 )
 
-paddings = st.sampled_from(["SAME", "VALID"])
-images = st.tuples(st.integers(1, 3), st.integers(1, 19), st.integers(1, 19))
-kernels = st.tuples(st.integers(1, 5), st.integers(1, 5))
 more_examples = settings(max_examples=3 * settings().max_examples)
-
-
-@st.composite
-def windows(draw, dilated=True):
-    options = {"stride_h": draw(st.integers(1, 3)), "stride_w": draw(st.integers(1, 3))}
-    if dilated:
-        options |= {f"dilation_{axis}_factor": draw(st.sampled_from([1, 1, 2, 3])) for axis in "hw"}
-    activation = draw(st.sampled_from(["NONE", "NONE", "RELU", "RELU6"]))
-    return options | {"padding": draw(paddings), "fused_activation_function": activation}
-
-
-def fitting(image, kernel, window):
-    """Large enough for one window."""
-    spans = [
-        (k - 1) * window[f"dilation_{axis}_factor"] + 1
-        for k, axis in zip(kernel, "hw", strict=True)
-    ]
-    return (image[0], *map(max, image[1:], spans)) if window["padding"] == "VALID" else image
 
 
 @more_examples

@@ -4,37 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from tests.delegate.test_delegate import reference_of, run
-from tests.entrances import check_calls
-from tests.support import assert_close, case, check, check_drawn, noise, shapes
+from tests.entrances import check_calls, reference_of, run
+from tests.ops.detection.samples import boxes_of, distinct, suppression
+from tests.support import assert_close, check, check_drawn, noise, shapes
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
 SCALES = {"y_scale": 10.0, "x_scale": 8.0, "h_scale": 5.0, "w_scale": 4.0}
-
-
-def distinct(*shape, seed=0):
-    """In (0, 1) and exact in half. LiteRT's order among equal scores is its library's."""
-    size = int(np.prod(shape))
-    return ((1 + np.random.default_rng(seed).permutation(size)) / 2048).astype("f4").reshape(shape)
-
-
-def boxes_of(count, seed=0):
-    """Any two corners, on a grid on which no overlap lies near the limits below."""
-    corner = np.random.default_rng(seed).integers(0, 6, (count, 2))
-    sides = np.random.default_rng(seed + 1).choice([-4, -3, 3, 4, 5], (count, 2))
-    return np.concatenate([corner, corner + sides], 1).astype(np.float32)
-
-
-def suppression(count, most, sigma=None, limits=(0.4567, 0.004)):
-    def describe(op, boxes, scores):
-        if sigma is None:
-            return op("NON_MAX_SUPPRESSION_V4", boxes, scores, most, *limits)
-        return op("NON_MAX_SUPPRESSION_V5", boxes, scores, most, *limits, sigma)
-
-    return case(describe, boxes_of(count), distinct(count))
-
-
-VARIANT_SAMPLES = {"select_boxes": lambda channels: suppression(40 * channels, 9, 0.0)}
 
 
 @given(

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.elementwise import expressions
+from tests.ops.strategies import activations, broadcasting_shapes
 from tests.support import Case, case, check, check_drawn, noise, run_case, shapes
 
 PUBLIC = [
@@ -13,19 +14,11 @@ PUBLIC = [
     if not operator.internal and not operator.name.startswith("STABLEHLO")
 ]
 POSITIVE = ("SQRT", "RSQRT", "LOG", "POW", "DIV")
-activations = st.sampled_from(["NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
 
 
 def operand(name, shape, seed=0):
     values = 4 * noise(shape, seed=seed)
     return np.asarray((np.abs(values) / 4 + 0.5).astype("f2") if name in POSITIVE else values, "f4")
-
-
-@st.composite
-def broadcasting_shapes(draw):
-    full = draw(shapes())
-    pair = [[1 if draw(st.booleans()) else size for size in full] for _ in range(2)]
-    return [tuple(shape[draw(st.integers(0, len(full))) * draw(st.booleans()) :]) for shape in pair]
 
 
 @pytest.mark.parametrize("name", [op.name for op in PUBLIC if op.inputs == 1])

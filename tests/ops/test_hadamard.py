@@ -5,20 +5,10 @@ import pytest
 from flatbuffers import flexbuffers
 
 import cl_delegate as cld
-from tests.ops.properties import Call
-from tests.support import assert_close, check, noise
-from tests.tflite.test_format import edited
+from tests.ops.signal.samples import rotation
+from tests.support import assert_close, check
+from tests.tflite.editing import edited
 from tools.accuracy import run_litert
-
-
-def rotation(shape, size):
-    options = {"hadamard_size": size}
-    return Call("aeq.hadamard_rotation", [noise(shape)], options, reference=False)
-
-
-VARIANT_SAMPLES = {
-    "hadamard_pass": lambda c: rotation((3, 50, 4 * c), 4 if c % 2 else 16).answered()
-}
 
 
 @pytest.mark.parametrize("size", [1, 2, 4, 8, 32, 64, 128, 2048, 32768])

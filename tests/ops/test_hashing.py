@@ -4,24 +4,9 @@ import numpy as np
 import pytest
 
 from tests.entrances import check_calls
-from tests.ops.properties import Call, indices
+from tests.ops.indexing.samples import lookup, projection
+from tests.ops.properties import Call
 from tests.support import Scaled, case, check, noise, scale, weights
-
-
-def lookup(count, rows):
-    keys = np.sort(indices(rows.shape[:1], 40, low=-40))  # Some are equal.
-    return Call("HASHTABLE_LOOKUP", [indices((count,), 45, low=-45), keys, rows])
-
-
-def projection(items, kind="DENSE", hashes=(5, 7), weighted=True):
-    operands = [weights(*hashes), items, *[noise(items.shape[:1])] * weighted]
-    return Call("LSH_PROJECTION", operands, {"type": kind})
-
-
-VARIANT_SAMPLES = {
-    "find_key": lambda c: lookup(300, noise((30, c))).answered(),
-    "hash_projection": lambda c: projection(noise((3, c), "i4"), hashes=(40, c)).answered(),
-}
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f2", "i1", "i8", "?"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
-from tests.every_entrance import CONFIGURATIONS, check_every_entrance
+from tests.entrances import CONFIGURATIONS, check_every_entrance
 from tests.support import case, check, noise
 
 SHAPES = [(2, 3, 2, 2, 3, 2, 5), (3, 2, 2, 3, 2, 2, 2, 3)]

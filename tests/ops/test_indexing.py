@@ -6,29 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from tests.ops.properties import (
-    Call,
-    check_call,
-    each_type,
-    indices,
-    small,
-    small_shapes,
-)
+from tests.ops.properties import Call, check_call, each_type, indices, small, small_shapes
 from tests.support import assert_close, case, check, noise, run_case
 
 INDEX_TYPES = ["i4", "i8"]
 MOVED_TYPES = ["f4", "i1", "i8", "bool"]
-
-VARIANT_SAMPLES = {
-    "gather": lambda c: Call("GATHER", [noise((2, 9, c)), indices((5, 3), 9)], {"axis": 1}).case(),
-    "flat_index": lambda c: Call("GATHER_ND", [noise((5, 9)), indices((40, c, 2), (5, 9))]).case(),
-    "scatter": lambda c: Call(
-        "UNSORTED_SEGMENT_MAX", [noise((90, c)), np.arange(90, dtype="i4") % 41, 41]
-    ).case(),
-    "update_slice": lambda c: Call(
-        "DYNAMIC_UPDATE_SLICE", [noise((5, 9, c)), noise((2, 3, c)), np.array([1, 4, 0], "i4")]
-    ).case(),
-}
 
 
 @each_type(dtype=MOVED_TYPES, index_type=INDEX_TYPES)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.ops.test_elementwise import broadcasting_shapes
+from tests.ops.strategies import broadcasting_shapes
 from tests.support import case, channel_counts, check, check_drawn, noise, shapes, weights
 
 COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]

@@ -9,7 +9,7 @@ import cl_delegate as cld
 from cl_delegate.codegen import matrix_units
 from cl_delegate.codegen.matrix_units import NVIDIA
 from cl_delegate.compiler.select.selection import cheapest
-from tests.compiler.test_attention import attend
+from tests.layers import attend
 from tests.support import Scaled, case, check, noise, scale, variants_of, weights
 
 # Unlike NVIDIA's in every table, and in the number of lanes: one row and all its inputs to a lane,

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.ops.properties import each_type
 from tests.ops.quantized_data import TYPES
-from tests.ops.test_convolution import images
+from tests.ops.strategies import images
 from tests.support import case, channel_counts, check, check_drawn, noise, shapes
 
 types = st.sampled_from(["float32"] * 4 + ["int32", "uint8", "int64"])

@@ -3,26 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.ops.test_convolution import images, kernels, windows
+from tests.ops.image.samples import pool_with_indices, tiling_window, without_ties
+from tests.ops.strategies import images, kernels, windows
 from tests.support import case, channel_counts, check, check_drawn, operators_of
 from tools.accuracy import run_litert
-
-
-def without_ties(shape):
-    """Every window of up to 2,039 elements in a row has distinct values, exact in half."""
-    return (np.arange(np.prod(shape)) * 733 % 2039 - 1000).astype(np.float32).reshape(shape)
-
-
-def pool_with_indices(x, height, width):
-    """For windows that tile the input."""
-    b, h, w, c = x.shape
-    tiles = x.reshape(b, h // height, height, w // width, width, c).transpose(0, 1, 3, 5, 2, 4)
-    tiles = tiles.reshape(*tiles.shape[:4], -1)
-    return [tiles.max(-1), tiles.argmax(-1).astype(np.float32)]
-
-
-def tiling_window(height, width):
-    return {"filter_height": height, "filter_width": width, "stride_h": height, "stride_w": width}
 
 
 @pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])

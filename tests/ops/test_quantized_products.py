@@ -8,16 +8,9 @@ from hypothesis import strategies as st
 import cl_delegate as cld
 from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
 from tests.ops.properties import each_type
-from tests.ops.quantized_data import (
-    TYPES,
-    activations,
-    bias_for,
-    filters,
-    plain,
-    scales,
-    tensors,
-)
-from tests.ops.test_convolution import fitting, images, kernels, windows
+from tests.ops.quantized.samples import inverted_residual
+from tests.ops.quantized_data import TYPES, activations, bias_for, filters, plain, scales, tensors
+from tests.ops.strategies import fitting, images, kernels, windows
 from tests.support import (
     Scaled,
     case,
@@ -206,22 +199,6 @@ def test_scales_are_multiplied_in_double():
     bias = Scaled(np.int32(midpoints + np.arange(-100, 100)).ravel(), scale(product))
     w = Scaled(np.zeros((bias.data.size, 1, 1, 1), np.uint8), scale(size))
     check(case(lambda op, x: op("CONV_2D", x, w, bias, result_quantization=scale(2000)), x))
-
-
-def inverted_residual(dtype):
-    x, weights_type = plain((1, 9, 7, 6), dtype), dtype.replace("16", "8")
-
-    def describe(op, source):
-        def layer(name, y, shape, axis=0, **options):
-            w = filters(shape, axis, weights_type)
-            return op(name, y, w, bias_for(x, w), **options)
-
-        y = layer("CONV_2D", source, (18, 1, 1, 6), fused_activation_function="RELU6")
-        y = op("PAD", y, [[0, 0], [1, 1], [2, 0], [0, 0]])
-        y = layer("DEPTHWISE_CONV_2D", y, (1, 3, 3, 18), 3, padding="VALID", depth_multiplier=1)
-        return op("ADD", layer("CONV_2D", y, (6, 1, 1, 18)), source)
-
-    return case(describe, x)
 
 
 def test_padding_requantization_and_residuals_fuse():

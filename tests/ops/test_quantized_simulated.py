@@ -4,14 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.ops.quantized.samples import dynamic_range, inverted_residual
 from tests.ops.quantized_data import bias_for, filters, plain
-from tests.ops.test_quantized_products import inverted_residual
-from tests.ops.test_quantized_weights import dynamic_range
-from tests.processes import require
+from tests.processes import ROOT, require
 from tests.support import assert_close, case, compile_case, scale, weights
 from tools.simulator import OCLGRIND, run_apart
 
@@ -54,7 +52,7 @@ def main():
 def test_no_access_is_out_of_bounds_or_races():
     require(shutil.which("oclgrind"), "Oclgrind is not installed (apt install oclgrind)")
     command = [*OCLGRIND, sys.executable, "-m", __name__]
-    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stderr[:3000]) == (0, "")
 
 

@@ -9,14 +9,8 @@ import cl_delegate as cld
 from cl_delegate.diagnostics import quantized_samples
 from cl_delegate.ops import quantized
 from tests.ops.properties import each_type
-from tests.ops.quantized_data import (
-    TYPES,
-    activations,
-    plain,
-    scales,
-    tensors,
-)
-from tests.ops.test_convolution import images, kernels, paddings
+from tests.ops.quantized_data import TYPES, activations, plain, scales, tensors
+from tests.ops.strategies import images, kernels, paddings
 from tests.support import (
     Case,
     Scaled,
@@ -30,18 +24,6 @@ from tests.support import (
     scale,
     shapes,
 )
-
-VARIANT_SAMPLES = {
-    "integer_pool": lambda c: case(
-        lambda op, x: op("AVERAGE_POOL_2D", x, filter_width=3, filter_height=2),
-        plain((2, 9, 11, c)),
-    ),
-    "integer_bilinear": lambda c: case(
-        lambda op, x: op("RESIZE_BILINEAR", x, [13, 7], half_pixel_centers=True),
-        plain((2, 9, 11, c), "uint8" if c % 2 else "int8"),
-    ),
-    "integer_product": lambda c: case(lambda op, x: op("REDUCE_PROD", x, [1]), plain((20, 3, c))),
-}
 
 
 @pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])

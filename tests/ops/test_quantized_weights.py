@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import cl_delegate as cld
 from tests.ops.properties import each_type
+from tests.ops.quantized.samples import dynamic_range
 from tests.ops.quantized_data import filters
-from tests.ops.test_convolution import fitting, images, kernels, windows
+from tests.ops.strategies import fitting, images, kernels, windows
 from tests.support import (
     Scaled,
     case,
@@ -24,14 +25,6 @@ from tests.support import (
     scale,
     weights,
 )
-
-
-def dynamic_range(describe, stored, *inputs):
-    """`describe` takes the weights last. The oracle is the model with them dequantized."""
-    real = stored.real if isinstance(stored, Scaled) else stored.astype(np.float32)
-    subject = case(lambda op, *xs: describe(op, *xs, stored), *inputs)
-    subject.expected = case(lambda op, *xs: describe(op, *xs, real), *subject.inputs).oracle()
-    return subject
 
 
 def unpacked(describe):

@@ -1,55 +1,18 @@
 """The random operators, which follow LiteRT's streams."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.compiler.control_flow.staging import stages_of
-from cl_delegate.graph import Graph, Network, Node, Value
-from cl_delegate.ops import REGISTRY
-from cl_delegate.tflite.reader import read_network
-from cl_delegate.tflite.writer import write_network
-from tests.delegate.test_delegate import interpreter_of, reference_of, run
-from tests.entrances import check_calls, declined_operators
-from tests.support import STORAGES, Case, assert_close, case, check, noise
+from tests.entrances import check_calls, declined_operators, interpreter_of, reference_of, run
+from tests.ops.stateful.samples import bits, classes
+from tests.support import STORAGES, assert_close, case, check, noise
 
 FLOAT_OPERATORS = ["RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"]
 
 
 def floats(name, shape, **seeds):
     return case(lambda op: op(name, np.int32(shape), **seeds)).model
-
-
-def classes(logits, count, **options):
-    return case(lambda op, x: op("MULTINOMIAL", x, count, **options), logits)
-
-
-def bits(state, shape, dtype, algorithm):
-    name = "STABLEHLO_RNG_BIT_GENERATOR"
-    given, advanced = (Value(text, state.shape, state.dtype) for text in ("given", "advanced"))
-    results = [advanced, Value("bits", shape, np.dtype(dtype))]
-    node = Node(name, [given], results, REGISTRY[name].options(algorithm))
-    return Case(write_network(Network([Graph([node], [given], results)])), [state])
-
-
-def first_call(subject):
-    """A case whose graph is the model's one block, with the streams' starts as constants."""
-    stages = stages_of(read_network(subject.model).graphs[0])
-    (block,) = stages.items
-    starts = {v: dataclasses.replace(v, data=stream.start()) for stream, v in block.loads.items()}
-    graph = dataclasses.replace(block.graph.substituting(starts), outputs=stages.outputs)
-    return dataclasses.replace(subject, graph=graph)
-
-
-VARIANT_SAMPLES = {
-    "random_numbers": lambda c: first_call(
-        case(lambda op, x: op("ADD", x, op("RANDOM_STANDARD_NORMAL", [150, c], seed=5)), (150, c))
-    ),
-    "advance_stream": lambda c: bits(noise((3,), "u8"), (9, c), "i4", "PHILOX"),
-    "draw_classes": lambda c: first_call(classes((70, 9), c, seed=5, result_dtype="i4")),
-}
 
 
 @pytest.mark.parametrize("name", FLOAT_OPERATORS)

@@ -1,5 +1,4 @@
 import dataclasses
-import itertools
 
 import numpy as np
 import pytest
@@ -7,109 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.compiler.control_flow.staging import stages_of
 from cl_delegate.ops.stateful.int16_functions import logistic_table, tanh_table
-from cl_delegate.runtime.staged_run import initial_content
 from cl_delegate.tflite.reader import read_network
-from tests.delegate.test_delegate import reference_of, run
-from tests.entrances import check_calls, delegated
-from tests.support import Case, assert_close, compile_case, noise, weights
+from tests.entrances import check_calls, delegated, reference_of, run
+from tests.ops.stateful.samples import SEQUENCE, Lstm, calls_of, first_lstm_call, scale
+from tests.support import assert_close, compile_case, noise, weights
 
-SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 activations = st.sampled_from(["TANH", "TANH", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
 sizes = st.sampled_from([1, 3, 4, 9, 40])
 storages = st.sampled_from([None, None, None, "TEXTURE_2D"])
-
-
-def scale(step, zero=0):
-    return cld.Quantization((step,), (zero,))
-
-
-@dataclasses.dataclass
-class Lstm:
-    """Makes the tensors of one direction."""
-
-    inputs: int = 5
-    cells: int = 6
-    projected: int = 0
-    coupled: bool = False
-    peepholes: bool = False
-    normalized: bool = False
-    diagonal: bool = False
-    kind: str = "float"  # Or "integer", "hybrid", or "dequantized" for the hybrid's oracle.
-
-    def __post_init__(self):
-        self.seeds = itertools.count(1)
-        self.outputs = self.projected or self.cells
-
-    def tensor(self, b, shape, dtype=np.int8, step=None):
-        data = weights(*shape, seed=next(self.seeds))
-        if self.kind == "float" or (self.kind != "integer" and dtype != np.int8):
-            return data
-        step = float(np.float32(step or np.abs(data).max() / np.iinfo(dtype).max))
-        stored = np.rint(data / step).astype(dtype)
-        if self.kind == "dequantized":
-            return stored * np.float32(step)
-        return b.constant(stored, scale(step))
-
-    def gates(self, b, shape, *details, count=4):
-        return [
-            None if self.coupled and not i else self.tensor(b, shape, *details)
-            for i in range(count)
-        ]
-
-    def tensors(self, b):
-        cells = (self.cells,)
-        small = np.int16 if self.kind == "integer" else np.int8
-        projection = [
-            self.tensor(b, (self.outputs, self.cells)),
-            self.tensor(b, (self.outputs,), np.int32, 1e-4),
-        ]
-        return [
-            *self.gates(b, (self.cells, self.inputs)),
-            *self.gates(b, cells if self.diagonal else (self.cells, self.outputs)),
-            *(self.gates(b, cells, small, count=3) if self.peepholes else [None] * 3),
-            *self.gates(b, cells, np.int32, 1e-4),
-            *(projection if self.projected else [None] * 2),
-        ]
-
-    def states(self, b, batch):
-        if self.kind != "integer":
-            return [b.variable((batch, self.outputs)), b.variable((batch, self.cells))]
-        return [
-            b.variable((batch, self.outputs), np.int8, quantization=scale(0.011, 3)),
-            b.variable(
-                (batch, self.cells), np.int16, quantization=scale(2.0 ** -(10 + self.cells % 4))
-            ),
-        ]
-
-    def model(self, op, leading, layers=1, **options):
-        b, batch = cld.ModelBuilder(), leading[-1] if options.get("time_major") else leading[0]
-        if self.kind == "integer":
-            x = b.input((*leading, self.inputs), np.int8, quantization=scale(0.02, -7))
-            options["intermediates"] = [*(scale(4e-4 * i) for i in range(1, 5)), scale(0.008, 3)]
-            options["result_quantization"] = scale(0.011, 3)
-        else:
-            x = b.input((*leading, self.inputs))
-        gains = self.gates(b, (self.cells,), np.int16) if self.normalized else [None] * 4
-        options = {"fused_activation_function": "TANH"} | options
-        for _ in range(layers):
-            x = b.op(op, x, *self.tensors(b), *self.states(b, batch), *gains, **options)
-        return b.build(x)
 
 
 def lstms(**fixed):
     drawn = {"inputs": sizes, "cells": sizes, "projected": st.sampled_from([0, 0, 2, 11])}
     drawn |= dict.fromkeys(("coupled", "peepholes", "normalized"), st.booleans())
     return st.builds(Lstm, **drawn | {name: st.just(value) for name, value in fixed.items()})
-
-
-def calls_of(model, count=3):
-    inputs = read_network(model).graphs[0].inputs
-    return [
-        [noise(v.shape, v.dtype, 9 * turn + i) for i, v in enumerate(inputs)]
-        for turn in range(count)
-    ]
 
 
 def check_layer(model, **options):
@@ -162,7 +73,7 @@ def test_two_layers_in_one_chain(kind):
 
 @pytest.mark.parametrize(("steps", "is_chained"), [(10, True), (100_000, False)])
 def test_a_long_loop_gets_a_launch_of_its_own(h100, steps, is_chained):
-    compiled = compile_case(first_call(Lstm(), steps))
+    compiled = compile_case(first_lstm_call(Lstm(), steps))
     (loop,) = (step for step in compiled.steps if step.variant == "recurrence")
     assert loop.target.chained == is_chained
 
@@ -335,19 +246,3 @@ def test_a_missing_tensor_is_named(position, cause):
     network.graphs[0].nodes[0].inputs[position] = None
     with pytest.raises(cld.ModelError, match=cause):
         cld.Model(network, cld.Options())
-
-
-def first_call(lstm, steps=3):
-    """A case whose graph is the model's one block, with the initial state as constants."""
-    model = lstm.model(SEQUENCE, (2, steps))
-    stages = stages_of(read_network(model).graphs[0])
-    (block,) = stages.items
-    initial = {v: dataclasses.replace(v, data=initial_content(v)) for v in block.loads.values()}
-    graph = dataclasses.replace(block.graph.substituting(initial), outputs=stages.outputs)
-    return Case(model, calls_of(model)[0], graph=graph)
-
-
-VARIANT_SAMPLES = {
-    name: lambda c, kind=kind: first_call(Lstm(5, c, c, peepholes=True, normalized=True, kind=kind))
-    for name, kind in (("recurrence", "float"), ("integer_recurrence", "integer"))
-}

@@ -5,28 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.ops.properties import (
-    Call,
-    check_call,
-    each_type,
-    indices,
-    small,
-    small_shapes,
-)
-from tests.ops.test_elementwise import broadcasting_shapes
+from tests.ops.properties import Call, check_call, each_type, indices, small, small_shapes
+from tests.ops.strategies import broadcasting_shapes
 from tests.support import case, check, noise, run_case
-
-VARIANT_SAMPLES = {
-    "sort_runs": lambda c: Call("TOPK_V2", [noise((30, 21)), c]).case(),
-    "merge_runs": lambda c: Call("TOPK_V2", [noise((3, 700)), c]).case(),
-    "scan": lambda c: Call("CUMSUM", [noise((20, 9, c)), 1]).case(),
-    "slide": lambda c: Call(
-        "LOCAL_RESPONSE_NORMALIZATION",
-        [noise((2, 9, 11, c))],
-        {"radius": 2, "bias": 1.0, "alpha": 0.5, "beta": 0.75},
-        reference=False,
-    ).answered(),
-}
 
 
 @each_type(dtype=["f4", "u1", "i8"])

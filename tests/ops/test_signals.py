@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import cl_delegate as cld
 from tests.entrances import check_calls
 from tests.ops.properties import Call, check_call, small_shapes
-from tests.ops.test_elementwise import activations
+from tests.ops.signal.samples import resampling
+from tests.ops.strategies import activations
 from tests.support import (
     Scaled,
     case,
@@ -22,28 +23,6 @@ from tests.support import (
 )
 
 paddings = st.sampled_from(["SAME", "VALID"])
-
-
-def resampled(image, warp):
-    """A tent around each pixel, which shares nothing with the kernel's four reads."""
-    across, down = (
-        np.maximum(0, 1 - np.abs(warp[..., i, None] - np.arange(image.shape[2 - i])))
-        for i in (0, 1)
-    )
-    return np.einsum("bijy,bijx,byxc->bijc", down, across, image).astype("f4")
-
-
-def resampling(shape, size):
-    image, warp = noise(shape), 4 * noise((shape[0], *size, 2))
-    return Call("Resampler", [image, warp], expected=[resampled(image, warp)])
-
-
-VARIANT_SAMPLES = {
-    "resample": lambda c: resampling((2, 5, 4, c), (9, 11)).answered(),
-    "fft_pass": lambda c: case(
-        lambda op, x: op("COMPLEX_ABS", op("RFFT2D", x, [16, 8])), (3, 11, c)
-    ),
-}
 
 
 @given(st.data(), shapes(4, 4), small_shapes(2, 2))

@@ -11,14 +11,7 @@ import cl_delegate as cld
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
-from tests.ops.properties import (
-    Call,
-    check_call,
-    each_type,
-    indices,
-    small,
-    small_shapes,
-)
+from tests.ops.properties import Call, check_call, each_type, indices, small, small_shapes
 from tests.support import assert_close, noise
 from tools.accuracy import run_litert
 

@@ -16,10 +16,10 @@ from PIL import Image
 import cl_delegate as cld
 from cl_delegate.runtime import batch_predictor
 from tests.local_ray import local_ray
-from tests.processes import PATIENCE, require, run_python
-from tests.runtime.test_model import expected, two_by_two
+from tests.manual import code_of, write_model_of_the_docs
+from tests.processes import ROOT, TIMEOUT, require, run_python
+from tests.runtime.samples import expected, two_by_two
 from tests.support import assert_close, noise
-from tests.test_examples_and_docs import ROOT, code_of, write_model_of_the_docs
 from tools.fuzz.corpus import own_models
 
 ROWS = {"id": np.arange(7), "x": noise((7, 5)), "y": noise((7, 6))}
@@ -124,7 +124,7 @@ class Mortal(cld.BatchPredictor):
         self.folder, self.batches = folder, 0
 
     def __call__(self, batch):
-        result, deadline = super().__call__(batch), time.monotonic() + PATIENCE / 3
+        result, deadline = super().__call__(batch), time.monotonic() + TIMEOUT / 3
         while len(list(self.folder.glob("loads-*"))) < 2 and time.monotonic() < deadline:
             time.sleep(0.05)  # Both take part, however late the other starts.
         self.batches += 1

@@ -5,19 +5,13 @@ import cl_delegate as cld
 from cl_delegate.cl import ProgramCache
 from cl_delegate.runtime.plans import plan_cache
 from tests.entrances import check_calls
-from tests.support import assert_close, noise, weights
-from tests.tflite.test_format import edited
-
-
-def attention():
-    b = cld.ModelBuilder()
-    x = b.op("FULLY_CONNECTED", b.input((1, None, 8)), weights(8, 8), None, keep_num_dims=True)
-    scores = b.op("SOFTMAX", b.op("BATCH_MATMUL", x, x, adj_y=True))
-    return b.build(b.op("MEAN", b.op("BATCH_MATMUL", scores, x), [1]))
+from tests.layers import self_attention
+from tests.support import assert_close, noise
+from tests.tflite.editing import edited
 
 
 def test_a_new_length_needs_no_new_program_and_a_seen_one_no_plan(monkeypatch):
-    model, sources = cld.load(attention()), set()
+    model, sources = cld.load(self_attention()), set()
     build = ProgramCache.get_program
     monkeypatch.setattr(
         ProgramCache,
@@ -44,7 +38,7 @@ def test_the_oldest_plans_go_when_they_take_too_much_memory(monkeypatch):
 
 
 def test_changing_lengths():
-    check_calls(attention(), [[noise((1, length, 8))] for length in (3, 1, 8, 3)])
+    check_calls(self_attention(), [[noise((1, length, 8))] for length in (3, 1, 8, 3)])
 
 
 def test_a_size_that_is_an_input():
@@ -98,4 +92,4 @@ def test_a_damaged_model_is_refused_at_load_though_its_sizes_may_change():
         graph.operators[1].inputs = graph.operators[3].inputs
 
     with pytest.raises(cld.ModelError, match="before anything computes it"):
-        cld.load(edited(attention(), make_cycle))
+        cld.load(edited(self_attention(), make_cycle))

@@ -6,11 +6,9 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.runtime import staged_run
 from cl_delegate.runtime.plans import plan_cache
-from tests.compiler.test_composites import attention, composite_of
-from tests.delegate.test_delegate import litert, run
-from tests.entrances import check_calls, declined_operators, delegated
-from tests.runtime.test_control_flow import body_of, composite_model
-from tests.runtime.test_state import SHAPE, assign, initialized, read
+from tests.compiler.composites.samples import attention, body_of, composite_model, composite_of
+from tests.entrances import check_calls, declined_operators, delegated, litert, run
+from tests.runtime.variables import SHAPE, assign, initialized, read
 from tests.support import algorithms_of, assert_close, noise
 
 

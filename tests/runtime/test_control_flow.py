@@ -7,18 +7,10 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.compiler.composites.inlining import MAX_NESTING
 from cl_delegate.tflite.reader import read_network
-from tests.delegate.test_delegate import litert, run
-from tests.entrances import check_calls, declined_operators, delegated
+from tests.compiler.composites.samples import body_of, composite_model
+from tests.entrances import check_calls, declined_operators, delegated, litert, run
 from tests.support import assert_close, noise, weights
-from tests.tflite.test_format import edited
-
-
-def body_of(builder, describe, *inputs):
-    """An input is a shape, or a shape and a type."""
-    body = builder.subgraph()
-    symbols = [body.input(*x) if x and isinstance(x[0], tuple) else body.input(x) for x in inputs]
-    return body.finish(describe(body.op, *symbols))
-
+from tests.tflite.editing import edited
 
 COUNTER = ((), np.int32)
 
@@ -72,20 +64,6 @@ def test_case_takes_the_last_branch_for_any_other_index():
     model = branches(lambda op, x: op("EXP", x), lambda op, x: op("SIN", x), "STABLEHLO_CASE")
     calls = [[np.int32(index), noise((2, 5))] for index in (0, 1, 2, -1)]
     check_calls(model, calls, oracle=litert.Interpreter(model_content=model))
-
-
-def composite_model(depth, width=2):
-    b = cld.ModelBuilder()
-    index = body_of(b, lambda op, x: op("MUL", op("SIN", x), 1.5), (2, 5))
-
-    def repeated(op, x):
-        for _ in range(width):
-            x = op("STABLEHLO_COMPOSITE", x, name="any.name", decomposition_subgraph_index=index)
-        return x
-
-    for _ in range(depth):
-        index = body_of(b, repeated, (2, 5))
-    return b.build(repeated(b.op, b.input((2, 5))))
 
 
 def test_composites_are_inlined_and_fuse():

@@ -8,7 +8,7 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.runtime.executor import host_memory
-from tests.runtime.test_model import X, Y, expected, two_by_two
+from tests.runtime.samples import X, Y, expected, two_by_two
 from tests.support import STORAGES, assert_close, noise
 
 

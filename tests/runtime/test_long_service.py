@@ -22,31 +22,10 @@ from ai_edge_litert.interpreter import Interpreter
 import cl_delegate as cld
 from cl_delegate import cl
 from cl_delegate.runtime.executor import transfers
-from tests.processes import python, run_python
-from tests.support import assert_close, case, compile_case, load_compiled, noise, weights
+from tests.processes import needs_linux, python, run_python
+from tests.runtime.samples import LARGE, SMALL, assert_same
+from tests.support import assert_close, compile_case, load_compiled, noise
 from tools.fuzz.corpus import own_models
-
-needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and /proc")
-
-
-def network(side=8):
-    """With weights, an arena, several launches and two outputs."""
-
-    def describe(op, x):
-        hidden = op("CONV_2D", x, weights(8, 1, 1, 8), weights(8))
-        pooled = op("AVERAGE_POOL_2D", hidden, filter_width=2, filter_height=2)
-        return [op("ADD", pooled, x), op("MEAN", hidden, [1, 2])]
-
-    return case(describe, (1, side, side, 8))
-
-
-# The large one's input and output are borrowed, mapped or lent, as the device allows.
-SMALL, LARGE = network(), network(72)
-
-
-def assert_same(found, wanted):
-    for one, other in zip(found, wanted, strict=True):
-        np.testing.assert_array_equal(np.asarray(one), other, strict=True)
 
 
 def assert_the_next_model_runs():

@@ -7,21 +7,8 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.cl.bound_kernel import BoundKernel, GroupTooLargeError
 from cl_delegate.runtime.executor import transfers
-from tests.support import STORAGES, assert_close, noise, weights
-
-W, B = weights(6, 5), weights(6)
-X, Y = noise((3, 5)), noise((3, 6))
-
-
-def two_by_two(batch=3):
-    builder = cld.ModelBuilder()
-    x, y = builder.input((batch, 5), name="x"), builder.input((batch, 6), name="y")
-    product = builder.op("FULLY_CONNECTED", x, W, B)
-    return builder.build({"total": builder.op("ADD", product, y), "negated": builder.op("NEG", y)})
-
-
-def expected(x, y):
-    return [x @ W.T + B + y, -y]
+from tests.runtime.samples import X, Y, expected, two_by_two
+from tests.support import STORAGES, assert_close, noise
 
 
 @pytest.fixture(scope="module")

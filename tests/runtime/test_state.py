@@ -6,29 +6,11 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.runtime.plans.plan_cache import PlanCache
-from tests.delegate.test_delegate import run
-from tests.entrances import check_calls, declined_operators, delegated
+from tests.entrances import check_calls, declined_operators, delegated, run
+from tests.runtime.variables import SHAPE, assign, initialized, read
 from tests.support import assert_close, noise
 
-SHAPE = (2, 3)
 CALLS = [[noise(SHAPE, seed=seed)] for seed in range(4)]
-
-
-def read(builder, handle=None, shape=SHAPE):
-    handle = handle or builder.op("VAR_HANDLE", shared_name="total")
-    return builder.op("READ_VARIABLE", handle, result_shape=shape)
-
-
-def assign(builder, value, handle=None):
-    builder.op("ASSIGN_VARIABLE", handle or builder.op("VAR_HANDLE", shared_name="total"), value)
-
-
-def initialized(shape=SHAPE):
-    builder = cld.ModelBuilder()
-    start = builder.subgraph()
-    assign(start, np.ones(shape, np.float32))
-    builder.op("CALL_ONCE", init_subgraph_index=start.finish([]))
-    return builder
 
 
 def running_total():

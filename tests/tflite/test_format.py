@@ -3,7 +3,6 @@
 import dataclasses
 import re
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as generated
@@ -20,6 +19,7 @@ from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.stateful_options import CUSTOM_MAPS
 from cl_delegate.tflite.writer import write_network
 from tests.support import Case, case, check, compile_case, noise, weights
+from tests.tflite.editing import edited, setting
 
 SMALL = case(
     lambda op, x: op(
@@ -38,15 +38,6 @@ SMALL = case(
 def names_by_code(enumeration):
     codes = {code: name for name, code in vars(enumeration).items() if name[0] != "_"}
     return [codes[code] for code in sorted(codes)]
-
-
-def edited(model, edit):
-    """`edit` gets the model and its first subgraph, as LiteRT's objects."""
-    unpacked = generated.ModelT.InitFromPackedBuf(bytearray(model), 0)
-    edit(unpacked, unpacked.subgraphs[0])
-    builder = flatbuffers.Builder()
-    builder.Finish(unpacked.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
 
 
 def test_codes_equal_the_schemas():
@@ -158,18 +149,6 @@ def test_weights_after_the_flatbuffer_and_appended_metadata():
 
     model = edited(SMALL.model, move_weights).ljust(4097, b"\0") + moved[0] + b"PK metadata"
     check(Case(model, SMALL.inputs, SMALL.oracle()))
-
-
-def setting(path, value):
-    """An edit that sets, say, "operators.1.builtinOptions.strideW" of the subgraph."""
-
-    def edit(model, target):
-        *steps, last = path.split(".")
-        for step in steps:
-            target = target[int(step)] if step.isdigit() else getattr(target, step)
-        setattr(target, last, value)
-
-    return edit
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as generated
 
 import cl_delegate as cld
-from tests.delegate.test_delegate import run
-from tests.entrances import delegated
-from tests.every_entrance import check_every_entrance
+from tests.entrances import check_every_entrance, delegated, run
 from tests.support import Scaled, assert_close, case, noise, scale, weights
-from tests.tflite.test_format import edited, setting
+from tests.tflite.editing import edited, setting
 from tools.accuracy import run_litert
 
 

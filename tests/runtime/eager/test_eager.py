@@ -10,7 +10,7 @@ import cl_delegate as cld
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from cl_delegate.runtime.eager import dispatch
 from cl_delegate.runtime.executor.executable import Executable
-from tests.ops.test_elementwise import broadcasting_shapes
+from tests.ops.strategies import broadcasting_shapes
 from tests.support import STORAGES, assert_close, case, noise, weights
 
 BITWISE = ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"]

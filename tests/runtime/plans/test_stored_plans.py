@@ -15,7 +15,7 @@ from cl_delegate.compiler.select.tuning_results import TuningResults
 from cl_delegate.folders import cache_directory, tuning_file
 from cl_delegate.runtime.plans import building, fingerprints
 from cl_delegate.tflite.reader import read_network
-from tests.cli.test_run import invoke
+from tests.cli.commands import invoke
 from tests.processes import run_python
 from tests.support import STORAGES, assert_close, noise, scale, weights
 from tools.accuracy import run_litert
