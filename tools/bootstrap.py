@@ -1,7 +1,7 @@
 """Sets the project up in .venv, then runs the demo, the tests or the checks of CI.
 
 python3 tools/bootstrap.py demo [PHOTO]
-python3 tools/bootstrap.py test [PYTEST ARGUMENTS]
+python3 tools/bootstrap.py test [--slow | --full] [PYTEST ARGUMENTS]
 python3 tools/bootstrap.py lint
 """
 
@@ -45,6 +45,8 @@ def main() -> None:
     if task == "demo":
         call(PYTHON, str(ROOT / "examples" / "classify_photo.py"), *arguments, folder=None)
     elif task == "test":
+        if {"--slow", "--full"} & set(arguments):
+            install("slow-test")
         workers = min(8, os.cpu_count() or 1)
         call(PYTHON, "-m", "pytest", f"--numprocesses={workers}", "--dist=worksteal", *arguments)
     else:

@@ -1,0 +1,148 @@
+"""The kernels for NVIDIA GPUs compile to PTX and assemble. No GPU is needed, and nothing runs.
+
+The front end is Clang's and not that of NVIDIA's driver, but the assembler is NVIDIA's own.
+"""
+
+import importlib.metadata
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cl_delegate as cld
+from cl_delegate.compiler.emission import emit_plan
+from cl_delegate.ops.conv.convolution import VARIANT_NAMES
+from tests.ops.quantized.samples import inverted_residual
+from tests.ops.variants import VARIANTS, forcing, sample
+from tests.processes import require
+from tests.support import PRECISIONS, Case, compile_case, noise, scale, weights
+
+pytestmark = pytest.mark.slow
+
+BUILTINS = Path("/usr/lib/clc/nvptx64--nvidiacl.bc")
+CLANG = [
+    *("clang-14", "-x", "cl", "-cl-std=CL1.2", "-O3", "-S", "-w"),
+    *("-target", "nvptx64-nvidia-nvcl", "-march=sm_86"),  # The newest that Clang 14 knows.
+    *("-Xclang", "-target-feature", "-Xclang", "+ptx72", "-cl-no-stdinc", "-include", "opencl-c.h"),
+    *("-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(BUILTINS)),
+    "-Dnative_exp2=exp2",  # libclc's native_exp2 crashes this back end.
+]
+MATRIX_VARIANTS = [name for name, variant in VARIANTS.items() if variant.needs]
+CONVOLUTIONS = [name for name in MATRIX_VARIANTS if name in VARIANT_NAMES]
+# For each kind of compact weights, some text that only its decoder has.
+DECODERS = {"float16": "HALVES_", "int8": "STORED(char", "int4": "NIBBLES_", "int2": "CRUMBS_"}
+
+
+@pytest.fixture(scope="module")
+def ptxas():
+    require(shutil.which(CLANG[0]), "Clang 14 is not installed (apt install clang-14)")
+    require(BUILTINS.exists(), "libclc is not installed (apt install libclc-14)")
+    wheels = importlib.metadata.distributions(name="nvidia-cuda-nvcc-cu12")
+    found = [file.locate() for wheel in wheels for file in wheel.files if file.name == "ptxas"]
+    require(found, "ptxas is not installed (pip install nvidia-cuda-nvcc-cu12)")
+    return found[0]
+
+
+@pytest.fixture
+def assemble(ptxas, tmp_path):
+    """Returns a function that builds a program for an H100, and returns its PTX."""
+
+    def build(program):
+        source, ptx = tmp_path / "kernel.cl", tmp_path / "kernel.ptx"
+        source.write_text(program.source)
+        registers = re.findall(r"-cl-nv(-maxrregcount=\d+)", " ".join(program.build_options))
+        for command in (
+            [*CLANG, source, "-o", ptx],
+            [ptxas, "-arch", "sm_90", *registers, ptx, "-o", tmp_path / "kernel.cubin"],
+        ):
+            result = subprocess.run(command, capture_output=True, text=True)
+            assert result.returncode == 0, result.stderr[:3000]
+        return ptx.read_text()
+
+    return build
+
+
+def launch_of(device, subject, variant, chained, timestamps=False, **options):
+    """Plans the model, and returns the launch that holds the variant."""
+    # A forced storage adds copies, so that even a model of one operator makes a chain.
+    options |= forcing(variant) | {"chaining": chained, "storage": "BUFFER" if chained else None}
+    plan = emit_plan(compile_case(subject, **options), device, timestamps=timestamps)
+    number = next(o.launch for o in plan.summary.operations if o.variant == variant)
+    assert (plan.launches[number].operation_count > 1) == chained
+    return plan.launches[number]
+
+
+def operand_types(ptx):
+    """Returns the types of the left operands of the matrix instructions."""
+    return set(re.findall(r"mma\.sync\.aligned\.\w+\.row\.col\.\w+\.(\w+)", ptx))
+
+
+alone_and_chained = pytest.mark.parametrize("chained", [False, True], ids=["alone", "chained"])
+
+
+@alone_and_chained
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("variant", MATRIX_VARIANTS)
+def test_floats(assemble, h100, variant, precision, chained):
+    ptx = assemble(
+        launch_of(h100, sample(variant, 7), variant, chained, precision=precision).program
+    )
+    assert operand_types(ptx) == {"tf32" if precision == "f32" else "f16"}
+    assert ("ld.acquire.gpu" in ptx) == chained
+
+
+@alone_and_chained
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("variant", CONVOLUTIONS)
+def test_integers(assemble, h100, variant, dtype, chained):
+    """Only products with constant weights take the matrix unit in integers."""
+    ptx = assemble(launch_of(h100, inverted_residual(dtype), variant, chained).program)
+    assert operand_types(ptx) == {"s8" if dtype == "int8" else "u8"}
+
+
+def compact_sample(variant, kind):
+    """Returns a float model whose pointwise convolution has weights of that kind."""
+    builder, shape = cld.ModelBuilder(), (24, 1, 1, 24)
+    if kind == "float16":
+        stored = builder.constant(weights(*shape).astype(np.float16))
+    else:
+        bits = int(kind.removeprefix("int"))
+        data = noise(shape, np.int8) >> 8 - bits
+        stored = builder.constant(data, scale(0.1), bits=bits if bits < 8 else None)
+
+    def pointwise(x):
+        return builder.op("CONV_2D", x, builder.op("DEQUANTIZE", stored), weights(24))
+
+    def depthwise(x):
+        return builder.op(
+            "DEPTHWISE_CONV_2D", x, weights(1, 3, 3, 24), weights(24), depth_multiplier=1
+        )
+
+    x = noise((1, 9, 11, 24))
+    first, second = (depthwise, pointwise) if variant == "separable_mma" else (pointwise, depthwise)
+    return Case(builder.build(second(first(builder.input(x.shape)))), [x])
+
+
+@alone_and_chained
+@pytest.mark.parametrize("kind", DECODERS)
+@pytest.mark.parametrize("variant", CONVOLUTIONS)
+def test_compact_weights(assemble, h100, variant, kind, chained):
+    precision = PRECISIONS[chained != (kind in ("int8", "int2"))]
+    launch = launch_of(h100, compact_sample(variant, kind), variant, chained, precision=precision)
+    assert DECODERS[kind] in launch.program.source
+    assert operand_types(assemble(launch.program))
+
+
+def test_a_chain_with_timestamps(assemble, h100):
+    launch = launch_of(h100, sample("mma", 7), "mma", chained=True, timestamps=True)
+    assert "%globaltimer" in assemble(launch.program)
+
+
+def test_a_planted_error_in_inline_ptx_is_found(assemble, h100):
+    program = launch_of(h100, sample("mma", 7), "mma", chained=False).program
+    faulty = program.source.replace("mma.sync.aligned", "mma.sync.aligned,")
+    with pytest.raises(AssertionError, match=r"ptxas .*kernel\.ptx, line \d+.*syntax error"):
+        assemble(program._replace(source=faulty))
