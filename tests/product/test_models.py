@@ -10,6 +10,8 @@ from tests.support import PRECISIONS, STORAGES, noise
 from tools import accuracy
 from tools.benchmark.footprint import arena_bytes
 
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+
 
 def check_model(name, **options):
     with cld.load(accuracy.model_path(name), **options) as model:

@@ -11,6 +11,8 @@ from tests.product.public_models import QUANTIZED_MODELS
 from tests.support import Case, assert_close, check, constant_bytes, noise
 from tools import accuracy
 
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+
 
 @functools.cache
 def cases_of(name):

@@ -7,6 +7,8 @@ import cl_delegate as cld
 from tests.entrances import litert, run
 from tests.support import STORAGES, assert_close
 
+pytestmark = pytest.mark.optimized
+
 # LiteRT cannot run this one, so its answers were made another way and may be a step off.
 _WITHIN_A_STEP = "int16_matmul_columns"
 

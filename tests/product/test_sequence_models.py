@@ -11,6 +11,8 @@ from tests.support import noise
 from tests.tflite.editing import edited
 from tools import accuracy
 
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+
 DYNAMIC_RANGE = ["mlperf_kws_dynrange", "dtln_1_dynrange", "minilm_l6_dynrange"]
 WITH_STATE = ["lyra_decoder", "mnist_lstm_f32", "mnist_lstm_int8", "recommendation_rnn"]
 OTHERS = ["lyra_quantizer", "conformer_f32", "nested_while"]
