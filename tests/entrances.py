@@ -17,7 +17,10 @@ def interpreter_of(model, *delegates):
 
 
 def reference_of(model):
-    """The XNNPACK of ai-edge-litert 1.2 gets half weights wrong when two nodes share them."""
+    """Returns an interpreter with LiteRT's reference kernels.
+
+    The XNNPACK of ai-edge-litert 1.2 gets half weights wrong when two nodes share them.
+    """
     resolver = litert.OpResolverType.BUILTIN_REF
     return litert.Interpreter(model_content=model, experimental_op_resolver_type=resolver)
 
@@ -43,7 +46,10 @@ def delegated(model, delegate):
 
 
 def check_calls(model, calls, tolerance=1e-5, oracle=None, **options):
-    """Returns the delegate's report. `oracle` is another model, or LiteRT interpreter, to go by."""
+    """Runs a series of calls through every entrance, and returns the delegate's report.
+
+    `oracle` is another model, or a LiteRT interpreter, that gives the right outputs.
+    """
     if oracle is None or isinstance(oracle, bytes):
         oracle = reference_of(oracle or model)
     delegate = cld.GpuDelegate(**options)
@@ -85,7 +91,7 @@ def check_every_entrance(model, inputs, expected, **options):
 
 
 def assert_identical(outputs, expected):
-    """Signs of zeros count, and all NaNs are alike."""
+    """Compares bit for bit, except that all NaNs are alike."""
     assert [(y.shape, y.dtype) for y in outputs] == [(y.shape, y.dtype) for y in expected]
     for found, wanted in zip(outputs, expected, strict=True):
         with np.errstate(invalid="ignore"):

@@ -79,7 +79,7 @@ def many_scales():
 
 
 def added_up(parts):
-    """Nodes that keep all the parts in use."""
+    """Returns nodes that keep all the parts in use."""
     nodes, total = [], parts[0]
     for part in parts[1:]:
         nodes.append(node("ADD", [total, part], total := tensor(*part.shape)))
@@ -128,7 +128,7 @@ def endless_permutation():
 
 
 def calling(op, callees, fields):
-    """A graph that passes its input through that operator once for each callee."""
+    """Builds a graph that passes its input through the operator once for each callee."""
     first = x = tensor(1)
     nodes, choice = [], [Value.constant(True)] * (op == "IF")
     for index in callees:

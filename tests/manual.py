@@ -11,7 +11,7 @@ def code_of(page):
 
 
 def write_model_of_the_docs():
-    """`model.tflite` takes one 224 x 224 photo."""
+    """Writes `model.tflite`, which takes one 224 x 224 photo."""
     builder = cld.ModelBuilder()
     photo = builder.input((1, 224, 224, 3), name="photo")
     Path("model.tflite").write_bytes(builder.build({"scores": builder.op("MEAN", photo, [1, 2])}))

@@ -20,7 +20,7 @@ TIMEOUT = 600
 
 @contextlib.contextmanager
 def python(code, **variables):
-    """The process, with pipes for its input and output. It does not outlive the block."""
+    """Starts Python with pipes for its input and output, and kills it when the block ends."""
     with subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(code)],
         cwd=ROOT,
@@ -39,7 +39,7 @@ def python(code, **variables):
 
 
 def run_python(code, **variables):
-    """What it prints. It must succeed."""
+    """Runs code that must succeed, and returns what it prints."""
     with python(code, **variables) as process:
         output = process.stdout.read()
         assert process.wait() == 0, output

@@ -19,7 +19,7 @@ from tools.accuracy import run_litert
 
 STORAGES = [None, *cld.TensorStorageType.__members__]
 PRECISIONS = ["f32", "f32_f16"]  # "f16" compiles to the same plans as "f32_f16".
-# Of an output's peak. Half rounds to 5e-4, and a model here has a few tensors in a row.
+# Relative to an output's max-abs. Half rounds to 5e-4, and a model here has a few tensors in a row.
 TOLERANCE = {"f32": 1e-5, "f32_f16": 3e-3, "f16": 3e-3}
 
 # Sizes on both sides of the edges of a slice (4), a matrix block (16) and a group (32).
@@ -47,7 +47,7 @@ def shapes(min_rank=0, max_rank=6):
 
 
 def noise(shape, dtype=np.float32, seed=0):
-    """Floats are exact in half, so that only arithmetic rounds."""
+    """Returns seeded random data. Floats are exact in half, so that only arithmetic rounds."""
     generator = np.random.default_rng([seed, zlib.crc32(repr(tuple(shape)).encode())])
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
@@ -61,7 +61,7 @@ def noise(shape, dtype=np.float32, seed=0):
 
 
 def weights(*shape, seed=1):
-    """Unlike noise, not exact in half."""
+    """Returns seeded random weights, which are not exact in half."""
     scale = max(1, np.prod(shape[1:])) ** -0.5
     return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
 
@@ -102,7 +102,7 @@ def scale(size, zero_point=0):
 
 
 def case(describe, *inputs, expected=None):
-    """`describe(op, *symbols)` returns the outputs. A shape as an input stands for noise."""
+    """Builds a model from `describe(op, *symbols)`. An input given as a shape becomes noise."""
     arrays = [noise(x, seed=i) if isinstance(x, tuple) else x for i, x in enumerate(inputs)]
     scales = [x.quantization if isinstance(x, Scaled) else None for x in arrays]
     arrays = [x.data if isinstance(x, Scaled) else x for x in arrays]
@@ -137,7 +137,7 @@ def load_compiled(compiled):
 
 
 def run_case(subject, chooser=cheapest, **options):
-    """Memory starts as NaNs, so that a read of what nothing wrote shows."""
+    """Returns the outputs and the plan. Memory starts as NaNs, to expose uninitialized reads."""
     environment = cld.cl.Environment.shared()
     compiled = compile_case(subject, chooser, **options)
     context = load_compiled(compiled)
@@ -151,28 +151,28 @@ def assert_close(outputs, expected, tolerance=TOLERANCE["f32"]):
     assert [(y.shape, y.dtype) for y in outputs] == [(y.shape, y.dtype) for y in expected]
     for found, wanted in zip(outputs, expected, strict=True):
         if wanted.dtype.kind == "f":
-            peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-            np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * peak)
+            max_abs = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance * max_abs)
         else:
             np.testing.assert_array_equal(found, wanted)
 
 
 def check(subject, chooser=cheapest, **options):
-    """Returns the plan."""
+    """Compares the device's outputs with the oracle's, and returns the plan."""
     outputs, plan = run_case(subject, chooser, **options)
     assert_close(outputs, subject.oracle(), TOLERANCE[options.get("precision", "f32")])
     return plan
 
 
 def check_steps(subject, **options):
-    """For quantized results that may be one step from the oracle's."""
+    """Compares quantized outputs, which may be one quantization step from the oracle's."""
     for found, wanted in zip(run_case(subject, **options)[0], subject.oracle(), strict=True):
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
         np.testing.assert_allclose(found.astype(int), wanted, rtol=0, atol=1)
 
 
 def constant_bytes(subject, **options):
-    """What the plan's constants take on the device."""
+    """Returns the bytes that the plan's constants take on the device."""
     steps = compile_case(subject, **options).steps
     tensors = {value for step in steps for value in step.reads.values() if value.data is not None}
     packed = [array for step in steps for array in step.packed.values()]
@@ -180,7 +180,7 @@ def constant_bytes(subject, **options):
 
 
 def check_drawn(data, subject, **options):
-    """With a drawn configuration, variant and tiling."""
+    """Checks the case with a drawn storage, precision, variant and tiling."""
 
     def any_choice(node, choices):
         name = data.draw(
@@ -201,7 +201,7 @@ def variants_of(plan):
 
 
 def algorithms_of(plan):
-    """The variants, whether or not the device runs them on a matrix unit."""
+    """Returns the plan's variants, without the suffix of those that use a matrix unit."""
     return [variant.removesuffix("_mma") for variant in variants_of(plan)]
 
 

@@ -72,7 +72,7 @@ def test_every_operator_has_a_sample(environment):
 
 
 def test_the_whole_registry(request, environment, monkeypatch):
-    """Without --full, only an operator for each variant: the others build the same kernels."""
+    """Without --full, one operator stands for each variant: the others build the same kernels."""
     if not request.config.option.full:
         first = {v.name: o for o in reversed(REGISTRY.values()) for v in o.variants}
         enough = {o.name: o for o in (REGISTRY["ADD"], *first.values())}

@@ -228,7 +228,7 @@ def test_the_search_drops_what_it_kept_blindly():
 
 
 def test_detections_are_compared_up_to_their_count(shared):
-    """Its anchors are quantized, and are no weights."""
+    """The model's anchors are quantized, but they are not weights."""
     network = read_network(accuracy.model_path("ssd_mobilenet_v1_uint8"))
     node = network.graphs[0].nodes[-1]
     node.options = dataclasses.replace(node.options, nms_score_threshold=0.5)
@@ -330,13 +330,13 @@ def loop(step):
     """Node 0 applies `step` three times, and node 1 negates."""
     builder = cld.ModelBuilder()
     condition, body = builder.subgraph(), builder.subgraph()
-    (count, _), (turn, x) = ((b.input((), "int32"), b.input((8,))) for b in (condition, body))
+    (count, _), (iteration, x) = ((b.input((), "int32"), b.input((8,))) for b in (condition, body))
     results = builder.op(
         "WHILE",
         0,
         builder.input((8,)),
         cond_subgraph_index=condition.finish(condition.op("LESS", count, 3)),
-        body_subgraph_index=body.finish([body.op("ADD", turn, 1), step(body.op, x)]),
+        body_subgraph_index=body.finish([body.op("ADD", iteration, 1), step(body.op, x)]),
     )
     save(builder, builder.op("NEG", results[1]), noise((8,)))
 

@@ -32,7 +32,7 @@ class Layers:
         )
 
     def _partner(self, x):
-        """An earlier tensor that broadcasts with `x`, in its type."""
+        """Picks an earlier tensor that has the type of `x` and broadcasts with it."""
 
         def fits(other):
             pairs = zip(other.shape[::-1], x.shape[::-1], strict=False)
@@ -41,7 +41,7 @@ class Layers:
         return self._cast(self._pick(*filter(fits, self._earlier)), x.dtype)
 
     def _indices(self, x, limit):
-        """Computed from the data, so that they are known only in a run."""
+        """Computes indices from the data, so that they are known only at run time."""
         flat = self._op("RESHAPE", self._cast(x, "i4"), [-1])
         return self._op("FLOOR_MOD", self._op("STRIDED_SLICE", flat, [0], [4], [1]), limit)
 

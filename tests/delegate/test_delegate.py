@@ -127,7 +127,7 @@ class StaticDelegate(Watcher):
 
 @pytest.mark.parametrize("options", [{"exclude_nodes": [4]}, {"require_whole_graph": True}])
 def test_a_graph_that_is_offered_again_keeps_its_claims(options):
-    """Its intermediate tensors then have stale shapes, and another interpreter may be newer."""
+    """Intermediate tensors then have stale shapes, and another interpreter may be newer."""
     delegate, static = cld.GpuDelegate(**options), StaticDelegate()
     interpreter, plain = (
         interpreter_of(SUBJECT.model, delegate, static),
@@ -282,7 +282,7 @@ def unchecked():
     "shifted", ["tensors", "recommended_num_threads", "GetNodeAndRegistration", "dims", "name"]
 )
 def test_a_changed_abi_is_an_error(unchecked, monkeypatch, shifted):
-    """As if the field had moved by a word."""
+    """The test acts as if the field had moved by a word."""
     offsetof = abi.ffi.offsetof
     monkeypatch.setattr(
         abi.ffi, "offsetof", lambda kind, name: offsetof(kind, name) - 8 * (name == shifted)

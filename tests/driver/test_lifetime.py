@@ -1,4 +1,4 @@
-"""Queued commands keep what they use, and no host memory is lent to the device twice."""
+"""Queued commands keep what they use, and no host memory backs two zero-copy buffers."""
 
 import contextlib
 import threading
@@ -168,7 +168,7 @@ class TestZeroCopyInputs:
         return aligned(noise((2 * self.SIZE,)))
 
     @pytest.fixture
-    def lent(self, monkeypatch, memory):
+    def wrapped_memory(self, monkeypatch, memory):
         """The parts of `memory` that buffers are laid over."""
         arrays, real = [], pyopencl.Buffer
 
@@ -181,26 +181,30 @@ class TestZeroCopyInputs:
         return arrays
 
     @pytest.mark.parametrize(("shift", "buffers"), [(0, 1), (64, 1), (SIZE, 2)])
-    def test_inputs_that_overlap_are_lent_once(self, model, memory, lent, shift, buffers):
+    def test_inputs_that_overlap_share_one_zero_copy_buffer(
+        self, model, memory, wrapped_memory, shift, buffers
+    ):
         x, y = memory[: self.SIZE], memory[shift:][: self.SIZE]
         for runs in (1, 2):
             np.testing.assert_array_equal(model.run(x, y)[0], x - y)
-            assert len(lent) == runs * buffers
+            assert len(wrapped_memory) == runs * buffers
 
-    def test_an_input_under_out_is_copied(self, model, memory, lent):
+    def test_an_input_under_out_is_copied(self, model, memory, wrapped_memory):
         x, y, out = memory[: self.SIZE], noise((self.SIZE,), seed=5), memory[64:][: self.SIZE]
         wanted = x - y
         model.run(x, y, out=[out])
         np.testing.assert_array_equal(out, wanted)
-        assert not lent
+        assert not wrapped_memory
 
-    def test_an_array_under_a_tensor_is_copied(self, environment, model, memory, lent):
+    def test_an_array_under_a_tensor_is_copied(self, environment, model, memory, wrapped_memory):
         buffer = pyopencl.Buffer(environment.context.handle, OVER_HOST_ARRAY, hostbuf=memory)
         y = cld.tensor(buffer, shape=(self.SIZE,), dtype="f4")
         assert not model.run(memory[: self.SIZE], y)[0].any()
-        assert len(lent) == 1
+        assert len(wrapped_memory) == 1
 
-    def test_an_array_that_another_thread_has_wrapped_is_copied(self, context, model, memory, lent):
+    def test_an_array_that_another_thread_has_wrapped_is_copied(
+        self, context, model, memory, wrapped_memory
+    ):
         other_run, x = host_memory.ZeroCopyInputs(context, ()), memory[: self.SIZE]
         thread = threading.Thread(target=other_run.buffer_over, args=[memory])
         thread.start()
@@ -209,4 +213,4 @@ class TestZeroCopyInputs:
             assert not model.run(x, x)[0].any()
         finally:
             other_run.release()
-        assert len(lent) == 1
+        assert len(wrapped_memory) == 1

@@ -88,12 +88,12 @@ def each_type(**lists):
 
 
 def indices(shape, limit, dtype="i4", low=0):
-    """Each from `low` up to `limit`, which may have an entry for each place of the last axis."""
+    """Draws indices from `low` up to `limit`, which may vary along the last axis."""
     generator = np.random.default_rng([*shape, int(np.sum(limit))])
     return np.asarray(generator.integers(low, limit, shape), dtype)
 
 
 def small(shape, dtype, seed=0):
-    """Numbers of which sums fit every type, with many equal ones."""
+    """Returns numbers whose sums fit every type, with many equal ones."""
     values = np.rint(3 * noise(shape, seed=seed))
     return np.asarray(np.abs(values) if np.dtype(dtype).kind == "u" else values, dtype)

@@ -18,7 +18,7 @@ def steps_of(dtype):
 
 @st.composite
 def scales(draw, dtype, span=8.0):
-    """For real numbers that cover about `span`."""
+    """Draws a scale and a zero point for real numbers that cover about `span`."""
     low = np.iinfo(dtype).min
     zero_point = 0 if dtype == "int16" else low + draw(st.sampled_from([131, 0, 128, 77, 255]))
     return scale(span * draw(factors) / steps_of(dtype), zero_point)
@@ -39,7 +39,7 @@ def plain(shape, dtype="int8", span=8.0, seed=0):
 
 
 def filters(shape, axis=0, dtype="int8", per_channel=True, int4=False):
-    """Weights whose sums are about as large as their inputs."""
+    """Returns quantized weights whose sums are about as large as their inputs."""
     data = (
         np.maximum(noise(shape, dtype, 1), -127) >> 4 * int4
         if dtype == "int8"

@@ -19,7 +19,7 @@ def windows(draw, dilated=True):
 
 
 def fitting(image, kernel, window):
-    """Large enough for one window."""
+    """Enlarges the image's shape until one window fits."""
     spans = [
         (k - 1) * window[f"dilation_{axis}_factor"] + 1
         for k, axis in zip(kernel, "hw", strict=True)

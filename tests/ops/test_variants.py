@@ -54,7 +54,7 @@ def test_sizes_bound_and_baked(environment, name):
 
 
 def test_every_kernel_file_is_used(h100):
-    """By a variant that the tests above run, by an include, or by name as a wrapper or probe."""
+    """A file is used by a tested variant, by an include, or by name as a wrapper or probe."""
     folder = Path(str(resources.files("cl_delegate.kernels")))
     texts = {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*.cl")}
     calls = [

@@ -31,7 +31,7 @@ OFFERED = {
 
 
 def sample(name, channels):
-    """A model that needs the variant. Its tensors cross slices and tiles where they may."""
+    """Returns a case that needs the variant. Its tensors cross slices and tiles where they may."""
     if name in OFFERED:
         return OFFERED[name](channels)
     c, image = channels, (2, 9, 11, channels)
@@ -97,7 +97,7 @@ def sample(name, channels):
 
 
 def forcing(name):
-    """The options that make a plan use the variant."""
+    """Returns the options that make a plan use the variant."""
     if name in convolution.VARIANT_NAMES:
         return {"conv_variant": name}
     return {

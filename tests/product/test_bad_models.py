@@ -25,7 +25,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="limits a proce
 
 @needs_linux
 def test_files_that_ask_too_much():
-    """Each within the fuzzer's limits on memory and processor time."""
+    """Each model must stay within the fuzzer's limits on memory and processor time."""
     code = """
         import json, random
         from tests.hostile_models import ASKING_TOO_MUCH

@@ -36,7 +36,7 @@ def test_the_demo_checks_itself_without_the_hub(tmp_path):
     ids=lambda page: page.name,
 )
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
-    """Its own assertions are the test."""
+    """The script's own assertions are the test."""
     monkeypatch.chdir(tmp_path)
     write_model_of_the_docs()
     exec(compile(code_of(page), page.name, "exec"), {})

@@ -62,7 +62,7 @@ def test_options_change_no_bit(shared, options):
 
 @pytest.mark.parametrize("name", ["mlperf_kws_int8", "mobilenet_v2_int8"])
 def test_the_tilings_of_a_large_gpu_change_no_bit(shared, pretend, name):
-    """They split and unroll the depth, as those of a CPU never do."""
+    """A GPU's tilings split and unroll the depth, which those of a CPU never do."""
     pretend(is_gpu=True, compute_units=132)
     x, expected = cases_of(name)[0]
     plan = check(Case(accuracy.model_path(name).read_bytes(), [x], expected))

@@ -7,7 +7,7 @@ from tests.support import case, noise, weights
 
 
 def network(side=8):
-    """With weights, an arena, several launches and two outputs."""
+    """Returns a case with weights, an arena, several launches and two outputs."""
 
     def describe(op, x):
         hidden = op("CONV_2D", x, weights(8, 1, 1, 8), weights(8))
@@ -17,7 +17,7 @@ def network(side=8):
     return case(describe, (1, side, side, 8))
 
 
-# The large one's input and output are borrowed, mapped or lent, as the device allows.
+# The large one's input and output are zero-copy or mapped, as the device allows.
 SMALL, LARGE = network(), network(72)
 
 

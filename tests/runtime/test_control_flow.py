@@ -16,7 +16,7 @@ COUNTER = ((), np.int32)
 
 
 def loop(step, shape):
-    """Takes a number of turns and a tensor."""
+    """Takes a number of iterations and a tensor."""
     b = cld.ModelBuilder()
     test = body_of(b, lambda op, n, x: op("GREATER", n, 0), COUNTER, shape)
     body = body_of(b, lambda op, n, x: [op("SUB", n, 1), step(op, x)], COUNTER, shape)
@@ -56,7 +56,7 @@ def test_a_loop_whose_tensor_grows():
 )
 def test_if(second):
     model = branches(lambda op, x: op("EXP", x), second)
-    calls = [[np.bool_(turn % 2), noise((2, 5), seed=turn)] for turn in range(3)]
+    calls = [[np.bool_(call_index % 2), noise((2, 5), seed=call_index)] for call_index in range(3)]
     assert declined_operators(check_calls(model, calls)) == ["IF"]
 
 
@@ -105,16 +105,16 @@ def test_ctrl_c_stops_an_endless_loop(entrance):
     model, x = loop(lambda op, x: op("NEG", x), (3,)), noise((3,))
     interpreter, loaded = delegated(model, cld.GpuDelegate()), cld.load(model)
 
-    def turns(count):
+    def iterate(count):
         inputs = [np.int32(count), x]
         return loaded.run(*inputs) if entrance == "load" else run(interpreter, inputs)
 
-    turns(1)
+    iterate(1)
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises((KeyboardInterrupt, RuntimeError)) as raised:
-        turns(2**31 - 1)
+        iterate(2**31 - 1)
     assert "KeyboardInterrupt" in repr(raised.value)
-    assert_close(turns(3), [-2 * x])
+    assert_close(iterate(3), [-2 * x])
 
 
 def test_a_result_never_shares_memory_with_an_input():

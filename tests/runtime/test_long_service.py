@@ -104,7 +104,7 @@ def in_child(action):
 
 @needs_linux
 def test_use_after_fork_is_an_error():
-    """Also while another thread of the parent holds the locks."""
+    """The error also comes while another thread of the parent holds the locks."""
     code = """
 from cl_delegate.runtime.eager import dispatch
 from tests.runtime.test_long_service import SMALL, assert_the_next_model_runs

@@ -127,7 +127,7 @@ def test_a_callers_queue(environment, model):
 
 @pytest.mark.parametrize("shares_host_memory", [False, True])
 def test_no_run_overwrites_an_earlier_result(environment, monkeypatch, shares_host_memory):
-    """Large outputs are lent from pinned blocks, and only a view of each is kept here."""
+    """Large outputs are zero-copy views of pinned blocks, and only a view of each is kept here."""
     monkeypatch.setattr(environment.device, "shares_host_memory", shares_host_memory)
     rows = transfers._ZERO_COPY_FROM // 3
     model, x, y = cld.load(two_by_two(rows)), noise((rows, 5)), noise((rows, 6))

@@ -136,8 +136,8 @@ def test_the_delegate_takes_all_variables_or_none(options, on_device):
 def test_two_interpreters_on_one_delegate_have_a_state_each():
     delegate = cld.GpuDelegate()
     pairs = [(delegated(running_total(), delegate), cld.load(running_total())) for _ in range(2)]
-    for turn, inputs in enumerate(CALLS * 2):
-        interpreter, oracle = pairs[turn % 3 == 0]
+    for call_index, inputs in enumerate(CALLS * 2):
+        interpreter, oracle = pairs[call_index % 3 == 0]
         assert_close(run(interpreter, inputs), oracle.run(*inputs))
     state = weakref.ref(delegate._state())
     del pairs, interpreter

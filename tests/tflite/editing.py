@@ -5,7 +5,7 @@ from ai_edge_litert import schema_py_generated as generated
 
 
 def edited(model, edit):
-    """`edit` gets the model and its first subgraph, as LiteRT's objects."""
+    """Applies `edit`, which gets the model and its first subgraph as LiteRT's objects."""
     unpacked = generated.ModelT.InitFromPackedBuf(bytearray(model), 0)
     edit(unpacked, unpacked.subgraphs[0])
     builder = flatbuffers.Builder()
@@ -14,7 +14,7 @@ def edited(model, edit):
 
 
 def setting(path, value):
-    """An edit that sets, say, "operators.1.builtinOptions.strideW" of the subgraph."""
+    """Returns an edit that sets a field of the subgraph: "operators.1.builtinOptions.strideW"."""
 
     def edit(model, target):
         *steps, last = path.split(".")

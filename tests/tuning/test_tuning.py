@@ -85,7 +85,7 @@ def test_every_tiling_of_format_2_is_found_again(environment, path, h100, name):
     subject, options, wanted = sample(name, 8), {"chaining": False, **forcing(name)}, {}
     options.pop("chooser", None)
 
-    def dearest(node, choices):
+    def costliest(node, choices):
         own = [choice for choice in choices if choice.variant.name == name] or choices
         choice = max(own, key=lambda choice: choice.candidate.cycles)
         entry = {"variant": choice.variant.name, "tiling": list(choice.candidate.tiling)}
@@ -96,7 +96,7 @@ def test_every_tiling_of_format_2_is_found_again(environment, path, h100, name):
         steps = compile_case(subject, chooser, **options).steps
         return [(step.variant, step.candidate.tiling) for step in steps]
 
-    tuned = kernels(dearest)
+    tuned = kernels(costliest)
     path.write_text(json.dumps({"format": 2, "kernels": wanted, "models": {}}))
     assert name in dict(tuned) and kernels(None) == tuned != kernels(cheapest)
 

@@ -10,7 +10,7 @@ SDPA = "odml.scaled_dot_product_attention"
 
 
 def composite_of(describe, *inputs, name=SDPA):
-    """LiteRT runs the decomposition, and is the oracle. A shape as an input stands for noise."""
+    """Returns a case with one composite, whose decomposition LiteRT runs as the oracle."""
     arrays = [noise(x, seed=i) if isinstance(x, tuple) else x for i, x in enumerate(inputs)]
     builder = cld.ModelBuilder()
     body = builder.subgraph()
@@ -73,7 +73,7 @@ def attention(batch=1, queries=5, heads=4, key_heads=2, keys=8, change=None):
 
 
 def body_of(builder, describe, *inputs):
-    """An input is a shape, or a shape and a type."""
+    """Builds a subgraph. Each input is given as a shape, or as a shape and a type."""
     body = builder.subgraph()
     symbols = [body.input(*x) if x and isinstance(x[0], tuple) else body.input(x) for x in inputs]
     return body.finish(describe(body.op, *symbols))

@@ -65,8 +65,8 @@ def test_attention_is_one_kernel(data, sizes, depths, layout, masking, shares_ke
 
 
 @given(st.data())
-def test_peaks_that_rise_and_keys_that_are_masked_out(data):
-    """A whole turn's keys may be at minus infinity, and the late ones far above the early."""
+def test_running_maxima_that_rise_and_keys_that_are_masked_out(data):
+    """A whole iteration's keys may be at minus infinity, and the late ones far above the early."""
     mask = np.linspace(-300, 300, 2300, dtype=np.float32) * np.float32([[1], [-1], [0]])
     mask[0, :2100] = mask[2, 1:] = -np.inf
     q, k, v = noise((3, 8)), noise((2300, 8)), noise((2300, 5))
@@ -148,7 +148,7 @@ def test_a_transpose_that_others_read_stays_and_attention_may_follow_attention()
 @pytest.mark.parametrize("storage", [None, "TEXTURE_2D"])
 @pytest.mark.parametrize("batch", [1, 2])
 def test_heads_that_are_merged_with_the_batch(batch, storage):
-    """As LiteRT's converter writes PyTorch's attention, with a mask that has more axes."""
+    """LiteRT's converter writes PyTorch's attention this way, with a mask that has more axes."""
 
     def describe(op, q, k, v, mask):
         def heads(x, axes):

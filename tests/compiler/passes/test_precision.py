@@ -109,7 +109,7 @@ def test_a_result_beyond_half_stays_in_float(name, monkeypatch, request):
     subject = case(*OUT_OF_RANGE[name])
     tolerance = 2e-2 if name == "norm of equal values" else 3e-3  # Float32 cancels 128,000 there.
     assert_close(in_half(subject), subject.oracle(), tolerance)
-    if request.config.option.full:  # The case does need the cure.
+    if request.config.option.full:  # The case does need the fix.
         monkeypatch.setattr(precision, "keep_in_float", lambda *arguments: set())
         with pytest.raises(AssertionError):
             assert_close(in_half(subject), subject.oracle(), tolerance)

@@ -93,7 +93,7 @@ def test_chaining_is_honoured_or_refused(monkeypatch):
 
 
 def test_a_stage_that_waits_for_several(environment):
-    """Its group waits before it calls the stage's function, and again inside it."""
+    """The work group waits before it calls the stage's function, and again inside it."""
 
     def describe(op, x):
         heads = [op("CONV_2D", x, weights(8, 1, 1, 64, seed=i), weights(8)) for i in range(3)]

@@ -90,7 +90,7 @@ def test_a_tensor_too_large_for_its_storage_falls_back(context):
 
 
 def test_a_small_device(pretend):
-    """Several arenas, several blocks of weights, groups of eight, and no images."""
+    """The limits force several arenas and constant blocks, groups of eight, and no images."""
     pretend(
         max_allocation_size=12000,
         max_work_group_size=8,

@@ -6,13 +6,13 @@ from tests.support import case
 
 
 def distinct(*shape, seed=0):
-    """In (0, 1) and exact in half. LiteRT's order among equal scores is its library's."""
+    """Returns distinct scores in (0, 1), exact in half. LiteRT's order among ties is arbitrary."""
     size = int(np.prod(shape))
     return ((1 + np.random.default_rng(seed).permutation(size)) / 2048).astype("f4").reshape(shape)
 
 
 def boxes_of(count, seed=0):
-    """Any two corners, on a grid on which no overlap lies near the limits below."""
+    """Returns boxes by any two corners, on a grid where no overlap is near a tested threshold."""
     corner = np.random.default_rng(seed).integers(0, 6, (count, 2))
     sides = np.random.default_rng(seed + 1).choice([-4, -3, 3, 4, 5], (count, 2))
     return np.concatenate([corner, corner + sides], 1).astype(np.float32)

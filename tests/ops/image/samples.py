@@ -4,12 +4,12 @@ import numpy as np
 
 
 def without_ties(shape):
-    """Every window of up to 2,039 elements in a row has distinct values, exact in half."""
+    """Returns values, exact in half, that are distinct within any 2,039 consecutive elements."""
     return (np.arange(np.prod(shape)) * 733 % 2039 - 1000).astype(np.float32).reshape(shape)
 
 
 def pool_with_indices(x, height, width):
-    """For windows that tile the input."""
+    """Returns the maxima, and their indices, of windows that tile the input."""
     b, h, w, c = x.shape
     tiles = x.reshape(b, h // height, height, w // width, width, c).transpose(0, 1, 3, 5, 2, 4)
     tiles = tiles.reshape(*tiles.shape[:4], -1)

@@ -23,7 +23,7 @@ def inverted_residual(dtype):
 
 
 def dynamic_range(describe, stored, *inputs):
-    """`describe` takes the weights last. The oracle is the model with them dequantized."""
+    """Returns a case whose oracle has dequantized weights. `describe` takes the weights last."""
     real = stored.real if isinstance(stored, Scaled) else stored.astype(np.float32)
     subject = case(lambda op, *xs: describe(op, *xs, stored), *inputs)
     subject.expected = case(lambda op, *xs: describe(op, *xs, real), *subject.inputs).oracle()

@@ -85,7 +85,7 @@ def test_softmax(dtype, result_type, result, data, classes, beta):
     ("beta", "result"), [(1.0, scale(1 / 256, -128)), (-1.0, scale(1e-6, -128))]
 )
 def test_softmax_beyond_litert(beta, result):
-    """Its kernel aborts on a long flat row, and refuses another scale."""
+    """LiteRT's kernel aborts on a long flat row, and refuses another scale."""
     x = plain((2, 20000), span=1)
     real = np.exp(beta * x.real.astype(float))
     expected = [np.int8(np.round(real / real.sum(-1, keepdims=True) / result.scales[0]) - 128)]

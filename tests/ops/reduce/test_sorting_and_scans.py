@@ -104,7 +104,7 @@ def test_long_sums_in_half_precision_do_not_stall():
 
 
 def test_the_general_kernels_share_a_chain():
-    """Their macros and functions must not clash, nor their uses of local memory."""
+    """The kernels' macros, functions and uses of local memory must not clash."""
 
     def describe(op, x):
         values, order = op("TOPK_V2", x, 70)

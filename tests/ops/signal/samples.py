@@ -12,7 +12,7 @@ def rotation(shape, size):
 
 
 def resampled(image, warp):
-    """A tent around each pixel, which shares nothing with the kernel's four reads."""
+    """Resamples with a tent filter around each pixel, independently of the kernel's four reads."""
     across, down = (
         np.maximum(0, 1 - np.abs(warp[..., i, None] - np.arange(image.shape[2 - i])))
         for i in (0, 1)

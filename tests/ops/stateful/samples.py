@@ -28,7 +28,7 @@ def bits(state, shape, dtype, algorithm):
 
 
 def first_call(subject):
-    """A case whose graph is the model's one block, with the streams' starts as constants."""
+    """Returns a case for the model's first call, with the generators' states as constants."""
     stages = stages_of(read_network(subject.model).graphs[0])
     (block,) = stages.items
     starts = {v: dataclasses.replace(v, data=stream.start()) for stream, v in block.loads.items()}
@@ -119,13 +119,13 @@ class Lstm:
 def calls_of(model, count=3):
     inputs = read_network(model).graphs[0].inputs
     return [
-        [noise(v.shape, v.dtype, 9 * turn + i) for i, v in enumerate(inputs)]
-        for turn in range(count)
+        [noise(v.shape, v.dtype, 9 * call_index + i) for i, v in enumerate(inputs)]
+        for call_index in range(count)
     ]
 
 
 def first_lstm_call(lstm, steps=3):
-    """A case whose graph is the model's one block, with the initial state as constants."""
+    """Returns a case for the model's first call, with the initial state as constants."""
     model = lstm.model(SEQUENCE, (2, steps))
     stages = stages_of(read_network(model).graphs[0])
     (block,) = stages.items

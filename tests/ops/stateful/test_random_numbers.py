@@ -96,11 +96,11 @@ def test_a_number_of_samples_that_is_an_input():
 def test_each_turn_of_a_loop_draws_anew():
     builder = cld.ModelBuilder()
     test, body = builder.subgraph(), builder.subgraph()
-    turn, _ = test.input((), "i4"), test.input((5,))
-    condition = test.finish(test.op("LESS", turn, 3))
-    turn, total = body.input((), "i4"), body.input((5,))
+    iteration, _ = test.input((), "i4"), test.input((5,))
+    condition = test.finish(test.op("LESS", iteration, 3))
+    iteration, total = body.input((), "i4"), body.input((5,))
     total = body.op("ADD", total, body.op("RANDOM_UNIFORM", [5], seed=6))
-    step = body.finish([body.op("ADD", turn, 1), total])
+    step = body.finish([body.op("ADD", iteration, 1), total])
     start = builder.input((), "i4"), builder.input((5,))
     loop = builder.op("WHILE", *start, cond_subgraph_index=condition, body_subgraph_index=step)
     # LiteRT restarts a loop's stream at each run, so the oracle is three draws in a row.

@@ -219,9 +219,9 @@ def test_reset_all_variables_and_two_interpreters_on_one_delegate():
         cld.Interpreter(model_content=model),
     ]
     oracles = [reference_of(model) for _ in ours]
-    for turn, inputs in enumerate(calls_of(model, 5)):
+    for call_index, inputs in enumerate(calls_of(model, 5)):
         for number, pair in enumerate(zip(ours, oracles, strict=True)):
-            for interpreter in pair * (turn == 1 + number):
+            for interpreter in pair * (call_index == 1 + number):
                 interpreter.reset_all_variables()
             assert_close(*(run(interpreter, inputs) for interpreter in pair))
 
