@@ -31,6 +31,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C need it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Many tests start a process, which should neither compile our modules anew nor spin in BLAS.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Hypothesis draws on the constants of whatever modules of ours are loaded, so its examples
     # would depend on which tests a worker had run before.
     for package in (cld, tools):

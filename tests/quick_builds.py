@@ -61,11 +61,14 @@ def declare_only_used_builtins(monkeypatch):
 
 
 def disable_optimization(monkeypatch):
-    """Builds for PoCL with -cl-opt-disable. The option is in the key of the cached program."""
+    """Builds for PoCL with -cl-opt-disable, which becomes part of the cached program's key.
+
+    Chains stay optimized: PoCL inlines all their stages, and takes longer if these are large.
+    """
     get_program = ProgramCache.get_program
 
     def get_unoptimized_program(cache, source, options=()):
-        if is_pip_pocl(cache.context.device.handle):
+        if is_pip_pocl(cache.context.device.handle) and "void chain(" not in source:
             options = [*options, "-cl-opt-disable"]
         return get_program(cache, source, options)
 

@@ -238,6 +238,7 @@ def test_short_queues(environment, monkeypatch):
     assert_close([result.numpy()], subject.oracle())
 
 
+@pytest.mark.optimized
 def test_a_kernel_is_built_without_optimization(environment, monkeypatch):
     subject = case(lambda op, x: op("CONCATENATION", x, x, axis=1), (2, 3))
     built, build = [], cl.CLProgram.from_source
