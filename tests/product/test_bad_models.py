@@ -86,7 +86,7 @@ def test_planning_is_linear_in_the_nodes(environment, monkeypatch, build):
 
 
 def test_the_packing_for_very_wide_graphs(monkeypatch):
-    monkeypatch.setattr(memory_plan, "_MAX_RIVALRIES", 0)
+    monkeypatch.setattr(memory_plan, "_MAX_OVERLAPS", 0)
     lives = [memory_plan.Lifetime(time, time + 1) for time in range(50)]
     assert {place.offset for place in memory_plan.pack_arenas([128] * 50, lives, 999)} == {0, 128}
 

@@ -33,7 +33,7 @@ def test_packed_tensors_never_overlap_while_alive(is_very_wide, tensors, max_blo
     lives = [life for _, life in tensors]
     with pytest.MonkeyPatch.context() as patch:
         if is_very_wide:
-            patch.setattr(memory_plan, "_MAX_RIVALRIES", 0)
+            patch.setattr(memory_plan, "_MAX_OVERLAPS", 0)
         places = pack_arenas([size for size, _ in tensors], lives, max_block)
     for place, (size, _) in zip(places, tensors, strict=True):
         assert (place.size, place.offset % ALIGNMENT) == (size, 0)

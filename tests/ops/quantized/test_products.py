@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.ops.conv.convolution import JOINED_VARIANT_NAMES
+from cl_delegate.ops.conv.convolution import FUSED_VARIANT_NAMES
 from tests.ops.properties import each_type
 from tests.ops.quantized.samples import inverted_residual
 from tests.ops.quantized_data import TYPES, activations, bias_for, filters, plain, scales, tensors
@@ -209,9 +209,9 @@ def test_padding_requantization_and_residuals_fuse():
     ]
 
 
-@pytest.mark.parametrize("variant", JOINED_VARIANT_NAMES)
+@pytest.mark.parametrize("variant", FUSED_VARIANT_NAMES)
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
-def test_joined_layers_in_a_chain(environment, variant, dtype):
+def test_fused_layers_in_a_chain(environment, variant, dtype):
     require_device_for(variant, environment)
     options = {"conv_variant": variant, "chaining": True}
     if dtype == "int16" and variant.endswith("mma"):
