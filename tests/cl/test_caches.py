@@ -179,7 +179,7 @@ def test_a_writer_that_dies_leaves_the_old_file(tmp_path):
 
 
 def tuned(*keys):
-    return TuningResults({str(key): {"variant": "naive", "tiling": []} for key in keys})
+    return TuningResults({str(key): {"variant": "naive", "tiling": {}} for key in keys})
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="folders cannot be locked")

@@ -118,8 +118,8 @@ def test_the_saved_node_fails_alone_and_passes_once_the_fault_is_mended(monkeypa
 def test_a_fault_of_fusion(monkeypatch):
     linked_code = lowering.linked_code
 
-    def forgetful(call, links):
-        code = linked_code(call, links)
+    def forgetful(call, links, *others):
+        code = linked_code(call, links, *others)
         for link in links:
             code[link.name] += "\nout_value.y = 0.0f;" * (len(link.nodes) > 1)
         return code

@@ -87,7 +87,7 @@ def test_every_tiling_of_format_2_is_found_again(environment, path, h100, name):
 
     def costliest(node, choices):
         own = [choice for choice in choices if choice.variant.name == name] or choices
-        choice = max(own, key=lambda choice: choice.candidate.cycles)
+        choice = max(own[::-1], key=lambda choice: choice.candidate.cycles)  # Costs may tie.
         entry = {"variant": choice.variant.name, "tiling": list(choice.candidate.tiling)}
         wanted[kernel_key(node, choice.target, widths=False)] = entry
         return choice

@@ -61,7 +61,8 @@ def broadcast_after_reduction(op, x):
 
 
 def no_ops(op, x):
-    same = op("RESIZE_BILINEAR", op("PAD", op("MUL", x, 1.0), [[0, 0]] * 4), IMAGE[1:3])
+    finite = op("ADD", x, x)  # Of an input, a product with 1 would still clamp infinities.
+    same = op("RESIZE_BILINEAR", op("PAD", op("MUL", finite, 1.0), [[0, 0]] * 4), IMAGE[1:3])
     op("TANH", x)
     return op("RELU", op("TRANSPOSE", op("CONCATENATION", same), [0, 1, 2, 3]))
 
@@ -95,7 +96,7 @@ def outputs_without_work(op, x):
         (padded_with_ones, ["PADV2", "CONV_2D"]),
         (also_an_output, ["CONV_2D", "RELU"]),
         (broadcast_after_reduction, ["MEAN+SUB"]),
-        (no_ops, ["RELU"]),
+        (no_ops, ["ADD+RELU"]),
         (half_weights, ["CONV_2D"]),
         (shape_arithmetic, ["RELU"]),
         (heads, ["CONV_2D"] * 6),

@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -111,11 +110,11 @@ def inspected(tmp_path, subject, *flags):
 
 
 def test_inspect_shows_the_graph_after_each_pass(tmp_path):
-    subject = case(lambda op, x: op("RELU", op("SOFTMAX", op("MUL", x, np.float32(1)))), (3, 4))
+    subject = case(lambda op, x: op("RELU", op("SOFTMAX", op("SUM", x, np.zeros(0, "i4")))), (3, 4))
     shown = inspected(tmp_path, subject, "--passes", "--json", "--precision", "f16")["passes"]
     graphs = {each["name"]: each["graph"] for each in shown}
     assert list(graphs) == [each.name for each in pipeline.PASSES]
-    assert graphs["specialize"][1] == "%1: float32[3,4] = MUL(%0, [1.0])  # node 0 (MUL)"
+    assert graphs["specialize"][1] == "%1: float32[3,4] = SUM(%0, [])  # node 0 (SUM)"
     assert graphs["fold_padding"] is None
     assert graphs["remove_no_ops"][1] == "%1: float32[3,4] = SOFTMAX(%0)  # node 1 (SOFTMAX)"
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.elementwise import expressions
 from tests.ops.strategies import activations, broadcasting_shapes
-from tests.support import Case, case, check, check_drawn, noise, run_case, shapes
+from tests.support import case, check, check_drawn, noise, run_case, shapes
 
 PUBLIC = [
     operator
@@ -90,8 +90,4 @@ def test_folding_on_the_host_equals_the_oracle(name):
 
 @pytest.mark.parametrize("number", [np.inf, -np.inf, np.nan, 1e-30, -0.0])
 def test_any_scalar_can_be_baked(number):
-    subject = case(lambda op, x: op("MUL", x, float(number)), (5,))
-    check(
-        Case(subject.model, subject.inputs, [subject.inputs[0] * np.float32(number)]),
-        bake_sizes=True,
-    )
+    check(case(lambda op, x: op("MUL", x, float(number)), (5,)), bake_sizes=True)
