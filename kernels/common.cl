@@ -84,6 +84,7 @@ DEFINE_TYPE(ulong, ulong)
 #endif
 
 // Half is only stored, so no device needs cl_khr_fp16.
+INLINE uint2 load_half_bits(const __global half* p, int i) { return ((READABLE uint2*)p)[i]; }
 #if PTX
 INLINE float2 unpack_half2(uint bits) {
   float low, high;
@@ -96,14 +97,26 @@ INLINE uint pack_half2(float2 v) {
   __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(v.y), "f"(v.x));
   return bits;
 }
+INLINE uint2 pack_half4(float4 v) { return (uint2)(pack_half2(v.xy), pack_half2(v.zw)); }
 INLINE float4 load4_half(const __global half* p, int i) {
-  const uint2 bits = ((READABLE uint2*)p)[i];
+  const uint2 bits = load_half_bits(p, i);
   return (float4)(unpack_half2(bits.x), unpack_half2(bits.y));
 }
 INLINE void store4_half(float4 v, __global half* p, int i) {
-  ((__global uint2*)p)[i] = (uint2)(pack_half2(v.xy), pack_half2(v.zw));
+  ((__global uint2*)p)[i] = pack_half4(v);
 }
 #else
+// It rounds by arithmetic: across a barrier, PoCL takes what vstore_half has written to private
+// memory for the same in all work items.
+INLINE uint2 pack_half4(float4 v) {
+  const uint4 bits = as_uint4(fabs(v));
+  const uint4 normal = (bits - 0x38000000u + 0xfffu + (bits >> 13 & 1u)) >> 13;
+  const uint4 subnormal = as_uint4(fabs(v) + 0.5f) - 0x3f000000u;
+  const uint4 beyond = bits > 0x7f800000u ? (uint4)(0x7e00) : (uint4)(0x7c00);
+  const uint4 magnitude = bits >= 0x47800000u ? beyond : bits < 0x38800000u ? subnormal : normal;
+  const uint4 halves = magnitude | (as_uint4(v) >> 16 & 0x8000u);
+  return halves.xz | halves.yw << 16;
+}
 INLINE float4 load4_half(const __global half* p, int i) {
 #if COHERENT_READS
   const ushort4 bits = ((READABLE ushort4*)p)[i];

@@ -65,6 +65,8 @@ class TensorSelectors:
         signatures = {
             "Read": self._coordinates,
             "ReadRow": ["row", "s"],
+            "ReadHalves": self._coordinates,
+            "ReadRowHalves": ["row", "s"],
             "ReadFlat": ["index"],
             "Write": ["value", *self._coordinates],
             "WriteRow": ["value", "row", "s"],
@@ -77,6 +79,8 @@ class TensorSelectors:
         if selector == "ReadFlat":
             return self._read_flat(named["index"])
         position = self._at_row(named["row"]) if "row" in named else self._at(named)
+        if selector.endswith("Halves"):
+            return self._read_halves(position, named["s"])
         if "value" not in named:
             return self._read(position, named["s"])
         if selector == "StoreRow":
@@ -150,6 +154,13 @@ class TensorSelectors:
         if storage is Storage.SINGLE_TEXTURE_2D and not self._whole_slices:
             return f"first_lanes_{self._scalar}({pixel}, $channels)"  # A missing alpha reads as 1.
         return pixel
+
+    def _read_halves(self, at: _Position, s: str) -> str:
+        """Return code for a slice as the bits of four halves. Stored halves are not converted."""
+        is_vector = self._whole_slices or not self._tensor.is_dense
+        if self._stored == "half" and self._tensor.storage is Storage.BUFFER and is_vector:
+            return f"load_half_bits($buffer, {self._address(at, s)})"
+        return f"pack_half4(convert_float4({self._read(at, s)}))"
 
     def _read_flat(self, index: str) -> str:
         if self._tensor.is_dense:

@@ -24,12 +24,12 @@
       value = combine(value, exchange_lanes(PASS_ARGS, value, mask, scratch))
 #define ADD(a, b) ((a) + (b))
 
-INLINE void read_queries(ARGS, const int* rows, const int step, float4* queries) {
+INLINE void read_queries(ARGS, const int* rows, const int step, OPERAND* queries) {
   FOR(n, OWN_ROWS * LANE_INPUTS) {
     const int k = 4 * step + OWN_INPUT(n % LANE_INPUTS);
     const bool exists = args.queries.Slices() % 4 == 0 || k < args.queries.Slices();
-    const float4 query = args.queries.ReadRow(rows[n / LANE_INPUTS], exists ? k : 0);
-    queries[n] = exists ? query : (float4)(0.0f);
+    const OPERAND query = READ_QUERIES(rows[n / LANE_INPUTS], exists ? k : 0);
+    queries[n] = exists ? query : (OPERAND)(0);
   }
 }
 
@@ -37,8 +37,14 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int share = MOD(SUB_GROUP, KEY_SPLIT), query_tile = DIV(tile, args.value_tiles);
   const int first_block = MOD(tile, args.value_tiles) * VALUE_BLOCKS;
   const int batch = DIV(query_tile, args.query_tiles);
+  // Sub-groups that are left over take queries past the end, and so write nothing.
+  const int line = DIV(SUB_GROUP, KEY_SPLIT);
+  const bool is_spare = SUB_GROUPS % KEY_SPLIT && line == QUERY_SPLIT;
   const int first_query =
-      (MOD(query_tile, args.query_tiles) * QUERY_SPLIT + DIV(SUB_GROUP, KEY_SPLIT)) * 16 * ROW_BLOCKS;
+      is_spare ? args.query_count
+               : (MOD(query_tile, args.query_tiles) * QUERY_SPLIT + line) * 16 * ROW_BLOCKS;
+  // They skip the keys too, unless the unit has barriers.
+  const int keys_to_do = is_spare && !UNIT_SCRATCH ? 0 : args.key_count;
   const int first_key_row = KEYS_AT(batch), first_value_row = VALUES_AT(batch);
 
   int rows[OWN_ROWS];
@@ -53,22 +59,22 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     FOR(j, OWN_SLICES) AT(sums, r, j) = (float4)(0.0f);
   }
 #if HOLD_QUERIES
-  float4 held[STEPS][OWN_ROWS * LANE_INPUTS];
+  OPERAND held[STEPS][OWN_ROWS * LANE_INPUTS];
   FOR(step, STEPS) read_queries(PASS_ARGS, rows, step, held[step]);
 #endif
 
 #pragma unroll 1
-  for (int start = 0; 16 * start < args.key_count; start += KEY_SPLIT * KEY_BLOCKS) {
+  for (int start = 0; 16 * start < keys_to_do; start += KEY_SPLIT * KEY_BLOCKS) {
     const int first_key_block = start + share * KEY_BLOCKS;
     float4 scores[ROW_BLOCKS][KEY_BLOCKS][TILE_SUMS];
     FOR(r, OWN_ROWS) FOR(j, KEY_BLOCKS * LANE_RESULTS) AT(scores, r, j) = (float4)(0.0f);
 #if HOLD_QUERIES
     FOR(step, STEPS) {
-      const float4* queries = held[step];
+      const OPERAND* queries = held[step];
 #else
 #pragma unroll 2
     for (int step = 0; step < STEPS; ++step) {
-      float4 queries[OWN_ROWS * LANE_INPUTS];
+      OPERAND queries[OWN_ROWS * LANE_INPUTS];
       read_queries(PASS_ARGS, rows, step, queries);
 #endif
       FOR(j, KEY_BLOCKS) {
@@ -99,11 +105,19 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       }
     }
 
-    FOR(i, KEY_BLOCKS) FOR(j, VALUE_BLOCKS) {
-      uint values[FRAGMENT_WORDS];
-      READ_TENSOR_FRAGMENT(values, read_values, false, first_value_row, first_key_block + i,
-                           first_block + j);
-      FOR(r, ROW_BLOCKS) multiply_tile(PASS_ARGS, scores[r][i], values, sums[r][j], scratch);
+    FOR(i, KEY_BLOCKS) {
+      OPERAND weights[ROW_BLOCKS][TILE_SUMS];
+#if HALF_PRODUCTS
+      FOR(r, ROW_BLOCKS) FOR(n, TILE_SUMS) weights[r][n] = pack_half4(scores[r][i][n]);
+#else
+      FOR(r, ROW_BLOCKS) FOR(n, TILE_SUMS) weights[r][n] = scores[r][i][n];
+#endif
+      FOR(j, VALUE_BLOCKS) {
+        uint values[FRAGMENT_WORDS];
+        READ_TENSOR_FRAGMENT(values, read_values, false, first_value_row, first_key_block + i,
+                             first_block + j);
+        FOR(r, ROW_BLOCKS) multiply_tile(PASS_ARGS, weights[r], values, sums[r][j], scratch);
+      }
     }
   }
   FOR(r, OWN_ROWS) ACROSS_ROW(totals[r], ADD);
@@ -113,7 +127,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   // MERGED results at a time, so that they fit local memory.
   __local float4* shares = scratch + UNIT_SCRATCH;
   __local float2* statistics = (__local float2*)shares;
-  const int first_lane = LANE - SUB_GROUP_SIZE * share;
+  const int first_lane = is_spare ? UNIT_LANE : LANE - SUB_GROUP_SIZE * share;
   FOR(r, OWN_ROWS) statistics[r * GROUP_SIZE + LANE] = (float2)(maxima[r], totals[r]);
   barrier(CLK_LOCAL_MEM_FENCE);
   FOR(r, OWN_ROWS) {

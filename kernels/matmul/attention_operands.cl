@@ -20,15 +20,27 @@
   FIRST_ROW(batch, args.result_size0, args.result_size1, args.result_step0, args.result_step1, \
             args.result_step2)
 
-INLINE float4 read_keys(ARGS, const int first_row, const int line, const int s) {
+#if HALF_PRODUCTS
+#define OPERAND uint2
+#define READ_QUERIES(row, s) args.queries.ReadRowHalves((row), (s))
+#define READ_KEYS(row, s) args.keys.ReadRowHalves((row), (s))
+#define READ_VALUES(row, s) args.values.ReadRowHalves((row), (s))
+#else
+#define OPERAND float4
+#define READ_QUERIES(row, s) args.queries.ReadRow((row), (s))
+#define READ_KEYS(row, s) args.keys.ReadRow((row), (s))
+#define READ_VALUES(row, s) args.values.ReadRow((row), (s))
+#endif
+
+INLINE OPERAND read_keys(ARGS, const int first_row, const int line, const int s) {
   const int lines = KEYS_TRANSPOSED ? args.key_count : args.queries.Channels();
-  return args.keys.ReadRow(first_row + min(line, lines - 1) * args.keys_row_step,
-                           min(s, args.keys.Slices() - 1));
+  return READ_KEYS(first_row + min(line, lines - 1) * args.keys_row_step,
+                   min(s, args.keys.Slices() - 1));
 }
 
-INLINE float4 read_values(ARGS, const int first_row, const int key, const int s) {
-  return args.values.ReadRow(first_row + min(key, args.key_count - 1) * args.values_row_step,
-                             min(s, args.values.Slices() - 1));
+INLINE OPERAND read_values(ARGS, const int first_row, const int key, const int s) {
+  return READ_VALUES(first_row + min(key, args.key_count - 1) * args.values_row_step,
+                     min(s, args.values.Slices() - 1));
 }
 
 // Runs the linked code, such as a scale and a mask, on slice `any_s` of a query's scores. As in

@@ -13,26 +13,21 @@ INLINE int fragment_weight(ARGS, const uint* fragment, const int e) {
 #else
 #define LANE_OF lane_float
 
-#if !PTX
-INLINE uint emulate_pack_half2(ARGS, const float2 v) {
-  ushort4 bits;
-  vstorea_half4_rte(v.xyxy, 0, (half*)&bits);
-  return as_uint(bits.xy);
+INLINE float4 unpack_half4(ARGS, const uint2 words) {
+  const ushort4 bits = as_ushort4(words);
+  return vloada_half4(0, (const half*)&bits);
 }
-#define pack_half2(v) emulate_pack_half2(PASS_ARGS, v)
-#endif
 
 INLINE float fragment_weight(ARGS, const uint* fragment, const int e) {
 #if HALF_WEIGHTS
-  const ushort4 bits = as_ushort2(fragment[e / 2]).xyxy;
-  return lane_float(vloada_half4(0, (const half*)&bits), e % 2);
+  return lane_float(unpack_half4(PASS_ARGS, (uint2)(fragment[e / 2])), e % 2);
 #else
   return as_float(fragment[e]);
 #endif
 }
 #endif
 
-INLINE void multiply_tile(ARGS, const args.dst::type* inputs, const uint* fragment,
+INLINE void multiply_tile(ARGS, const UNIT_INPUT* inputs, const uint* fragment,
                           args.dst::type* sums, __local float4* scratch) {
   __local args.dst::type* a = (__local args.dst::type*)scratch + 128 * SUB_GROUP;  // [16][4]
   __local args.dst::type* b = a + 64;                                              // [16][4]
@@ -40,7 +35,8 @@ INLINE void multiply_tile(ARGS, const args.dst::type* inputs, const uint* fragme
   if (!(UNIT_LANE & INPUT_COPY_LANES)) {
     for (int n = 0; n < LANE_ROWS * LANE_INPUTS; ++n) {
 #if HALF_PRODUCTS
-      a[4 * OWN_ROW(n / LANE_INPUTS) + OWN_INPUT(n % LANE_INPUTS)] = round_to_half(inputs[n]);
+      a[4 * OWN_ROW(n / LANE_INPUTS) + OWN_INPUT(n % LANE_INPUTS)] =
+          unpack_half4(PASS_ARGS, inputs[n]);
 #else
       a[4 * OWN_ROW(n / LANE_INPUTS) + OWN_INPUT(n % LANE_INPUTS)] = inputs[n];
 #endif

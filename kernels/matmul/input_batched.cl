@@ -2,6 +2,7 @@
 // rows as if every matrix had `padded_rows` of them, so that no tile lies in two matrices.
 // LEFT_MATRIX and RIGHT_MATRIX give each operand's matrix for a number in the result's batch.
 
+#include "matmul/input_type.cl"
 #include "matmul/zero_points.cl"
 
 #define BATCH_OF(row) min(DIV(row, args.padded_rows), args.matrices - 1)
@@ -18,21 +19,27 @@ INLINE int4 locate_row(ARGS, const int row, const int slice) {
                 min(MOD(row, args.padded_rows), args.rows - 1));
 }
 
-INLINE args.src::type read_input(ARGS, const int4 cursor, const int any_k) {
+INLINE INPUT_SLICE read_input(ARGS, const int4 cursor, const int any_k) {
   const int k = args.ragged ? min(any_k, args.depth - 1) : any_k;
+  const int row = cursor.z * args.rows + cursor.w, channels_left = args.input_channels - 4 * any_k;
 #if TRANSPOSED_INPUT
   const int4 at =
       (cursor.z * args.input_channels + slice_channels(k, args.input_channels)) * args.rows +
       cursor.w;
   const args.src::type stored = (args.src::type)(args.src.ReadFlat(at.x), args.src.ReadFlat(at.y),
                                                  args.src.ReadFlat(at.z), args.src.ReadFlat(at.w));
-#else
-  const args.src::type stored = args.src.ReadRow(cursor.z * args.rows + cursor.w, k);
-#endif
 #if INTEGERS
-  return first_lanes_int(INPUT(stored), args.input_channels - 4 * any_k);
+  return first_lanes_int(INPUT(stored), channels_left);
 #else
-  if (args.input_channels % 4) return first_lanes_float(stored, args.input_channels - 4 * any_k);
+  return AS_INPUT(first_lanes_float(stored, channels_left));
+#endif
+#elif INTEGERS
+  return first_lanes_int(INPUT(args.src.ReadRow(row, k)), channels_left);
+#elif HALF_PRODUCTS
+  const uint2 stored = args.src.ReadRowHalves(row, k);
+  return k == any_k ? stored : (uint2)(0);
+#else
+  const float4 stored = args.src.ReadRow(row, k);
   return k == any_k ? stored : (float4)(0.0f);
 #endif
 }

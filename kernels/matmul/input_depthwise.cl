@@ -11,18 +11,20 @@ INLINE int4 locate_row(ARGS, const int any_row, const int slice) {
   return cursor;
 }
 
-INLINE args.src::type read_input(ARGS, const int4 cursor, const int any_k) {
+INLINE INPUT_SLICE read_input(ARGS, const int4 cursor, const int any_k) {
   const bool exists = !args.ragged || any_k < args.depth;
   const int k = exists ? any_k : 0;
   args.src::type value = args.depthwise_bias.Read(k);
 #pragma unroll
-  for (int tap = 0; tap < KERNEL_HEIGHT * KERNEL_WIDTH; ++tap) {
-    value += read_tap(PASS_ARGS, cursor, tap % KERNEL_WIDTH, tap / KERNEL_WIDTH, k) *
-             args.depthwise_weights.Read(tap * args.depth + k);
+  for (int n = 0; n < KERNEL_HEIGHT * KERNEL_WIDTH; ++n) {
+    const int4 tap = tap_at(PASS_ARGS, cursor, n % KERNEL_WIDTH, n / KERNEL_WIDTH);
+    const args.src::type stored = args.src.Read(tap.x, tap.y, k, cursor.z);
+    value += (tap.z ? stored : (args.src::type)(PADDING)) *
+             args.depthwise_weights.Read(n * args.depth + k);
   }
   args.depthwise.Link(value, cursor.w, k);
 #if !INTEGERS
   if (args.src.Channels() % 4) value = first_lanes_float(value, args.src.Channels() - 4 * k);
 #endif
-  return exists ? value : args.src::zero_value;
+  return AS_INPUT(exists ? value : args.src::zero_value);
 }

@@ -10,11 +10,15 @@ INLINE int4 locate_row(ARGS, const int row, const int slice) {
   return cursor;
 }
 
-INLINE args.src::type read_input(ARGS, const int4 cursor, const int any_k) {
+INLINE INPUT_SLICE read_input(ARGS, const int4 cursor, const int any_k) {
   const bool exists = !args.ragged || any_k < args.depth;
-  const int k = exists ? any_k : 0, tap = DIV(k, TAP_SLICES);
-  const args.src::type value =
-      read_tap(PASS_ARGS, cursor, MOD(tap, args.kernel_width), DIV(tap, args.kernel_width),
-               cursor.w + MOD(k, TAP_SLICES));
-  return exists ? value : args.src::zero_value;
+  const int k = exists ? any_k : 0, n = DIV(k, TAP_SLICES), s = cursor.w + MOD(k, TAP_SLICES);
+  const int4 tap = tap_at(PASS_ARGS, cursor, MOD(n, args.kernel_width), DIV(n, args.kernel_width));
+#if HALF_PRODUCTS
+  const uint2 stored = args.src.ReadHalves(tap.x, tap.y, s, cursor.z);
+#else
+  const args.src::type stored = args.src.Read(tap.x, tap.y, s, cursor.z);
+#endif
+  const INPUT_SLICE value = tap.z ? stored : (INPUT_SLICE)(PADDING);
+  return exists ? value : (INPUT_SLICE)(0);
 }

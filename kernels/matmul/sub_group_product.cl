@@ -38,7 +38,7 @@ INLINE void multiply_blocks(ARGS, const int4* cursors, const int matrix, const i
 #pragma unroll 1
   for (int first_step = 0; first_step < args.steps; first_step += STEPS * DEPTH_SPLIT) {
     uint weights[STEPS][BLOCKS][FRAGMENT_WORDS];
-    args.src::type inputs[STEPS][OWN_ROWS * LANE_INPUTS];
+    UNIT_INPUT inputs[STEPS][OWN_ROWS * LANE_INPUTS];
 #pragma unroll
     for (int i = 0; i < STEPS; ++i) {
       const int step = first_step + share * STEPS + i;
@@ -65,7 +65,7 @@ INLINE void multiply_blocks(ARGS, const int4* cursors, const int matrix, const i
     for (int i = 0; i < STEPS; ++i) {
 #pragma unroll
       for (int r = 0; r < ROW_BLOCKS; ++r) {
-        const args.src::type* tile_inputs = inputs[i] + r * LANE_ROWS * LANE_INPUTS;
+        const UNIT_INPUT* tile_inputs = inputs[i] + r * LANE_ROWS * LANE_INPUTS;
 #pragma unroll
         for (int j = 0; j < BLOCKS; ++j)
           multiply_tile(PASS_ARGS, tile_inputs, weights[i][j], sums[r][j], scratch);

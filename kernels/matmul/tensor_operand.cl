@@ -17,26 +17,40 @@
 
 #if MATRIX_UNIT
 // Sets this lane's fragment of the 16 x 16 weights from input step `step` to output block `block`.
-// The lane's and the element's parts of a position share no bit, so the compiler can see which
-// elements lie in one slice, and reads it once.
-#define READ_TENSOR_FRAGMENT(fragment, read, transposed, matrix, step, block)                   \
-  {                                                                                             \
-    const int2 tile = (int2)(step, block);                                                      \
-    const int2 own = (int2)(LANE_WEIGHT_INPUT(UNIT_LANE), LANE_WEIGHT_OUTPUT(UNIT_LANE));       \
-    float weights[LANE_WEIGHTS];                                                                \
-    _Pragma("unroll") for (int e = 0; e < LANE_WEIGHTS; ++e) {                                  \
-      const int2 element = (int2)(ELEMENT_WEIGHT_INPUT(e), ELEMENT_WEIGHT_OUTPUT(e));           \
-      const int2 lines = 16 * tile + own + element, lanes = (own & 3) + (element & 3);          \
-      const int2 slices = 4 * tile + (own >> 2) + (element >> 2);                               \
-      weights[e] = (transposed) ? lane_float(read(PASS_ARGS, matrix, lines.y, slices.x), lanes.x) \
-                                : lane_float(read(PASS_ARGS, matrix, lines.x, slices.y), lanes.y); \
-    }                                                                                           \
-    _Pragma("unroll") for (int e = 0; e < FRAGMENT_WORDS; ++e)                                  \
-      fragment[e] = FRAGMENT_WORD(weights, e);                                                  \
+// For HALF_WEIGHTS, `read` gives the bits of four halves. The lane's and the element's parts of a
+// position share no bit, so the compiler sees which elements lie in one slice, and reads it once.
+#define READ_TENSOR_FRAGMENT(fragment, read, transposed, matrix, step, block)                 \
+  {                                                                                           \
+    const int2 tile = LINE_AND_CHANNEL(transposed, step, block);                              \
+    const int2 own =                                                                          \
+        LINE_AND_CHANNEL(transposed, LANE_WEIGHT_INPUT(UNIT_LANE), LANE_WEIGHT_OUTPUT(UNIT_LANE)); \
+    uint bits[LANE_WEIGHTS];                                                                  \
+    _Pragma("unroll") for (int e = 0; e < LANE_WEIGHTS; ++e) {                                \
+      const int2 element =                                                                    \
+          LINE_AND_CHANNEL(transposed, ELEMENT_WEIGHT_INPUT(e), ELEMENT_WEIGHT_OUTPUT(e));    \
+      const int slice = 4 * tile.y + (own.y >> 2) + (element.y >> 2);                         \
+      bits[e] = weight_bits(PASS_ARGS, read(PASS_ARGS, matrix, 16 * tile.x + own.x + element.x, slice), \
+                            own.y, element.y);                                                \
+    }                                                                                         \
+    _Pragma("unroll") for (int e = 0; e < FRAGMENT_WORDS; ++e)                                \
+      fragment[e] = FRAGMENT_WORD(bits, e);                                                   \
   }
+#define LINE_AND_CHANNEL(transposed, input, output) \
+  ((transposed) ? (int2)(output, input) : (int2)(input, output))
+
+// Picks channel `own + element` of a slice. Only `element` is known when compiling, and selecting
+// by the bits of `own` keeps the slice in registers, where indexing it would not.
 #if HALF_WEIGHTS
-#define FRAGMENT_WORD(weights, e) pack_half2((float2)(weights[2 * (e)], weights[2 * (e) + 1]))
+#define FRAGMENT_WORD(bits, e) (bits[2 * (e)] | bits[2 * (e) + 1] << 16)
+INLINE uint weight_bits(ARGS, const uint2 slice, const int own, const int element) {
+  const uint2 words = own & 2 ? slice.yx : slice;
+  return (element & 2 ? words.y : words.x) >> 16 * ((own | element) & 1) & 0xffff;
+}
 #else
-#define FRAGMENT_WORD(weights, e) as_uint(weights[e])
+#define FRAGMENT_WORD(bits, e) bits[e]
+INLINE uint weight_bits(ARGS, const float4 slice, const int own, const int element) {
+  const float4 pairs = own & 2 ? slice.zwxy : slice;
+  return as_uint(lane_float(own & 1 ? pairs.yxwz : pairs, element & 3));
+}
 #endif
 #endif

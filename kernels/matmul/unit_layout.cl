@@ -11,6 +11,13 @@
 #define OWN_INPUT(j) (LANE_INPUT(UNIT_LANE) + (j) * (4 / LANE_INPUTS))
 #define OWN_RESULT(j) (LANE_RESULT(UNIT_LANE) + (j) * (4 / LANE_RESULTS))
 
+// A slice of the input, as the unit takes it.
+#if HALF_PRODUCTS
+#define UNIT_INPUT uint2
+#else
+#define UNIT_INPUT args.dst::type
+#endif
+
 // A fragment is a lane's weights of one tile, as 32-bit words of bytes, halves or floats.
 #if INTEGERS
 #define FRAGMENT_WORDS (LANE_WEIGHTS / 4)

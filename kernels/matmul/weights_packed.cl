@@ -61,8 +61,7 @@ INLINE void read_weight_fragment(ARGS, const int index, const int matrix, const 
     const uint4 words = STORED(uint4, chunk);
 #else
     const float8 weights = WEIGHTS(8, chunk);  // Small integers are exact in half.
-    const uint4 words = (uint4)(pack_half2(weights.s01), pack_half2(weights.s23),
-                                pack_half2(weights.s45), pack_half2(weights.s67));
+    const uint4 words = (uint4)(pack_half4(weights.lo), pack_half4(weights.hi));
 #endif
     fragment[CHUNK_WORDS * i + 2] = words.z;
     fragment[CHUNK_WORDS * i + 3] = words.w;

@@ -8,8 +8,9 @@
 
 #define OUTPUT_SLICE(s) min(DST_SLICE(s), args.dst.Slices() - 1)
 
-// Past the depth it gives zeros. The input is zero there, but the nearest weight may be infinite.
-INLINE args.dst::type read_weight_line(ARGS, const int matrix, const int line, const int s) {
+// Returns the tensor's row and slice, and in z whether they lie within the depth. Past it the input
+// is zero, but the weights must be too, since the nearest ones may be infinite.
+INLINE int4 locate_weights(ARGS, const int matrix, const int line, const int s) {
 #if TRANSPOSED_WEIGHTS
   const bool exists = !args.ragged || s < args.depth;
   const int k = exists ? s : 0, tap = args.taps == 1 ? 0 : DIV(k, args.weights.Slices());
@@ -21,8 +22,13 @@ INLINE args.dst::type read_weight_line(ARGS, const int matrix, const int line, c
   const bool exists = (!args.ragged && args.input_channels % 4 == 0) || line < args.input_channels;
   const int row = matrix * args.input_channels + (exists ? line : 0), slice = OUTPUT_SLICE(s);
 #endif
-  const args.dst::type weights = SUMMED(WEIGHT(args.weights.ReadRow(row, slice)));
-  return exists ? weights : args.dst::zero_value;
+  return (int4)(row, slice, exists, 0);
+}
+
+INLINE args.dst::type read_weight_line(ARGS, const int matrix, const int line, const int s) {
+  const int4 at = locate_weights(PASS_ARGS, matrix, line, s);
+  const args.dst::type weights = SUMMED(WEIGHT(args.weights.ReadRow(at.x, at.y)));
+  return at.z ? weights : args.dst::zero_value;
 }
 
 INLINE args.dst::type read_bias(ARGS, const int s) {
@@ -61,8 +67,22 @@ INLINE void read_weight_panel(ARGS, const int index, const int matrix, const int
 }
 
 #if MATRIX_UNIT
+#if HALF_WEIGHTS
+INLINE uint2 read_unit_line(ARGS, const int matrix, const int line, const int s) {
+#if INTEGER_WEIGHTS
+  return pack_half4(read_weight_line(PASS_ARGS, matrix, line, s));
+#else
+  const int4 at = locate_weights(PASS_ARGS, matrix, line, s);
+  const uint2 weights = args.weights.ReadRowHalves(at.x, at.y);
+  return at.z ? weights : (uint2)(0);
+#endif
+}
+#else
+#define read_unit_line read_weight_line
+#endif
+
 INLINE void read_weight_fragment(ARGS, const int index, const int matrix, const int step,
                                  const int block, uint* fragment) {
-  READ_TENSOR_FRAGMENT(fragment, read_weight_line, TRANSPOSED_WEIGHTS, matrix, step, block);
+  READ_TENSOR_FRAGMENT(fragment, read_unit_line, TRANSPOSED_WEIGHTS, matrix, step, block);
 }
 #endif

@@ -2,6 +2,7 @@
 // zero point, and the bias subtracts what that adds to a sum.
 
 #include "matmul/groups.cl"
+#include "matmul/input_type.cl"
 
 // Returns the left column, the top line and the batch of an output pixel's window.
 INLINE int4 window_at(ARGS, const int row) {
@@ -11,14 +12,16 @@ INLINE int4 window_at(ARGS, const int row) {
                 args.dst.Batch() == 1 ? 0 : DIV(line, args.dst.Height()), 0);
 }
 
-INLINE args.src::type read_tap(ARGS, const int4 window, const int kx, const int ky, const int s) {
+// Returns a tap's column and line, and in z whether it is inside the image. A tap outside gets a
+// valid position too, which keeps the loads free of branches, so that they overlap.
+INLINE int4 tap_at(ARGS, const int4 window, const int kx, const int ky) {
   const int x = window.x + kx * args.dilation_x, y = window.y + ky * args.dilation_y;
   const bool inside = INSIDE(x, args.src.Width()) & INSIDE(y, args.src.Height());
-  // Reading a valid address either way keeps the loads free of branches, so they overlap.
-  const args.src::type value = args.src.Read(inside ? x : 0, inside ? y : 0, s, window.z);
-#if INTEGERS
-  return inside ? value : (int4)(args.input_zero_point);
-#else
-  return inside ? value : (float4)(0.0f);
-#endif
+  return (int4)(inside ? x : 0, inside ? y : 0, inside, 0);
 }
+
+#if INTEGERS
+#define PADDING args.input_zero_point
+#else
+#define PADDING 0
+#endif

@@ -59,14 +59,13 @@ INLINE int4 mma_bytes(ARGS, const uint2 a, const uint b, const int4 sum) {
 #endif
 
 // Adds eight columns of one step, for the rows `upper` and `lower`.
-INLINE args.dst::type multiply_columns(ARGS, const args.dst::type upper, const args.dst::type lower,
+INLINE args.dst::type multiply_columns(ARGS, const UNIT_INPUT upper, const UNIT_INPUT lower,
                                        const uint* weights, const args.dst::type sum) {
 #if INTEGERS
   const uint2 a = (uint2)(pack_bytes(PASS_ARGS, upper), pack_bytes(PASS_ARGS, lower));
   return mma_bytes(PASS_ARGS, a, weights[0], sum);
 #elif HALF_PRODUCTS
-  const uint4 a = (uint4)(pack_half2(upper.xy), pack_half2(lower.xy), pack_half2(upper.zw),
-                          pack_half2(lower.zw));
+  const uint4 a = (uint4)(upper.x, lower.x, upper.y, lower.y);
   return mma_half(PASS_ARGS, a, (uint2)(weights[0], weights[1]), sum);
 #else
   const float4 a0 = (float4)(upper.x, lower.x, upper.y, lower.y);
@@ -89,7 +88,7 @@ INLINE args.dst::type multiply_columns(ARGS, const args.dst::type upper, const a
 #endif
 }
 
-INLINE void multiply_tile(ARGS, const args.dst::type* inputs, const uint* fragment,
+INLINE void multiply_tile(ARGS, const UNIT_INPUT* inputs, const uint* fragment,
                           args.dst::type* sums, __local float4* scratch) {
   const args.dst::type left = multiply_columns(PASS_ARGS, inputs[0], inputs[1], fragment,
                                                (args.dst::type)(sums[0].xy, sums[1].xy));

@@ -45,7 +45,7 @@ def candidates(node: Node, target: Target) -> Iterator[Candidate]:
         return
     all_keys, all_values = ceil_div(problem.key_count, 16), _value_blocks(problem)
     value_blocks = {ceil_div(all_values, ceil_div(all_values, most)) for most in (1, 2, 4, 8)}
-    for sizes in itertools.product((1, 2), (1, 2, 4), sorted(value_blocks), (1, 2, 4, 8, 16)):
+    for sizes in itertools.product((1, 2), (1, 2, 4), sorted(value_blocks), (1, 2, 3, 4, 5, 8, 16)):
         tiling = _Tiling(*sizes)
         wasteful = tiling.key_blocks * tiling.key_split >= 2 * all_keys
         if wasteful or 8 * tiling.row_blocks >= max(9, problem.query_count):
@@ -108,13 +108,15 @@ def _terms(problem: Attention, tiling: _Tiling, target: Target) -> _Terms:
     query_reads = 0 if _holds_queries(problem, tiling, target) else 2 * row_blocks * steps
     reads = key_blocks * ((4 if problem.keys.is_across else 2) * steps + 4 * value_blocks)
     reads += query_reads
-    instructions = 8 * reads + fragments * (4 * row_blocks if target.half else 20 + 30 * row_blocks)
+    instructions = 3 * reads + fragments * (
+        3 + 2 * row_blocks if target.half else 20 + 30 * row_blocks
+    )
     instructions += row_blocks * (40 + 8 * value_blocks + key_blocks * (60 if target.half else 150))
     waves, unit_tiles = (
         ceil_div(tiles, target.parallel_groups),
         ceil_div(tiles, target.compute_units),
     )
-    sub_groups = unit_tiles * target.group_size / target.sub_group_size
+    sub_groups = unit_tiles * (target.group_size // (target.sub_group_size * key_split)) * key_split
     merges = mma.lane_results(target, row_blocks, value_blocks) + key_split
     return _Terms(
         launch=1,

@@ -92,7 +92,7 @@ class Operands:
             "INTEGERS": product.input_bits > 0,
             "PACKED_WEIGHTS": product.packed,
         }
-        call.defines.setdefault("MATRIX_UNIT", False)
+        call.defines = {"MATRIX_UNIT": False, "HALF_PRODUCTS": False} | call.defines
         self.loader.attach(call, product, padding)
         self.weights.attach(call, product, padding, arrange)
         return call
