@@ -15,7 +15,16 @@ from cl_delegate.compiler.fusion.elementwise import group_nodes
 from cl_delegate.compiler.fusion.groups import Group
 from cl_delegate.compiler.fusion.norms import find_norms
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule, apply_fusion, apply_rewrite
-from cl_delegate.compiler.passes import device_checks, layer_reshapes, padding, precision, winograd
+from cl_delegate.compiler.passes import (
+    device_checks,
+    layer_reshapes,
+    padded_sums,
+    padding,
+    precision,
+    tiny_weights,
+    transposes,
+    winograd,
+)
 from cl_delegate.compiler.passes.boundary import isolate_boundary
 from cl_delegate.compiler.passes.decomposition import decompose
 from cl_delegate.compiler.passes.elimination import remove_dead_nodes, remove_no_ops
@@ -104,9 +113,13 @@ def run_pipeline(state: Compilation, observer: Observer | None = None) -> Compil
     )
 
 
-def rewrite(name: str, rule: Rule[NodeReplacements]) -> Pass:
+def rewrite(
+    name: str,
+    rule: Rule[NodeReplacements],
+    enabled: Callable[[Compilation], bool] = lambda state: True,
+) -> Pass:
     """Make a pass that applies a rule to the graph's nodes."""
-    return Pass(name, lambda state: apply_rewrite(rule, state.graph, state.declines))
+    return Pass(name, lambda state: apply_rewrite(rule, state.graph, state.declines), enabled)
 
 
 def fusion(
@@ -232,9 +245,12 @@ def _cut_into_launches(state: Compilation) -> None:
 PASSES = [
     Pass("specialize", _specialize),
     Pass("configure", _configure, changes_nodes=False),
+    rewrite("unpad_sums", padded_sums.RULE),
+    rewrite("scale_tiny_weights", tiny_weights.RULE, _in_half),
     Pass("estimate_ranges", _estimate_ranges, _in_half, changes_nodes=False),
     Pass("decompose", lambda state: decompose(state.graph)),
     Pass("remove_no_ops", lambda state: remove_no_ops(state.graph)),
+    rewrite("cancel_transposes", transposes.RULE),
     rewrite("fold_padding", padding.RULE),
     rewrite("fold_layer_reshapes", layer_reshapes.RULE),
     Pass("remove_dead_nodes", lambda state: remove_dead_nodes(state.graph)),

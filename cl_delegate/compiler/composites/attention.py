@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cl_delegate.compiler.composites.element_order import Loops, broadcast, merged, transposed
 from cl_delegate.compiler.fusion.patterns import (
     Elementwise,
     Input,
@@ -27,6 +26,7 @@ from cl_delegate.compiler.fusion.patterns import (
 )
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.graph.element_order import Loops, broadcast, merged, transposed
 from cl_delegate.ops.elementwise.expressions import ArithmeticOptions
 from cl_delegate.ops.matmul.batched import BatchMatMulOptions
 from cl_delegate.ops.movement import reshaping

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from cl_delegate.compiler.passes import value_ranges
 from cl_delegate.errors import InputError, one_of
 from cl_delegate.graph import Graph, Node, Value
+from cl_delegate.ops.movement import reshaping
 from cl_delegate.ops.stateful import control
 from cl_delegate.options import Options
 
@@ -49,11 +50,13 @@ def keep_in_float(
     whole = {origin for origin, value in results.items() if value.dtype.kind != "f"}
     whole.update((0, index) for index in named)
     sensitive = _sensitive_values(graph) | _possible_masks(graph)
+    layer_inputs = _read_only_by_layers(graph, whole)
     unrounded = set()
     for node in graph.nodes:
         is_kept = (node.subgraph, node.index) in whole
         for value in node.outputs:
-            at_risk = not ranges[value].fits_half or ranges[value].normalized or value in sensitive
+            is_inside_norm = ranges[value].normalized and value not in layer_inputs
+            at_risk = not ranges[value].fits_half or is_inside_norm or value in sensitive
             value.keep_float |= at_risk or is_kept
         if not value_ranges.is_layer(node) or node.output.dtype.kind != "f":
             continue
@@ -93,6 +96,17 @@ def _possible_masks(graph: Graph) -> set[Value]:
         if passes_on or node.op in ("SOFTMAX", "LOG_SOFTMAX"):
             to_softmax.update(node.operands)
     return from_inputs & to_softmax
+
+
+def _read_only_by_layers(graph: Graph, in_float: Collection[tuple[int, int]]) -> set[Value]:
+    """Find the values that go, perhaps through reshapes, only to layers that work in half."""
+    by_layers, by_others = set[Value](), set[Value]()
+    for node in reversed(graph.nodes):
+        is_half_layer = value_ranges.is_layer(node) and (node.subgraph, node.index) not in in_float
+        passes_on = node.op in reshaping.NAMES and node.output not in by_others
+        is_read = passes_on and node.output in by_layers
+        (by_layers if is_half_layer or is_read else by_others).update(node.operands)
+    return by_layers - by_others
 
 
 def _sets_the_scale(node: Node) -> bool:

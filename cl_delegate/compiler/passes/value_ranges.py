@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cl_delegate.dtypes import is_float
 from cl_delegate.graph import Graph, Node, Value
@@ -23,7 +25,7 @@ _MODEST_FACTOR = 32.0
 # Trained layers bring a large input, such as pixels times 255, back to an ordinary scale.
 _DECAY_PER_LAYER = 4.0
 # If a tensor's max-abs is below these, most of its elements would be subnormal in half.
-_TINY, _TINY_WEIGHTS = ORDINARY / 2**13, 2.0**-12
+_TINY, TINY_WEIGHTS = ORDINARY / 2**13, 2.0**-12
 
 _BOUNDS = {
     **dict.fromkeys(("LOGISTIC", "TANH", "SOFTMAX", "L2_NORMALIZATION", "SIN", "COS"), 1.0),
@@ -86,7 +88,7 @@ def is_bounded(node: Node) -> bool:
 
 def weights_fit_half(node: Node, ranges: dict[Value, Range]) -> bool:
     magnitudes = [ranges[value].max_abs for value in _numbers(node) if value.data is not None]
-    return not magnitudes or (max(magnitudes) <= HALF_MAX and not 0 < magnitudes[0] < _TINY_WEIGHTS)
+    return not magnitudes or (max(magnitudes) <= HALF_MAX and not 0 < magnitudes[0] < TINY_WEIGHTS)
 
 
 def _given(value: Value) -> Range:
@@ -94,9 +96,13 @@ def _given(value: Value) -> Range:
         return Range(_max_abs_of_type(value))
     if value.data is None:
         return Range()
-    # fmax ignores NaN, and this makes no copy of the weights.
-    extremes = (pick.reduce(value.data, axis=None, initial=0) for pick in (np.fmax, np.fmin))
-    return Range(max(abs(float(extreme)) for extreme in extremes))
+    return Range(max_abs_of(value.data))
+
+
+def max_abs_of(array: NDArray[Any]) -> float:
+    """Return the largest magnitude that is not NaN, without making a copy of the array."""
+    extremes = (pick.reduce(array, axis=None, initial=0) for pick in (np.fmax, np.fmin))
+    return max(abs(float(extreme)) for extreme in extremes)
 
 
 def _max_abs_of_type(value: Value) -> float:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cl_delegate.compiler.composites import element_order
+from cl_delegate.graph import element_order
 from tests.compiler.composites.samples import SDPA, attention, composite_of
 from tests.compiler.declines import declines_of
 from tests.layers import rms_norm
