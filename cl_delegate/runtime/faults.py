@@ -38,3 +38,11 @@ def check_shared_word(environment: Environment) -> None:
     """
     if environment.queue in _words and _words[environment.queue].read_data(environment.queue)[0]:
         raise timed_out()
+
+
+def finish_checked(environment: Environment) -> None:
+    """Wait for the queue, and raise if its fault word is set."""
+    if environment.queue in _words:
+        check_shared_word(environment)  # The queue is in order, so this read waits for the rest.
+    else:
+        environment.queue.finish()

@@ -234,8 +234,7 @@ def _over_buffer(
 def synchronize() -> None:
     """Wait until every Tensor has its data."""
     for environment in list(_environments):
-        environment.queue.finish()
-        faults.check_shared_word(environment)
+        faults.finish_checked(environment)
 
 
 def _copy(environment: cl.Environment, source: cl.Tensor, destination: cl.Tensor) -> None:

@@ -5,7 +5,22 @@ import pytest
 
 from cl_delegate import cl
 
-EDGES = [0, -0.0, 1, -2.5, 65504, 65519, 65520, -1e9, np.inf, 6e-8, 2.9e-8, 3e-8, 6.1e-5, 1 + 2**-11]
+EDGES = [
+    0,
+    -0.0,
+    1,
+    -2.5,
+    65504,
+    65519,
+    65520,
+    -1e9,
+    np.inf,
+    6e-8,
+    2.9e-8,
+    3e-8,
+    6.1e-5,
+    1 + 2**-11,
+]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
