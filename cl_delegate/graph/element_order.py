@@ -1,4 +1,4 @@
-"""Follows the order of a tensor's elements through reshapes, transposes and broadcasts."""
+"""Tracking of the order of a tensor's elements through reshapes, transposes and broadcasts."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
 // Depthwise convolution with a depth multiplier of one.
 //
-// A work item makes one slice of COLUMNS neighbouring pixels, which share the inputs that they
-// have in common. COLUMNS is 1 under horizontal dilation. Weights: [tap][slice] four-vectors.
-// INTEGERS are padded with their zero point, whose share of a sum the bias takes back.
+// A work item computes one slice of COLUMNS neighbouring pixels, which reuse their common inputs.
+// COLUMNS is 1 under horizontal dilation. The weights are [tap][slice] 4-vectors. INTEGERS are
+// padded with their zero point, and the bias subtracts what that adds to a sum.
 
 #include "matmul/epilogue.cl"
 

@@ -1,15 +1,15 @@
 // The second half of a squeeze-and-excite block: two small dense layers turn one vector for each
-// image into factors, which the linked code applies to that image's pixels.
+// image into factors, which the fused code applies to that image's pixels.
 //
-// The layers take less time than handing their results on would, so every tile computes them for
-// itself. It then makes `iterations` times RUN slices for each work item.
-// Weights: [slice of the input][input lane of 4][slice] four-vectors.
+// Computing the layers is faster than passing their results between work groups, so every tile
+// repeats them. Each work item then computes `iterations` times RUN slices. The weights are [input
+// slice][input lane of 4][output slice] 4-vectors.
 
 #include "matmul/epilogue.cl"
 #include "matmul/multiply.cl"
 
-// Each slice of the result is summed in `parts`, which then meet in `shares`. Every work item runs
-// every iteration: in a chain, PoCL drops the last if only some of them do.
+// Each output slice is summed in `parts` partial sums (split-K), which are added through `shares`.
+// Every work item runs every iteration: in a chain, PoCL drops the last if only some of them do.
 #define DENSE_LAYER(result, channels, inputs, parts, input_k, bias_s, weights_at, finish)       \
   for (int first = 0; first < (parts) * DIV(channels + 3, 4); first += GROUP_SIZE) {            \
     const int slices = DIV(channels + 3, 4), s = MOD(first + LANE, slices);                     \

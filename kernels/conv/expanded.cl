@@ -1,10 +1,10 @@
-// A pointwise convolution and the depthwise one after it. What lies between them is the largest
-// tensor of an inverted residual block, and here it never leaves local memory.
+// A pointwise convolution fused with the depthwise one after it. The tensor between them is the
+// largest of an inverted residual block, and here it never leaves local memory.
 //
-// A tile is TILE_HEIGHT x TILE_WIDTH pixels by SLICES slices. The group first makes the patch of
-// the pointwise result under those pixels' windows: on a MATRIX_UNIT, or else ROWS pixels to a work
-// item, from packed weights that are [input slice][output slice] blocks. Then a work item makes RUN
-// pixels, one below the other, which share the reads that they have in common.
+// A tile is TILE_HEIGHT x TILE_WIDTH pixels by SLICES slices. The work group first computes the
+// patch of the pointwise result under those pixels' windows: on a MATRIX_UNIT, or else with ROWS
+// pixels per work item, from packed weights that are [input slice][output slice] blocks. Then each
+// work item computes a column of RUN pixels, which reuse their common reads.
 
 #include "matmul/epilogue.cl"
 #if MATRIX_UNIT
@@ -18,14 +18,14 @@
 #define WINDOW_ITEMS (TILE_HEIGHT / RUN * TILE_WIDTH * SLICES)
 #define SLICE __local args.dst::type
 
-// The row of src at a pixel of the patch, whose corner is left, top and batch; negative if outside.
+// Return the row of src at a pixel of the patch, or -1 outside. `corner` is (left, top, batch).
 INLINE int row_at(ARGS, const int4 corner, const int pixel) {
   const int x = corner.x + MOD(pixel, PATCH_WIDTH), y = corner.y + DIV(pixel, PATCH_WIDTH);
   const bool inside = INSIDE(x, args.src.Width()) & INSIDE(y, args.src.Height()) & (pixel < PIXELS);
   return inside ? (corner.z * args.src.Height() + y) * args.src.Width() + x : -1;
 }
 
-// INTEGERS are padded with their zero point, whose share of a sum the bias takes back.
+// INTEGERS are padded with their zero point, and the bias subtracts what that adds to a sum.
 INLINE args.dst::type finish_expansion(ARGS, args.dst::type value, const int row, const int s) {
   args.expansion.Link(value, max(row, 0), min(s, args.dst.Slices() - 1));
   return row < 0 ? (args.dst::type)(args.padding) : value;
@@ -101,7 +101,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int line = DIV(place, args.tiles_across);
   const int first_y = MOD(line, args.tiles_down) * TILE_HEIGHT, b = DIV(line, args.tiles_down);
 
-  // From the last work item back, since the first ones have the most of the patch to make.
+  // Start from the last work item, since the first ones compute most of the patch.
   for (int i = GROUP_SIZE - 1 - LANE; i < (TAPS + 1) * SLICES; i += GROUP_SIZE)
     filter[i] = args.filter.Read(first_slice * (TAPS + 1) + i);
   const int4 corner =
@@ -120,7 +120,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     args.dst::type sums[RUN];
 #pragma unroll
     for (int i = 0; i < RUN; ++i) sums[i] = filter[TAPS * SLICES + slice];
-    // Unrolled whole, a large window takes long to build.
+    // A large window takes long to build if it is fully unrolled.
 #if TAPS > 9
 #pragma unroll 1
 #else

@@ -1,5 +1,5 @@
 // Any convolution: groups, depth multipliers, weights that are computed at run time.
-// A work item makes one slice of one pixel, an element at a time.
+// A work item computes one slice of one pixel, an element at a time.
 
 #include "matmul/zero_points.cl"
 

@@ -1,6 +1,6 @@
-// The two ends of Winograd's F(2 x 2, 3 x 3), which makes a block of 2 x 2 pixels from 16 products
-// instead of 36. Between them, each of the 16 is a group of channels in a pointwise convolution.
-// A work item transforms one slice of one block.
+// The input and output transforms of Winograd's F(2 x 2, 3 x 3), which computes a block of 2 x 2
+// pixels with 16 products instead of 36. Between the transforms, each of the 16 is a group of
+// channels in a pointwise convolution. A work item transforms one slice of one block.
 
 #include "matmul/epilogue.cl"
 

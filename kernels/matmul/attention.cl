@@ -13,7 +13,7 @@
 #define KEY_LANES (REDUCE_LANES / VALUE_LANES)
 #define FOR_ROWS _Pragma("unroll") for (int r = 0; r < ROWS; ++r)
 
-// Multiplies the group's queries by the keys of slice s.
+// Multiply the group's queries by the keys of slice s.
 INLINE void multiply_keys(ARGS, const __local float4* queries, const int first_row, const int s,
                           float4* scores) {
   FOR_ROWS scores[r] = (float4)(0.0f);
@@ -29,7 +29,7 @@ INLINE void multiply_keys(ARGS, const __local float4* queries, const int first_r
   }
 }
 
-// Adds this work item's share of the current keys, whose weights all have left in `weights`.
+// Add this work item's part of weights x values, from the softmax weights in local memory.
 INLINE void multiply_values(ARGS, const __local float4* weights, const int first_row,
                             const int first_slice, float4* sums) {
   const int value_lane = MOD(REDUCE_LANE, VALUE_LANES), key_lane = DIV(REDUCE_LANE, VALUE_LANES);

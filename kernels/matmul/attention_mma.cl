@@ -37,7 +37,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int share = MOD(SUB_GROUP, KEY_SPLIT), query_tile = DIV(tile, args.value_tiles);
   const int first_block = MOD(tile, args.value_tiles) * VALUE_BLOCKS;
   const int batch = DIV(query_tile, args.query_tiles);
-  // Sub-groups that are left over take queries past the end, and so write nothing.
+  // Spare sub-groups take queries past the end, and so write nothing.
   const int line = DIV(SUB_GROUP, KEY_SPLIT);
   const bool is_spare = SUB_GROUPS % KEY_SPLIT && line == QUERY_SPLIT;
   const int first_query =
@@ -123,7 +123,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   FOR(r, OWN_ROWS) ACROSS_ROW(totals[r], ADD);
 
 #if SPLIT_KEYS
-  // First every share is scaled to the common maximum and total. Then the shares are added,
+  // First every partial result is scaled to the common maximum and total. Then they are added,
   // MERGED results at a time, so that they fit local memory.
   __local float4* shares = scratch + UNIT_SCRATCH;
   __local float2* statistics = (__local float2*)shares;

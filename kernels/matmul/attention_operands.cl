@@ -43,8 +43,8 @@ INLINE OPERAND read_values(ARGS, const int first_row, const int key, const int s
                      min(s, args.values.Slices() - 1));
 }
 
-// Runs the linked code, such as a scale and a mask, on slice `any_s` of a query's scores. As in
-// softmax.cl, a negative beta turns them around. Keys past the end get minus infinity.
+// Run the fused code, such as a scale and a mask, on slice `any_s` of a query's scores. As in
+// softmax.cl, a negative beta negates them. Keys past the end get minus infinity.
 INLINE float4 finish_scores(ARGS, float4 scores, const int batch, const int query, const int any_s) {
   const int s = min(any_s, DIV(args.key_count - 1, 4));
   args.scores.Link(scores, batch * args.query_count + min(query, args.query_count - 1), s);
@@ -52,7 +52,7 @@ INLINE float4 finish_scores(ARGS, float4 scores, const int batch, const int quer
   return select((float4)(-INFINITY), args.beta < 0.0f ? -scores : scores, exists);
 }
 
-// The softmax's weight of scores that lie `distance` below the running maximum.
+// Return the softmax's unnormalized weight for scores at `distance` from the running maximum.
 INLINE float4 weight_at(ARGS, const float4 distance) {
   if (args.beta == 0.0f) return select((float4)(1.0f), (float4)(0.0f), distance == -INFINITY);
 #if HALF_PRODUCTS

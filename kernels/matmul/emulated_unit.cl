@@ -31,7 +31,7 @@ INLINE void multiply_tile(ARGS, const UNIT_INPUT* inputs, const uint* fragment,
                           args.dst::type* sums, __local float4* scratch) {
   __local args.dst::type* a = (__local args.dst::type*)scratch + 128 * SUB_GROUP;  // [16][4]
   __local args.dst::type* b = a + 64;                                              // [16][4]
-  // Where several lanes hold one number, the first of them shares it.
+  // If several lanes hold the same element, only the first one stores it.
   if (!(UNIT_LANE & INPUT_COPY_LANES)) {
     for (int n = 0; n < LANE_ROWS * LANE_INPUTS; ++n) {
 #if HALF_PRODUCTS

@@ -1,6 +1,6 @@
-// Runs the linked code on a work item's results, and stores them. Each of the `count` values has a
-// row and a slice, which may lie past the tensor's end. All linked reads come before the first
-// store: the compiler cannot move a read past a store, so each read would otherwise wait its turn.
+// Runs the fused code on a work item's results, and stores them. Each of the `count` values has a
+// row and a slice, which may lie past the tensor's end. All reads of the fused code come before the
+// first store: the compiler cannot move a read past a store, so they would otherwise be serialized.
 
 #define WRITE_RESULTS(count, value_of, row_of, slice_of)              \
   _Pragma("unroll") for (int i = 0; i < (count); ++i)                 \
@@ -8,7 +8,7 @@
   _Pragma("unroll") for (int i = 0; i < (count); ++i)                 \
     store_result(PASS_ARGS, value_of, row_of, slice_of)
 
-// For a schedule, which counts rows and slices with the padding that its input loader adds.
+// WRITE_RESULTS for a schedule, whose rows and slices include its input loader's padding.
 #define WRITE_PRODUCTS(count, value_of, row_of, slice_of) \
   WRITE_RESULTS(count, value_of, DST_ROW(row_of), DST_SLICE(slice_of))
 

@@ -13,7 +13,7 @@
        ? BATCH_OF(row) * args.rows + MOD(row, args.padded_rows) : INT_MAX)
 #define WEIGHTS_MATRIX(row) RIGHT_MATRIX(BATCH_OF(row))
 
-// Returns the matrix in z, and the row of that matrix in w.
+// Return the matrix in z, and the row of that matrix in w.
 INLINE int4 locate_row(ARGS, const int row, const int slice) {
   return (int4)(0, 0, LEFT_MATRIX(BATCH_OF(row)),
                 min(MOD(row, args.padded_rows), args.rows - 1));

@@ -1,9 +1,9 @@
 // Input loader for a separable convolution: each slice of the matrix is the result of a depthwise
-// convolution and its linked code, computed when it is read.
+// convolution and its fused code, computed when it is read.
 
 #include "matmul/window.cl"
 
-// Returns the window, with the row in w.
+// Return the window, with the row in w.
 INLINE int4 locate_row(ARGS, const int any_row, const int slice) {
   const int row = min(any_row, args.dst.Rows() - 1);
   int4 cursor = window_at(PASS_ARGS, row);

@@ -3,7 +3,7 @@
 #include "matmul/groups.cl"
 #include "matmul/input_type.cl"
 
-// Returns the first input slice of the channel group in z, and the row in w.
+// Return the first input slice of the channel group in z, and the row in w.
 INLINE int4 locate_row(ARGS, const int row, const int slice) {
   return (int4)(0, 0, GROUP_OF(slice) * TAP_SLICES, min(row, args.dst.Rows() - 1));
 }

@@ -3,7 +3,7 @@
 
 #include "matmul/window.cl"
 
-// Returns the window, with the first input slice of the channel group in w.
+// Return the window, with the first input slice of the channel group in w.
 INLINE int4 locate_row(ARGS, const int row, const int slice) {
   int4 cursor = window_at(PASS_ARGS, min(row, args.dst.Rows() - 1));
   cursor.w = GROUP_OF(slice) * TAP_SLICES;

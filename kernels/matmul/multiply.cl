@@ -3,7 +3,7 @@
 
 #define SIXTEEN args.dst::scalar_type##16
 
-// Leaves out the input channels from `count` on, whose weights may be infinite.
+// Leave out the input channels from `count` on, whose weights may be infinite.
 #define MULTIPLY_CHANNELS(sum, input, weights, count)  \
   do {                                                 \
     if ((count) > 0) sum += (input).x * weights[0];    \

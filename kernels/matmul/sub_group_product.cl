@@ -11,8 +11,8 @@
 #define RESULTS (OWN_ROWS * OWN_SLICES)
 #define TILE_SUMS (LANE_ROWS * LANE_RESULTS)
 
-// `cursors` locate this lane's OWN_ROWS rows, and `results` gets OWN_SLICES slices of each.
-// A sub-group that is idle only waits with the others.
+// Compute the sub-group's tiles. `cursors` locate this lane's OWN_ROWS rows, and `results` gets
+// OWN_SLICES slices of each. An idle sub-group only takes part in the wait for inputs.
 INLINE void multiply_blocks(ARGS, const int4* cursors, const int matrix, const int first_block,
                             const int share, const bool is_idle, __local float4* scratch,
                             args.dst::type* results) {
@@ -81,7 +81,7 @@ INLINE void multiply_blocks(ARGS, const int4* cursors, const int matrix, const i
     const int r = i / OWN_SLICES, j = i % OWN_SLICES, first_sum = r % LANE_ROWS * LANE_RESULTS;
     results[i] = sums[r / LANE_ROWS][j / LANE_RESULTS][first_sum + j % LANE_RESULTS];
 #if WEIGHTS_OFFSET
-    // Unsigned, since only the difference is known to fit.
+    // Use unsigned arithmetic, since only the difference is known to fit.
     const uint row_sum = row_sums[r / LANE_ROWS][first_sum].x;
     results[i] = as_int4(as_uint4(results[i]) - row_sum * (uint)args.weights_zero_point);
 #endif

@@ -2,7 +2,7 @@
 // gives slice s of a line of that matrix. The lines run along the output channels, with a line for
 // each input channel, or the other way round if the matrix is `transposed`.
 
-// Sets block[i] to the weights from input channel 4 k + i to output slice s.
+// Set block[i] to the weights from input channel 4 k + i to output slice s.
 #define READ_TENSOR_BLOCK(block, T, read, transposed, matrix, k, s)                             \
   {                                                                                             \
     const int line = 4 * ((transposed) ? (s) : (k)), slice = (transposed) ? (k) : (s);          \
@@ -38,7 +38,7 @@
 #define LINE_AND_CHANNEL(transposed, input, output) \
   ((transposed) ? (int2)(output, input) : (int2)(input, output))
 
-// Picks channel `own + element` of a slice. Only `element` is known when compiling, and selecting
+// Pick channel `own + element` of a slice. Only `element` is known when compiling, and selecting
 // by the bits of `own` keeps the slice in registers, where indexing it would not.
 #if HALF_WEIGHTS
 #define FRAGMENT_WORD(bits, e) (bits[2 * (e)] | bits[2 * (e) + 1] << 16)

@@ -1,4 +1,4 @@
-// What every kernel on a matrix unit shares. A sub-group multiplies tiles of 16 rows by 16 input
+// Definitions for all kernels on a matrix unit. A sub-group multiplies tiles of 16 rows by 16 input
 // channels (a step) by 16 output channels (a block). The unit's record in matrix_units.py defines
 // the sizes and the LANE_ and ELEMENT_ macros, which say what part of a tile each lane holds.
 
@@ -6,7 +6,7 @@
 #define SUB_GROUP DIV(LANE, SUB_GROUP_SIZE)
 #define SUB_GROUPS (GROUP_SIZE / SUB_GROUP_SIZE)
 
-// This lane's row r, input slice j and result slice j, counted on through neighbouring tiles.
+// The position of this lane's row r, input slice j and result slice j, continuing across tiles.
 #define OWN_ROW(r) (LANE_ROW(UNIT_LANE) + (r) * (16 / LANE_ROWS))
 #define OWN_INPUT(j) (LANE_INPUT(UNIT_LANE) + (j) * (4 / LANE_INPUTS))
 #define OWN_RESULT(j) (LANE_RESULT(UNIT_LANE) + (j) * (4 / LANE_RESULTS))

@@ -19,9 +19,9 @@ INLINE args.dst::type read_weight_vector(ARGS, const int index, const int matrix
   return WEIGHTS(4, index);
 }
 
-// Blocks come in runs of `run`, and this is number `index` of the run that starts at `first`.
-// Wide weights are interleaved across a run, so that neighbouring work items read neighbouring
-// vectors. A block of integers is small enough for one read.
+// Read block number `index` of the run of `run` blocks that starts at `first`. Float weights are
+// interleaved across a run, so that neighbouring work items read neighbouring vectors. A block of
+// integers is small enough for one read.
 INLINE void read_weight_block(ARGS, const int first, const int run, const int index,
                               const int matrix, const int k, const int s, args.dst::type* block) {
 #if INTEGER_WEIGHTS

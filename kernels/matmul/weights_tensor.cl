@@ -8,7 +8,7 @@
 
 #define OUTPUT_SLICE(s) min(DST_SLICE(s), args.dst.Slices() - 1)
 
-// Returns the tensor's row and slice, and in z whether they lie within the depth. Past it the input
+// Return the tensor's row and slice, and in z whether they lie within the depth. Past it the input
 // is zero, but the weights must be too, since the nearest ones may be infinite.
 INLINE int4 locate_weights(ARGS, const int matrix, const int line, const int s) {
 #if TRANSPOSED_WEIGHTS

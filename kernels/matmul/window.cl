@@ -4,7 +4,7 @@
 #include "matmul/groups.cl"
 #include "matmul/input_type.cl"
 
-// Returns the left column, the top line and the batch of an output pixel's window.
+// Return the left column, the top line and the batch of an output pixel's window.
 INLINE int4 window_at(ARGS, const int row) {
   const int line = DIV(row, args.dst.Width());
   return (int4)(MOD(row, args.dst.Width()) * args.stride_x - args.pad_x,
@@ -12,7 +12,7 @@ INLINE int4 window_at(ARGS, const int row) {
                 args.dst.Batch() == 1 ? 0 : DIV(line, args.dst.Height()), 0);
 }
 
-// Returns a tap's column and line, and in z whether it is inside the image. A tap outside gets a
+// Return a tap's column and line, and in z whether it is inside the image. A tap outside gets a
 // valid position too, which keeps the loads free of branches, so that they overlap.
 INLINE int4 tap_at(ARGS, const int4 window, const int kx, const int ky) {
   const int x = window.x + kx * args.dilation_x, y = window.y + ky * args.dilation_y;

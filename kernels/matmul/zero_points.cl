@@ -1,4 +1,4 @@
-// The values of factors that are read from plain tensors: integers count from their zero points.
+// Macros that subtract the zero points from integer operands that are read from plain tensors.
 
 #if INTEGERS
 #define INPUT(stored) ((stored) - args.input_zero_point)

@@ -1,4 +1,4 @@
-"""Sums a tensor without the zeros that a PAD adds along the summed axes.
+"""The rewrite that sums a tensor without the zeros that a PAD adds along the summed axes.
 
 PyTorch's pooling with `ceil_mode` is exported as a PAD to the window's size, however large that is.
 """

@@ -1,7 +1,7 @@
-"""Convolutions in three dimensions.
+"""3D convolutions, lowered to the tuned 2D kernels.
 
-The planes under a filter's depth are laid side by side as channels, and the depth of the result
-joins the batch. What remains is a convolution in two dimensions, with its tuned kernels.
+The input planes under the filter's depth are stacked as channels, and the output's depth is merged
+into the batch.
 """
 
 import dataclasses
@@ -37,22 +37,22 @@ def _depth_window(node: Node, source: Value, depth: int, channel_axis: int) -> W
     )
 
 
-def _planes_as_channels(parts: Decomposition, source: Value, planes: Value) -> Value:
-    """`planes` has an index for each depth of the result and tap. One out of range gives zeros."""
+def _planes_as_channels(builder: Decomposition, source: Value, planes: Value) -> Value:
+    """Stack planes as channels. `planes` is [output depth][tap], and a bad index gives zeros."""
     (batch, _, height, width, channels), (depth, taps) = source.shape, planes.shape
-    picked = parts("GATHER", source, planes, axis=1)
+    picked = builder("GATHER", source, planes, axis=1)
     if taps > 1:
-        picked = parts("TRANSPOSE", picked, [0, 1, 3, 4, 2, 5])
-    return parts.reshape(picked, batch * depth, height, width, taps * channels)
+        picked = builder("TRANSPOSE", picked, [0, 1, 3, 4, 2, 5])
+    return builder.reshape(picked, batch * depth, height, width, taps * channels)
 
 
-def _flat_filter(parts: Decomposition, weights: Value, filter_axis: int) -> Value:
-    moved = parts("TRANSPOSE", weights, [filter_axis, 1, 2, 0, 7 - filter_axis])
-    return parts.reshape(moved, *moved.shape[:3], moved.shape[3] * moved.shape[4])
+def _flat_filter(builder: Decomposition, weights: Value, filter_axis: int) -> Value:
+    moved = builder("TRANSPOSE", weights, [filter_axis, 1, 2, 0, 7 - filter_axis])
+    return builder.reshape(moved, *moved.shape[:3], moved.shape[3] * moved.shape[4])
 
 
-def _tap_offsets(parts: Decomposition, window: WindowAxis) -> Value:
-    return parts("SUB", parts("MUL", parts.count(window.kernel), window.dilation), window.pad)
+def _tap_offsets(builder: Decomposition, window: WindowAxis) -> Value:
+    return builder("SUB", builder("MUL", builder.count(window.kernel), window.dilation), window.pad)
 
 
 def _plane_options(node: Node, *names: str) -> dict[str, Any]:
@@ -61,38 +61,40 @@ def _plane_options(node: Node, *names: str) -> dict[str, Any]:
     }
 
 
-def _convolution(node: Node, parts: Decomposition) -> Value:
+def _convolution(node: Node, builder: Decomposition) -> Value:
     source = node.input(0)
     window = _depth_window(node, source, sum(source.shape[1:2]), 3)
-    starts = parts("MUL", parts.count(window.steps, 1), window.stride)
-    planes = _planes_as_channels(parts, source, parts("ADD", starts, _tap_offsets(parts, window)))
-    options = _plane_options(node, "dilation_w_factor", "dilation_h_factor")
-    flat = parts(
-        "CONV_2D", planes, _flat_filter(parts, node.input(1), 4), node.optional(2), **options
+    starts = builder("MUL", builder.count(window.steps, 1), window.stride)
+    planes = _planes_as_channels(
+        builder, source, builder("ADD", starts, _tap_offsets(builder, window))
     )
-    return parts.reshape(flat, source.shape[0], window.steps, *flat.shape[1:])
+    options = _plane_options(node, "dilation_w_factor", "dilation_h_factor")
+    flat = builder(
+        "CONV_2D", planes, _flat_filter(builder, node.input(1), 4), node.optional(2), **options
+    )
+    return builder.reshape(flat, source.shape[0], window.steps, *flat.shape[1:])
 
 
-def _transposed(node: Node, parts: Decomposition) -> Value:
+def _transposed(node: Node, builder: Decomposition) -> Value:
     shape, source, options = sizes_in(node, 0), node.input(2), node.options
     fault = f"the output shape {shape} does not fit the input {source.shape}"
     require(len(shape) == 5, fault)
     window = _depth_window(node, source, shape[1], 4)
     require((shape[0], window.steps) == source.shape[:2], fault)
-    # The tap that reaches a depth of the result from this far begins there, if a stride does.
-    start = parts("SUB", parts.count(shape[1], 1), _tap_offsets(parts, window))
-    on_a_stride = parts("EQUAL", parts("FLOOR_MOD", start, window.stride), 0)
-    indices = parts("SELECT_V2", on_a_stride, parts("FLOOR_DIV", start, window.stride), -1)
+    # For each output depth and tap, find where the window starts. It exists only on a stride.
+    start = builder("SUB", builder.count(shape[1], 1), _tap_offsets(builder, window))
+    on_a_stride = builder("EQUAL", builder("FLOOR_MOD", start, window.stride), 0)
+    indices = builder("SELECT_V2", on_a_stride, builder("FLOOR_DIV", start, window.stride), -1)
     dilations = [1, options.dilation_h_factor, options.dilation_w_factor, 1]
-    flat = parts(
+    flat = builder(
         "TRANSPOSE_CONV",
         [shape[0] * shape[1], *shape[2:]],
-        dilate(parts, _flat_filter(parts, node.input(1), 3), dilations),
-        _planes_as_channels(parts, source, indices),
+        dilate(builder, _flat_filter(builder, node.input(1), 3), dilations),
+        _planes_as_channels(builder, source, indices),
         node.optional(3),
         **_plane_options(node),
     )
-    return parts.reshape(flat, *shape)
+    return builder.reshape(flat, *shape)
 
 
 OPERATORS = (

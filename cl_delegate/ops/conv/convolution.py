@@ -32,7 +32,7 @@ class ConvOptions(ProductOptions):
     fused_activation_function: str = "NONE"
     dilation_w_factor: int = 1
     dilation_h_factor: int = 1
-    depth_multiplier: int = 0  # Redundant: like LiteRT, the kernels go by the shapes.
+    depth_multiplier: int = 0  # Ignored: like LiteRT, the kernels use the shapes.
     quantized_bias_type: str = "FLOAT32"  # INT32 changes how 16-bit activations round.
     extra_padding: ExtraPadding = NO_EXTRA_PADDING
 

@@ -22,7 +22,7 @@ from cl_delegate.ops.definition import (
 from cl_delegate.ops.matmul.product import Padding
 
 EXCITATION = "EXCITATION"
-# Every tile reads all the weights. With more, that takes longer than two steps of their own.
+# Every tile reads all the weights. With more, that is slower than separate kernels.
 _MAX_WEIGHTS = 32_768
 _MAX_PARTS = 32
 
@@ -68,7 +68,7 @@ def _image_tiles(node: Node, tiling: _Tiling, target: Target) -> int:
 
 
 def _parts(layer: Node, target: Target) -> int:
-    """Counts the work items that share the sum of one slice."""
+    """Count the work items that share the sum of one output slice (split-K)."""
     return max(1, min(target.group_size // layer.output.slices, layer.input(0).slices, _MAX_PARTS))
 
 
@@ -95,7 +95,7 @@ def _call(node: Node, tiling: _Tiling, target: Target) -> KernelCall:
         scratch_bytes=_scratch_bytes(node, target),
         instructions=400,
     )
-    # Few as they are, the weights are never rounded.
+    # The weights are few, so they are never rounded to half.
     exact = dataclasses.replace(target, half=False)
     for name, layer in node.options._asdict().items():
         product, weights = operands_of(layer, exact).product, packed_weights(layer)

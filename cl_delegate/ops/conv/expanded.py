@@ -44,8 +44,8 @@ def _candidates(node: Node, target: Target, matrix_units: bool) -> Iterator[Cand
 def _tilings(problem: Expansion, target: Target) -> list[tuple[float, ExpansionTiling, Work]]:
     found, product = [], problem.product
     for height, width, slices, run, rows in itertools.product(
-        _even_parts(problem.vertical.steps),
-        _even_parts(problem.horizontal.steps),
+        _even_tile_sizes(problem.vertical.steps),
+        _even_tile_sizes(problem.horizontal.steps),
         (4, 8, 12),
         (1, 2, 4),
         (1, 2) if problem.matrix_units else (2, 4),
@@ -61,7 +61,7 @@ def _tilings(problem: Expansion, target: Target) -> list[tuple[float, ExpansionT
     return found
 
 
-def _even_parts(size: int) -> list[int]:
+def _even_tile_sizes(size: int) -> list[int]:
     return sorted({ceil_div(size, ceil_div(size, most)) for most in (4, 8, 16, 32)})
 
 

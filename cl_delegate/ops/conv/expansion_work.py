@@ -15,7 +15,7 @@ class ExpansionTiling(NamedTuple):
     width: int
     slices: int
     run: int
-    rows: int  # Of the patch, to a work item; on a matrix unit, blocks of 16 to a sub-group.
+    rows: int  # Patch rows per work item, or on a matrix unit 16-row blocks per sub-group.
     steps: int
 
 
@@ -38,7 +38,7 @@ class Expansion:
         return ceil_div(self.product.depth, 4 if self.matrix_units else 1)
 
     def grid(self, tiling: ExpansionTiling) -> tuple[int, int, int]:
-        """Returns the tiles of one image: down, across and along the channels."""
+        """Count the tiles of one image: down, across and along the channels."""
         return (
             ceil_div(self.vertical.steps, tiling.height),
             ceil_div(self.horizontal.steps, tiling.width),
@@ -50,7 +50,9 @@ class Expansion:
         return self.batch * down * across * along
 
     def patch(self, tiling: ExpansionTiling) -> tuple[int, int]:
-        return _reach(self.vertical, tiling.height), _reach(self.horizontal, tiling.width)
+        return _input_extent(self.vertical, tiling.height), _input_extent(
+            self.horizontal, tiling.width
+        )
 
     def scratch_bytes(self, tiling: ExpansionTiling, target: Target) -> int:
         height, width = self.patch(tiling)
@@ -58,7 +60,7 @@ class Expansion:
         return own + (mma.unit_scratch_bytes(target) if self.matrix_units else 0)
 
 
-def _reach(axis: WindowAxis, steps: int) -> int:
+def _input_extent(axis: WindowAxis, steps: int) -> int:
     return (steps - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
 
 
@@ -80,7 +82,7 @@ class _Terms(NamedTuple):
 
 
 def work_of(problem: Expansion, tiling: ExpansionTiling, target: Target) -> Work:
-    """Counts each of the two phases as jobs, which the group's sub-groups share out."""
+    """Count the work of both phases, each as jobs that are divided among the sub-groups."""
     product, (height, width) = problem.product, problem.patch(tiling)
     rounds, finish = ceil_div(problem.steps, tiling.steps), work.finish_instructions(product)
     steps, rows, lanes = rounds * tiling.steps, tiling.rows, target.sub_group_size
@@ -99,7 +101,7 @@ def work_of(problem: Expansion, tiling: ExpansionTiling, target: Target) -> Work
     patch_work = steps * step + results * (finish + 10)
 
     window_jobs = ceil_div(tiling.height // tiling.run * tiling.width * tiling.slices, lanes)
-    lines = min(_reach(problem.vertical, tiling.run), tiling.run * problem.vertical.kernel)
+    lines = min(_input_extent(problem.vertical, tiling.run), tiling.run * problem.vertical.kernel)
     local_reads = lines * problem.horizontal.kernel + problem.taps / 2
     window_work = local_reads + tiling.run * (4 * problem.taps + finish) + 20
 

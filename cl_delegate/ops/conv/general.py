@@ -1,4 +1,4 @@
-"""The convolution variants that are no matrix product: `naive` and `depthwise`."""
+"""The convolution variants that do not use the matrix-product core: `naive` and `depthwise`."""
 
 import functools
 import math
@@ -9,8 +9,8 @@ from cl_delegate.graph import Node
 from cl_delegate.ops.conv.problem import bias_of, depthwise_weights, is_plain_depthwise, window_of
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div, tiles_of_slices
 from cl_delegate.ops.image.window import window_ints
-from cl_delegate.ops.matmul.weights import in_half_if_given_so, with_zero_points
-from cl_delegate.ops.matmul.work import REQUANTIZATION, TileWork, whole_work
+from cl_delegate.ops.matmul.weights import prefer_stored_half, with_zero_points
+from cl_delegate.ops.matmul.work import REQUANTIZATION, TileWork, total_work
 
 _MAX_SHARED_STRIDE = 2
 
@@ -41,7 +41,7 @@ def _naive_call(node: Node, target: Target) -> KernelCall:
     call = KernelCall(
         file="conv/naive.cl",
         tiles=tiles_of_slices(node.output, target),
-        reads={"src": source, "weights": in_half_if_given_so(weights)}
+        reads={"src": source, "weights": prefer_stored_half(weights)}
         | ({"bias": bias} if bias else {}),
         writes={"dst": node.output},
         ints=ints,
@@ -67,7 +67,7 @@ def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
             _DepthwiseTiling(columns),
         )
         if target.is_gpu:
-            yield target.candidate(build, whole_work("depthwise", work, target), tiling)
+            yield target.candidate(build, total_work("depthwise", work, target), tiling)
         else:
             yield Candidate(build, 1 / columns, tiling)
 

@@ -1,4 +1,4 @@
-"""Presents a convolution or a fully connected layer to the matrix-product core."""
+"""The operands of a convolution or fully connected layer, for the matrix-product core."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from cl_delegate.ops.matmul.weights import PackedWeights, TensorWeights, tensor_
 
 @dataclasses.dataclass(frozen=True)
 class _ConvolutionInput:
-    """Loads the input of `node`: as it lies, under a window, or through a depthwise convolution."""
+    """A convolution's input loader: direct, by im2col, or through a depthwise convolution."""
 
     node: Node
 
@@ -44,7 +44,7 @@ class _ConvolutionInput:
 
 
 def is_product(node: Node) -> bool:
-    """Returns whether the core can run it. Weights that are not packed must be floats."""
+    """Return whether the matrix-product core can run the node. Unpacked weights must be float."""
     node = problem.multiplying_part(node)
     bias = node.optional(2)
     is_plain = all(value.dtype.kind == "f" for value in node.operands)
@@ -58,7 +58,7 @@ def packed_weights(node: Node) -> PackedWeights:
 
 
 def operands_of(node: Node, target: Target) -> Operands:
-    """Takes a node that `is_product`, which may be a SEPARABLE pair."""
+    """Describe a node for which `is_product` holds, which may be a SEPARABLE pair."""
     multiplying = problem.multiplying_part(node)
     reading = node.options.depthwise if node.op == problem.SEPARABLE else node
     source, filters = multiplying.input(0), multiplying.input(1)

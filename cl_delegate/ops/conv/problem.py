@@ -1,4 +1,4 @@
-"""Answers what the convolution kernels and the fusions ask about a convolution node."""
+"""Queries about a convolution node, for the convolution kernels and the fusions."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Separable:
 
 
 def parts_of(node: Node) -> list[Node]:
-    """Returns the graph's nodes that a fused pair stands for, in order, or else the node itself."""
+    """Return the two nodes that a fused pair replaces, in order, or else the node itself."""
     if node.op == SEPARABLE:
         return [node.options.depthwise, node.options.pointwise]
     return [node.options.pointwise, node.options.depthwise] if node.op == EXPANDED else [node]
@@ -57,19 +57,19 @@ def groups_of(node: Node) -> int:
 
 
 def has_constant_weights(node: Node) -> bool:
-    """Returns whether weights and bias are constant, with float or int8 weights."""
+    """Return whether weights and bias are constant, with float or int8 weights."""
     known = all(value.data is not None for value in node.inputs[1:] if value is not None)
     return known and node.input(1).dtype.name in (*FLOATS, "int8")
 
 
 def has_whole_slice_groups(node: Node) -> bool:
-    """Returns whether there is one group of channels, or each group is a whole number of slices."""
+    """Return whether there is one group of channels, or each group is a whole number of slices."""
     groups, weights = groups_of(node), node.input(1)
     return groups == 1 or (weights.channels % 4 == 0 and weights.shape[0] % (4 * groups) == 0)
 
 
 def has_unit_window(node: Node) -> bool:
-    """Returns whether each output pixel reads the input pixel at the same place, and no other."""
+    """Return whether each output pixel reads the input pixel at the same place, and no other."""
     return all(
         a.kernel == 1 and a.pad == 0 and a.steps == a.size and (a.stride == 1 or a.size == 1)
         for a in window_of(node)
@@ -77,7 +77,7 @@ def has_unit_window(node: Node) -> bool:
 
 
 def is_pointwise(node: Node) -> bool:
-    """Returns whether it is a 1x1 convolution or a fully connected layer with packed weights."""
+    """Return whether the node is a 1x1 convolution or a dense layer, with constant weights."""
     if node.op not in ("CONV_2D", "FULLY_CONNECTED"):
         return False
     return has_constant_weights(node) and has_whole_slice_groups(node) and has_unit_window(node)
@@ -94,7 +94,7 @@ def is_plain_depthwise(node: Node) -> bool:
 
 
 def depthwise_weights(node: Node) -> NDArray[Any]:
-    """Returns the filter, never rounded to half since it is small, and without its zero point."""
+    """Return the filter minus its zero point. It is small, so it is never rounded to half."""
     weights = node.constant(1)
     if weights.dtype.kind != "f":
         weights = weights.astype(np.int16) - node.options.weights_zero_point
@@ -102,7 +102,7 @@ def depthwise_weights(node: Node) -> NDArray[Any]:
 
 
 def bias_of(node: Node, slices: int) -> NDArray[Any]:
-    """Returns the bias, less what the input's zero point adds to each sum."""
+    """Return the bias, minus what the input's zero point adds to each sum."""
     bias = np.zeros(4 * slices, np.float32 if node.output.dtype.kind == "f" else node.output.dtype)
     if node.optional(2) is not None:
         bias[: node.output.channels] = node.constant(2).reshape(-1)
@@ -114,7 +114,7 @@ def bias_of(node: Node, slices: int) -> NDArray[Any]:
 
 
 def filter_rows(node: Node) -> NDArray[Any]:
-    """Returns the constant weights, with a row for each output channel."""
+    """Return the constant weights, with a row for each output channel."""
     weights = node.constant(1)
     if node.op == "DEPTHWISE_CONV_2D":
         return weights.reshape(-1, weights.shape[-1]).T

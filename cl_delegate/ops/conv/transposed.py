@@ -14,7 +14,7 @@ from cl_delegate.ops.definition import (
 )
 from cl_delegate.ops.image.window import WindowAxis, slide, unslide, window_ints
 from cl_delegate.ops.matmul.product import ProductOptions
-from cl_delegate.ops.matmul.weights import in_half_if_given_so, with_zero_points
+from cl_delegate.ops.matmul.weights import prefer_stored_half, with_zero_points
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ def _operands(node: Node) -> tuple[Value, Value, Value | None]:
 
 
 def _window(node: Node, result: Shape) -> tuple[WindowAxis, WindowAxis]:
-    """The forward convolution, from this one's result to its input."""
+    """Return the window of the forward convolution that maps `result` to the node's input."""
     kernel, options = node.input(1).shape, node.options
     return (
         slide(result[1], kernel[1], options.stride_h, options.padding),
@@ -65,8 +65,8 @@ def _infer(node: Node) -> list[Shape]:
 
 def _gather(node: Node, target: Target) -> KernelCall:
     source, weights, bias = _operands(node)
-    if node.op == "TRANSPOSE_CONV":  # MediaPipe's has a few hundred weights, which stay in float.
-        weights = in_half_if_given_so(weights)
+    if node.op == "TRANSPOSE_CONV":  # MediaPipe's operator has few weights: keep them in float.
+        weights = prefer_stored_half(weights)
     call = KernelCall(
         file="conv/transposed.cl",
         tiles=tiles_of_slices(node.output, target),

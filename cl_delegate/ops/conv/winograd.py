@@ -22,7 +22,7 @@ from cl_delegate.ops.definition import (
 from cl_delegate.ops.image.window import NO_EXTRA_PADDING
 
 VARIANT = "winograd"
-# The options of both are the convolution.
+# The options of both operators are the original convolution node.
 INTO_BLOCKS, FROM_BLOCKS = "WINOGRAD_INPUT", "WINOGRAD_OUTPUT"
 _PRODUCTS = 16
 _WEIGHT_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
@@ -43,11 +43,14 @@ def applies(node: Node) -> bool:
 
 
 def parts(node: Node, weights: NDArray[Any] | None = None) -> list[Node]:
-    """Returns the two transforms and the product. Without `weights`, they serve only estimates."""
+    """Return the input transform, the product and the output transform.
+
+    Without `weights`, the nodes are only good for cost estimates.
+    """
     source, (batch, height, width, filters) = node.input(0), node.output.shape
     if weights is None:
         shape = _PRODUCTS * filters, 1, 1, source.channels
-        weights = np.broadcast_to(np.float32(0.1), shape)  # As inexact in half as the real ones.
+        weights = np.broadcast_to(np.float32(0.1), shape)  # Inexact in half, like real weights.
 
     def blocks(name: str, channels: int) -> Value:
         shape = batch, ceil_div(height, 2), ceil_div(width, 2), _PRODUCTS * channels

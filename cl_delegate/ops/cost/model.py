@@ -1,7 +1,7 @@
-"""Estimates a kernel's time from counts of its work and a coefficient for each kind of work.
+"""Estimation of a kernel's time from counts of its work and a coefficient for each count.
 
-The coefficients are data, in the JSON files of this folder. For each kernel, those of the device
-come first, then those of its vendor, and then default.json. tools/fit_costs.py writes the files.
+The coefficients are in the JSON files of this folder. For each kernel, the device's file takes
+precedence, then its vendor's, and then default.json. tools/fit_costs writes the files.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ FORMAT = 1
 
 
 class Work(NamedTuple):
-    """What a candidate does. `terms` is a named tuple of counts, whose fields name coefficients."""
+    """A candidate's work. `terms` is a named tuple of counts, whose fields name coefficients."""
 
     kernel: str
     terms: Any
 
 
 class CostModel:
-    """Takes the content of coefficient files, the most general first."""
+    """The coefficients from parsed JSON files, which are given from general to specific."""
 
     def __init__(self, documents: Sequence[dict[str, Any]]) -> None:
         self._named: dict[tuple[str, str], dict[str, float]] = {}
@@ -34,11 +34,11 @@ class CostModel:
         for document in documents:
             for kernel, modes in document["kernels"].items():
                 self._named |= {(kernel, mode): named for mode, named in modes.items()}
-        # The width to assume where the driver does not tell its own.
+        # The sub-group size to assume if the driver does not report one.
         self.sub_group_size: int = [d["sub_group_size"] for d in documents][-1]
 
     def cycles(self, work: Work, chained: bool) -> float:
-        """Returns the estimated time in GPU clock cycles. A missing coefficient is zero."""
+        """Return the estimated time in GPU clock cycles. A missing coefficient is zero."""
         key = work.kernel, chained
         if key not in self._ordered:
             named = self._named[work.kernel, mode_name(chained)]
@@ -52,7 +52,7 @@ def mode_name(chained: bool) -> str:
 
 
 def file_names(vendor: str, device_name: str) -> dict[str, str]:
-    """Returns the name of the coefficient file for each scope, the most general first."""
+    """Return the name of the coefficient file for each scope, the most general first."""
 
     def words(text: str) -> list[str]:
         return re.findall(r"[a-z0-9]+", text.lower())

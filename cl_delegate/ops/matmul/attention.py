@@ -15,7 +15,7 @@ from cl_delegate.ops.matmul import attention_mma
 from cl_delegate.ops.matmul.attention_problem import Attention
 
 ATTENTION = "ATTENTION"
-# The slices of results that one work item may hold in registers.
+# The most output slices that one work item may hold in registers.
 _MAX_SUMS = 16
 
 
@@ -47,7 +47,7 @@ def _candidates(node: Node, target: Target) -> Iterator[Candidate]:
 
 
 def _value_split(problem: Attention, tiling: _Tiling, target: Target) -> tuple[int, int]:
-    """Returns how many work items share the slices of a result, and the slices of each."""
+    """Return how many work items divide an output row, and how many slices each one takes."""
     slices = problem.values.tensor.slices
     lanes = min(target.group_size // tiling.reduction_groups, 1 << (slices - 1).bit_length())
     return lanes, ceil_div(slices, lanes)

@@ -16,7 +16,7 @@ from cl_delegate.ops.matmul.product import tiling_defines
 
 
 class _Tiling(NamedTuple):
-    """Sizes count blocks of 16. `key_split` sub-groups share the keys of the same queries."""
+    """Sizes in blocks of 16. `key_split` sub-groups divide the keys of the same queries."""
 
     row_blocks: int
     key_blocks: int
@@ -68,19 +68,19 @@ def _steps(problem: Attention) -> int:
 
 
 def _registers(tiling: _Tiling, target: Target) -> int:
-    """Counts those of the sums, the scores and the fragments that are being read."""
+    """Count the registers for the sums, the scores and the fragments that are being read."""
     slices = mma.lane_results(target, tiling.row_blocks, tiling.key_blocks + tiling.value_blocks)
     return 4 * slices + (8 if target.half else 24)
 
 
 def _holds_queries(problem: Attention, tiling: _Tiling, target: Target) -> bool:
-    """Only halves are small enough to stay in registers for the whole loop over the keys."""
+    """Return whether the queries stay in registers during the key loop. Only halves can fit."""
     held = 2 * mma.lane_results(target, tiling.row_blocks, _steps(problem))
     return target.half and _registers(tiling, target) + held <= mma.free_registers(target)
 
 
 def _merged(tiling: _Tiling, target: Target) -> int:
-    """Counts the result slices of each work item that meet in local memory at one time."""
+    """Count the result slices per work item that are merged in local memory at one time."""
     results = mma.lane_results(target, tiling.row_blocks, tiling.value_blocks)
     room = (target.local_memory - mma.unit_scratch_bytes(target)) // (16 * target.group_size)
     return max(count for count in range(1, max(1, room) + 1) if results % count == 0)
@@ -93,7 +93,7 @@ def _scratch_bytes(tiling: _Tiling, target: Target) -> int:
 
 
 def _grid(problem: Attention, tiling: _Tiling, target: Target) -> tuple[int, int]:
-    """Returns the tiles of one matrix along the queries, and along the result's channels."""
+    """Count the tiles of one matrix along the queries, and along the result's channels."""
     query_split = target.group_size // (target.sub_group_size * tiling.key_split)
     query_tiles = ceil_div(problem.query_count, 16 * tiling.row_blocks * query_split)
     return query_tiles, ceil_div(_value_blocks(problem), tiling.value_blocks)

@@ -1,4 +1,4 @@
-"""Describes an attention: two batched products with a softmax between them."""
+"""The description of an attention: two batched products with a softmax between them."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ BATCH_AXES = 3
 
 @dataclasses.dataclass(frozen=True)
 class Matrices:
-    """Where a batch of matrices lies in a tensor, which may have its axes in another order.
+    """The location of a batch of matrices in a tensor, whose axes may be in another order.
 
-    Steps count the tensor's rows. With `is_across`, a matrix's columns are those rows.
+    Steps are strides in rows of the tensor. With `is_across`, the matrices are stored transposed.
     """
 
     tensor: Value
@@ -27,7 +27,10 @@ class Matrices:
 
     @classmethod
     def of(cls, tensor: Value, axes: Sequence[int], batch: Shape) -> Matrices | None:
-        """`axes` are the tensor's, in the matrices' order. They broadcast to `batch`."""
+        """Locate matrices that broadcast to `batch`, or return None for an unsupported layout.
+
+        `axes` lists the tensor's axes in the matrices' order.
+        """
         steps = [*row_major_steps(tensor.shape[:-1]), 0]
         channel_axis, (*outer, rows, columns) = len(axes) - 1, axes
         own = [steps[axis] * (tensor.shape[axis] > 1) for axis in reversed(outer)]
@@ -46,7 +49,7 @@ class Matrices:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Attention:
-    """Each matrix has a row for each query, or for each key. Only `keys` may lie across."""
+    """An attention's operands, with a row per query or per key. Only `keys` may be transposed."""
 
     queries: Matrices
     keys: Matrices
@@ -69,7 +72,7 @@ class Attention:
         return self.scores_shape[-1]
 
     def attach(self, call: KernelCall) -> KernelCall:
-        """Adds the arguments of kernels/matmul/attention_operands.cl."""
+        """Add the arguments of kernels/matmul/attention_operands.cl."""
         read = {"queries": self.queries, "keys": self.keys, "values": self.values}
         call.reads |= {name: matrices.tensor for name, matrices in read.items()}
         call.writes["dst"] = self.result.tensor

@@ -1,4 +1,4 @@
-"""BATCH_MATMUL."""
+"""BATCH_MATMUL, on the matrix-product core."""
 
 import dataclasses
 import math
@@ -30,11 +30,11 @@ from cl_delegate.ops.matmul.weights import TensorWeights, tensor_format
 class BatchMatMulOptions(ProductOptions):
     adj_x: bool = False
     adj_y: bool = False
-    asymmetric_quantize_inputs: bool = False  # Inputs stay in float, so they are never quantized.
+    asymmetric_quantize_inputs: bool = False  # Ignored, because inputs stay in float.
 
 
 def _sizes(node: Node) -> tuple[int, int, int]:
-    """Returns the rows, the depth and the columns of one product."""
+    """Return the rows, the depth and the columns of one product."""
     left, right = node.input(0).shape, node.input(1).shape
     require(min(len(left), len(right)) >= 2, f"{left} and {right} are not both matrices")
     rows, depth = left[:-3:-1] if node.options.adj_x else left[-2:]
@@ -79,7 +79,7 @@ class _BatchedInput:
 
 
 def _matrix_macro(call: KernelCall, name: str, own: Shape, batch: Shape) -> str:
-    """Returns the C macro that finds an operand's matrix for a number in the result's batch."""
+    """Return a C macro that maps an index in the output's batch to the operand's matrix."""
     own = (1,) * (len(batch) - len(own)) + own
     terms = ["(batch)"] if own == batch else []
     axes = zip(own, row_major_steps(own), row_major_steps(batch), strict=True)
@@ -112,7 +112,7 @@ def _operands(node: Node, target: Target) -> Operands:
 def _in_tiles(
     schedule: Callable[[Operands, Target], Iterable[Candidate]],
 ) -> Callable[[Node, Target], Iterable[Candidate]]:
-    """Offers a schedule that pads each matrix to whole tiles, if row numbers stay within an int."""
+    """Wrap a schedule that pads matrices to whole tiles, so that its row indices fit an int."""
 
     def candidates(node: Node, target: Target) -> Iterable[Candidate]:
         operands = _operands(node, target)

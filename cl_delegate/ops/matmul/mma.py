@@ -15,7 +15,7 @@ from cl_delegate.ops.matmul.product import Operands, Padding, Product, tiling_de
 
 
 class MmaTiling(NamedTuple):
-    """A sub-group makes `row_blocks` x `blocks` tiles of 16 x 16, and loads `steps` at a time."""
+    """A sub-group computes `row_blocks` x `blocks` 16x16 tiles, and loads `steps` at a time."""
 
     row_blocks: int
     blocks: int
@@ -25,12 +25,15 @@ class MmaTiling(NamedTuple):
 
 
 def unit_of(target: Target) -> MatrixUnit:
-    assert target.capabilities.matrix_unit is not None  # The variant's need says so.
+    assert target.capabilities.matrix_unit is not None  # The variant needs one.
     return target.capabilities.matrix_unit
 
 
 def can_multiply(product: Product, target: Target) -> bool:
-    """Integers must be bytes, with packed weights whose bias subtracts the input's zero point."""
+    """Return whether the matrix unit can run the product.
+
+    Integers must be 8-bit, with packed weights whose bias subtracts the input's zero point.
+    """
     if product.input_bits > 8 or product.long_sums or (product.input_bits and not product.packed):
         return False
     unit = unit_of(target)
@@ -59,7 +62,7 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling, W
         wasteful = blocks * block_split >= 2 * all_blocks or depth_split >= 2 * all_steps
         if wasteful or block_split * depth_split > sub_groups:
             continue
-        # The parts of these floats would spill; a stage of a chain has fewer registers to use.
+        # Float operands would spill registers here, and a stage of a chain has fewer of them.
         crowded = target.chained and target.group_size > 256 and row_blocks * blocks >= 8
         if operands == "float" and (row_blocks > 2 or crowded):
             continue
@@ -80,12 +83,12 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling, W
 
 
 def free_registers(target: Target) -> int:
-    """Counts the registers that a work item has for sums and operands, beside its addresses."""
+    """Count the registers that a work item has for sums and operands, beside its addresses."""
     return min(128, unit_of(target).registers // (target.group_size * target.groups_per_unit) - 40)
 
 
 def room_for_steps(product: Product, target: Target, row_blocks: int, blocks: int) -> int:
-    """Counts the steps whose operands fit into a work item's registers, beside its sums."""
+    """Count the steps whose operands fit into a work item's registers, beside its sums."""
     unit = unit_of(target)
     is_narrow = product.weights.is_exact_in_half and product.packed
     step = 4 * unit.lane_rows * unit.lane_inputs * row_blocks
@@ -94,12 +97,12 @@ def room_for_steps(product: Product, target: Target, row_blocks: int, blocks: in
 
 
 def lane_results(target: Target, row_blocks: int, blocks: int) -> int:
-    """Counts the result slices that one lane holds."""
+    """Count the result slices that one lane holds."""
     return unit_of(target).lane_rows * unit_of(target).lane_results * row_blocks * blocks
 
 
 def lane_reads(product: Product, target: Target, row_blocks: int, blocks: int) -> tuple[int, int]:
-    """Counts one lane's reads of the input and of weights, for one step."""
+    """Count one lane's reads of the input and of weights, for one step."""
     unit = unit_of(target)
     if product.packed:
         fragment_reads = unit.lane_weights // _chunk(product)
@@ -109,7 +112,7 @@ def lane_reads(product: Product, target: Target, row_blocks: int, blocks: int) -
 
 
 def step_instructions(product: Product, target: Target, row_blocks: int, blocks: int) -> int:
-    """Counts one sub-group's instructions for one step."""
+    """Count one sub-group's instructions for one step."""
     input_reads, weight_reads = lane_reads(product, target, row_blocks, blocks)
     reads = input_reads * work.read_instructions(product, target)
     reads += 0 if product.packed else 8 * weight_reads
@@ -125,7 +128,7 @@ def unit_scratch_bytes(target: Target) -> int:
 
 
 def attach_unit(call: KernelCall, target: Target, half_weights: bool) -> None:
-    """Adds the tile multiply of the device's matrix unit to a call."""
+    """Add the tile multiply of the device's matrix unit to a call."""
     unit = unit_of(target)
     call.header += unit.macros()
     call.parts[:0] = ["matmul/unit_layout.cl", unit.kernel_file]
@@ -139,7 +142,7 @@ def attach_unit(call: KernelCall, target: Target, half_weights: bool) -> None:
 def attach_with_unit(
     operands: Operands, call: KernelCall, padding: Padding, target: Target
 ) -> KernelCall:
-    """Completes a call whose kernel includes kernels/matmul/sub_group_product.cl."""
+    """Complete a call whose kernel includes kernels/matmul/sub_group_product.cl."""
     product = operands.product
 
     def arrange(matrix: NDArray[Any]) -> NDArray[Any]:
@@ -157,7 +160,7 @@ def attach_with_unit(
 
 
 def _chunk(product: Product) -> int:
-    """Counts the packed weights that a lane gets from one read."""
+    """Count the packed weights that a lane gets from one read."""
     return 8 if product.weights.is_exact_in_half else 4
 
 

@@ -26,7 +26,7 @@ class _Terms(NamedTuple):
 
 
 def narrow_candidates(operands: Operands, target: Target) -> Iterator[Candidate]:
-    """Offers items of one slice. More rows share more reads of weights, but leave fewer items."""
+    """Yield tilings with one slice per item. More rows reuse weights, but leave fewer items."""
     product = operands.product
     for rows in (1, 2, 4, 8):
         build = functools.partial(_call, operands, target, rows, 1)
@@ -39,7 +39,7 @@ def narrow_candidates(operands: Operands, target: Target) -> Iterator[Candidate]
 
 
 def wide_candidates(operands: Operands, target: Target) -> Iterator[Candidate]:
-    """Offers items of four slices, which a GPU takes only if it is told to."""
+    """Yield tilings with four slices per item, which a GPU uses only if they are forced."""
     product = operands.product
     if product.weights is FLOAT16:  # A CPU converts halves more slowly than it reads floats.
         product = dataclasses.replace(product, weights=FLOAT32)

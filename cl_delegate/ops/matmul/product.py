@@ -1,4 +1,4 @@
-"""How an operator hands a matrix product to a schedule."""
+"""The interface through which an operator hands a matrix product to a schedule."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Arrangement = Callable[[NDArray[Any]], NDArray[Any]]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ProductOptions:
-    """What the compiler adds to the options of a node that multiplies stored integers."""
+    """The zero points that lowering adds to the options of a node on stored integers."""
 
     input_zero_point: int = 0
     weights_zero_point: int = 0
@@ -26,32 +26,32 @@ class ProductOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Product:
-    """All that the choice of a tiling depends on. Sizes are those of one matrix and one group."""
+    """The properties of a product that determine its tiling. Sizes are per matrix and group."""
 
     rows: int
     depth: int  # In slices of four input channels, over all filter taps.
-    slices: int  # Of four output channels.
-    weights: WeightFormat  # For a tensor, the format that is most like its elements.
-    packed: bool = True  # Else the weights are read from a plain tensor.
+    slices: int  # In slices of four output channels.
+    weights: WeightFormat  # For unpacked weights, the format closest to their type.
+    packed: bool = True  # If False, the weights are read from a plain tensor.
     transposed: bool = False  # That tensor has rows of input channels.
     matrices: int = 1
     groups: int = 1
     taps: int = 1
-    depthwise_taps: int = 0  # Those that the input loader sums for each slice, if it does.
+    depthwise_taps: int = 0  # The taps of a depthwise convolution fused into the input loader.
     input_bits: int = 0  # Zero for floats.
     unsigned_input: bool = False
-    long_sums: bool = False  # They need 64 bits.
+    long_sums: bool = False  # The sums need 64 bits.
 
     def row_tiles(self, rows: int) -> int:
-        """Counts tiles of `rows` rows, over all matrices."""
+        """Count tiles of `rows` rows, over all matrices."""
         return self.matrices * ceil_div(self.rows, rows)
 
     def slice_tiles(self, slices: int) -> int:
-        """Counts output-channel tiles, each `slices` wide, over all groups."""
+        """Count output-channel tiles, each `slices` wide, over all groups."""
         return self.groups * ceil_div(self.slices, slices)
 
     def operand_type(self, target: Target) -> str:
-        """Names the type in which a matrix unit multiplies this product."""
+        """Return the name of the type in which a matrix unit multiplies this product."""
         return "integer" if self.input_bits else "half" if target.half else "float"
 
 
@@ -65,14 +65,14 @@ class Padding(NamedTuple):
 
 class InputLoader(Protocol):
     def attach(self, call: KernelCall, product: Product, padding: Padding) -> None:
-        """Adds the kernel file that reads the left-hand matrix, and its arguments."""
+        """Add the kernel file that reads the left-hand matrix, and its arguments."""
 
 
 class WeightSource(Protocol):
     def attach(
         self, call: KernelCall, product: Product, padding: Padding, arrange: Arrangement
     ) -> None:
-        """Adds the kernel files that read the right-hand matrix and the bias, and their data."""
+        """Add the kernel files that read the right-hand matrix and the bias, and their data."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Operands:
     result: Value
 
     def attach(self, call: KernelCall, padding: Padding, arrange: Arrangement) -> KernelCall:
-        """Completes a schedule's call with the parts that read and write the operands."""
+        """Complete a schedule's call with the parts that read and write the operands."""
         product = self.product
         call.writes["dst"] = self.result
         call.ints |= {"depth": product.depth, "ragged": int(padding.depth > product.depth)}
@@ -99,5 +99,5 @@ class Operands:
 
 
 def tiling_defines(tiling: Any) -> dict[str, int]:
-    """Returns a named tuple's fields as the macros of a kernel file."""
+    """Return a named tuple's fields as the macros of a kernel file."""
     return {name.upper(): size for name, size in tiling._asdict().items()}

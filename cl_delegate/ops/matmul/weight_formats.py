@@ -1,4 +1,4 @@
-"""The formats in which packed weights lie on the device. Each has a decoder in kernels/matmul."""
+"""The formats of packed weights on the device. Each has a decoder in kernels/matmul."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from cl_delegate.graph import Value
 from cl_delegate.ops.definition import Target
 
-# Every variant and target asks, and each answer takes a pass over the weights.
-_HALF_ANSWERS: weakref.WeakKeyDictionary[Value, dict[bool, bool]] = weakref.WeakKeyDictionary()
+# Cached, since every variant and target asks, and each answer takes a pass over the weights.
+_FITS_HALF_CACHE: weakref.WeakKeyDictionary[Value, dict[bool, bool]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
 class WeightFormat:
-    """`dtype` holds one weight on the host, and `bits` is what one takes on the device."""
+    """A format of weights: their `dtype` on the host, and the `bits` of each on the device."""
 
     dtype: str
     bits: int
@@ -41,7 +41,7 @@ class WeightFormat:
         return -(1 << self.bits - 1) <= number < 1 << self.bits - 1
 
     def encode(self, weights: NDArray[Any]) -> NDArray[Any]:
-        """Returns weights that are in reading order as the decoder expects them."""
+        """Pack weights, which are already in reading order, as the decoder expects them."""
         return weights if self.bits >= 8 else pack_bits(weights.reshape(-1), self.bits)
 
 
@@ -56,7 +56,7 @@ INTEGER_FORMATS = [
 
 
 def format_for(weights: Value, zero_point: int, target: Target) -> WeightFormat:
-    """Chooses the narrowest format for constant weights. Padding must hold the zero point."""
+    """Choose the narrowest format that holds constant weights and the zero point that pads them."""
     if weights.dtype == np.int8:
         fitting = (f for f in INTEGER_FORMATS if f.bits >= weights.stored_bits)
         return next((f for f in fitting if f.holds(zero_point)), INTEGER_FORMATS[-1])
@@ -64,17 +64,17 @@ def format_for(weights: Value, zero_point: int, target: Target) -> WeightFormat:
 
 
 def pack_bits(numbers: NDArray[Any], bits: int) -> NDArray[np.uint8]:
-    """Packs the int8 numbers of the last axis into bytes, with the first in the lowest bits."""
+    """Pack the int8 numbers of the last axis into bytes, with the first in the lowest bits."""
     count, stored = 8 // bits, numbers.view(np.uint8) & ((1 << bits) - 1)
     fields = (stored[..., position::count] << (position * bits) for position in range(count))
     return np.asarray(sum(fields), np.uint8)
 
 
 def _fits_half(weights: Value, target: Target) -> bool:
-    """In half precision weights must not overflow. In float32 none of them may change."""
+    """Return whether to store weights in half: if they fit, and in float32 only if exactly."""
     if not (target.half or target.is_gpu):
         return False
-    answers = _HALF_ANSWERS.setdefault(weights, {})
+    answers = _FITS_HALF_CACHE.setdefault(weights, {})
     if target.half not in answers:
         assert weights.data is not None
         answers[target.half] = (_is_within_half if target.half else _is_exact_in_half)(weights.data)

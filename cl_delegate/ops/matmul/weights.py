@@ -35,7 +35,7 @@ class PackedWeights:
             call.ints["weights_zero_point"] = self.zero_point
 
     def matrix(self, product: Product, padding: Padding) -> NDArray[Any]:
-        """Returns [output channel][input channel] weights, padded with the zero point."""
+        """Return [output channel][input channel] weights, padded with the zero point."""
         groups, count, channels = product.groups, len(self.filters), self.filters.shape[-1]
         by_tap = self.filters.reshape(count, product.taps, channels)
         by_tap = padded(by_tap, 4 * ceil_div(channels, 4), self.zero_point)
@@ -48,7 +48,7 @@ class PackedWeights:
 
 @dataclasses.dataclass(frozen=True)
 class TensorWeights:
-    """Weights that kernels read where they lie, so they may be computed at run time."""
+    """Weights that kernels read unpacked from a tensor, so they may be computed at run time."""
 
     tensor: Value
     input_channels: int
@@ -59,7 +59,7 @@ class TensorWeights:
         self, call: KernelCall, product: Product, padding: Padding, arrange: Arrangement
     ) -> None:
         call.parts.append("matmul/weights_tensor.cl")
-        call.reads["weights"] = in_half_if_given_so(self.tensor)
+        call.reads["weights"] = prefer_stored_half(self.tensor)
         call.reads |= {"bias": self.bias} if self.bias else {}
         call.ints |= {"taps": product.taps, "input_channels": self.input_channels}
         call.defines |= {
@@ -72,13 +72,13 @@ class TensorWeights:
 
 
 def tensor_format(tensor: Value, target: Target) -> WeightFormat:
-    """Returns FLOAT16 if a matrix unit may round the tensor's elements to half, else FLOAT32."""
-    is_exact = in_half_if_given_so(tensor).dtype.name in ("float16", "int8", "uint8")
+    """Return FLOAT16 if a matrix unit may round the tensor's elements to half, else FLOAT32."""
+    is_exact = prefer_stored_half(tensor).dtype.name in ("float16", "int8", "uint8")
     return FLOAT16 if is_exact or target.half else FLOAT32
 
 
-def in_half_if_given_so(weights: Value) -> Value:
-    """Returns the file's float16 constant in place of its expansion to float32, if there is one."""
+def prefer_stored_half(weights: Value) -> Value:
+    """Return the file's float16 constant in place of its expansion to float32, if there is one."""
     stored = weights.compact
     return stored if stored is not None and stored.dtype == np.float16 else weights
 
@@ -86,7 +86,7 @@ def in_half_if_given_so(weights: Value) -> Value:
 def with_zero_points(
     call: KernelCall, options: ProductOptions, source: Value, weights: Value
 ) -> KernelCall:
-    """Adds the switches and arguments of kernels/matmul/zero_points.cl."""
+    """Add the switches and arguments of kernels/matmul/zero_points.cl."""
     call.defines["INTEGERS"] = source.dtype.kind != "f"
     call.defines["INTEGER_WEIGHTS"] = weights.dtype.kind != "f"
     if call.defines["INTEGER_WEIGHTS"]:
@@ -96,7 +96,7 @@ def with_zero_points(
 
 
 def padded(array: NDArray[Any], length: int, fill: int = 0) -> NDArray[Any]:
-    """Extends the last axis to `length`."""
+    """Extend the last axis to `length`."""
     if array.shape[-1] == length:
         return array
     result = np.full((*array.shape[:-1], length), fill, array.dtype)

@@ -1,7 +1,7 @@
-"""Counts the work of a product's tiles, as terms for the cost model.
+"""Counts of the work in a product's tiles, as terms for the cost model.
 
-Counts are static estimates of instructions and cache lines. Integer kernels without a matrix unit
-were never timed: they are counted as float kernels are, with products at half the rate.
+The counts are static estimates of instructions and cache lines. Integer kernels without a matrix
+unit were never timed. They are counted like float kernels, with products at half the rate.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class TileWork(NamedTuple):
     weight_reads: float
     output_lines: float
     local_accesses: float
-    serial_sums: int  # Shares of a split depth that one work item adds.
+    serial_sums: int  # The split-K partial sums that one work item adds.
     traffic: float  # Bytes that the whole group moves past its own cache.
     weight_lines: float = 0  # Counted only for tensors, whose reads are not coalesced.
 
@@ -53,8 +53,8 @@ class ProductTerms(NamedTuple):
     serial_weight_reads: float
 
 
-def whole_work(kernel: str, tile: TileWork, target: Target) -> Work:
-    """A compute unit overlaps the waits of its groups, but runs their instructions in turn."""
+def total_work(kernel: str, tile: TileWork, target: Target) -> Work:
+    """Total the tiles' work. A compute unit overlaps its groups' waits, but not their ALU work."""
     waves = ceil_div(tile.tiles, target.parallel_groups)
     unit_tiles = ceil_div(tile.tiles, target.compute_units)
     sub_groups = unit_tiles * target.group_size / target.sub_group_size
@@ -81,16 +81,16 @@ def whole_work(kernel: str, tile: TileWork, target: Target) -> Work:
 
 
 def product_work(schedule: str, product: Product, tile: TileWork, target: Target) -> Work:
-    return whole_work(schedule if product.packed else f"{schedule}_tensor", tile, target)
+    return total_work(schedule if product.packed else f"{schedule}_tensor", tile, target)
 
 
 def rank_on_cpu(rows: int, slices: int, *lanes: int) -> float:
-    """Ranks a GPU's tiling behind all that suit a CPU. Ignoring sizes keeps the programs few."""
+    """Rank a GPU tiling behind all CPU ones. Ignoring sizes keeps the number of programs small."""
     return 1e12 * (1 + abs(4 - rows) + abs(2 - slices) + sum(lanes))
 
 
 def unrolled_steps(steps: int, room: int, target: Target) -> int:
-    """Chooses how many steps to load at once: few rounds of at most `room`, with little padding."""
+    """Choose how many steps to load at once: at most `room`, in few rounds with little padding."""
     if not target.is_gpu:
         return 1
     options = range(1, max(1, min(room, steps)) + 1)
@@ -104,7 +104,7 @@ def slice_bytes(product: Product, target: Target) -> int:
 def tiles_and_traffic(
     product: Product, target: Target, rows: int, slices: int
 ) -> tuple[int, float]:
-    """Returns the number of tiles of that size, and the bytes that one of them moves."""
+    """Return the number of tiles of that size, and the bytes that one of them moves."""
     size = slice_bytes(product, target)
     # Neighbouring rows share the taps of a line.
     overlap = product.depthwise_taps**0.5 or product.taps**-0.5
@@ -116,7 +116,7 @@ def tiles_and_traffic(
 
 
 def read_instructions(product: Product, target: Target) -> int:
-    """Counts the instructions that load one slice of one row of the input."""
+    """Count the instructions that load one slice of one row of the input."""
     one = (2 if product.taps == 1 and not product.depthwise_taps else 12) + 4 * target.half
     if product.input_bits and product.depthwise_taps:
         return product.depthwise_taps * (one + 8) + REQUANTIZATION
@@ -124,10 +124,10 @@ def read_instructions(product: Product, target: Target) -> int:
 
 
 def multiply_instructions(product: Product) -> int:
-    """Counts the instructions that multiply one slice of the input by a 4x4 block of weights."""
+    """Count the instructions that multiply one slice of the input by a 4x4 block of weights."""
     return 32 if product.input_bits else 16
 
 
 def finish_instructions(product: Product) -> int:
-    """Counts the instructions of the epilogue for one slice."""
+    """Count the instructions of the epilogue for one slice."""
     return 20 + REQUANTIZATION * bool(product.input_bits)
