@@ -11,10 +11,11 @@ from cl_delegate.cl import CLProgram, Environment
 from cl_delegate.cli import common
 from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.compiler.select.selection import Choice, cheapest
 from cl_delegate.diagnostics import dump
 from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.errors import DeviceError, InputError
-from cl_delegate.graph import Shape
+from cl_delegate.graph import Node, Shape
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from cl_delegate.options import Options
@@ -90,18 +91,37 @@ def _of_registry(
     kernels, left_out = [], set()
     for done, name in enumerate(names):
         report(done, len(names))
-        variants = [v for v in REGISTRY[name].variants if v.name in VARIANT_NAMES]
+        variants = REGISTRY[name].variants
         left_out |= {v.name for v in variants if v.unmet_need(capabilities)}
         # A fully connected layer has no window.
         unfit = left_out | ({"direct"} if name == "FULLY_CONNECTED" else set())
-        for variant in [v.name for v in variants if v.name not in unfit] or [None]:  # type: ignore[list-item]
-            chosen = dataclasses.replace(options, conv_variant=variant)
-            kernels += dump.collect(sample_graph(name, variant), environment, chosen)
+        if not variants:
+            kernels += dump.collect(sample_graph(name), environment, options)
+        for variant in (v.name for v in variants if v.name not in unfit):
+            kernels += _of_variant(name, variant, environment, options)
     if left_out:
         click.echo(
             f"Left out, since they need a matrix unit: {', '.join(sorted(left_out))}", err=True
         )
     return kernels
+
+
+def _of_variant(
+    op: str, variant: str, environment: Environment, options: Options
+) -> list[dump.DumpedKernel]:
+    """Return the kernels of an operator's sample, or none if the variant cannot run that sample."""
+    graph = sample_graph(op, variant)
+    if variant in VARIANT_NAMES:
+        return dump.collect(graph, environment, dataclasses.replace(options, conv_variant=variant))
+    offered: list[Choice] = []
+
+    def prefer_variant(node: Node, choices: Sequence[Choice]) -> Choice:
+        own = [choice for choice in choices if choice.variant.name == variant]
+        offered.extend(own)
+        return cheapest(node, own or choices)
+
+    kernels = dump.collect(graph, environment, options, prefer_variant)
+    return kernels if offered else []
 
 
 def _build_again(

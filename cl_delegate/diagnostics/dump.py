@@ -15,6 +15,7 @@ from cl_delegate.cl.arguments import Parameter
 from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.pipeline import CompiledGraph
 from cl_delegate.compiler.schedule.lowering import Step
+from cl_delegate.compiler.select.selection import Chooser
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Graph
 from cl_delegate.options import Options
@@ -49,18 +50,23 @@ class _RecordingCache(cl.ProgramCache):
             raise
 
 
-def collect(graph: Graph, environment: cl.Environment, options: Options) -> list[DumpedKernel]:
-    return [k for part in static_segments(graph) for k in _of_part(part, environment, options)]
+def collect(
+    graph: Graph, environment: cl.Environment, options: Options, chooser: Chooser | None = None
+) -> list[DumpedKernel]:
+    parts = static_segments(graph)
+    return [kernel for part in parts for kernel in _of_part(part, environment, options, chooser)]
 
 
-def _of_part(graph: Graph, environment: cl.Environment, options: Options) -> list[DumpedKernel]:
+def _of_part(
+    graph: Graph, environment: cl.Environment, options: Options, chooser: Chooser | None
+) -> list[DumpedKernel]:
     """Return a kernel for each launch of a graph, or only the first one that fails to build."""
     recording, cache = copy.copy(environment), _RecordingCache(environment.context)
     recording.program_cache = cache
     shapes = [value.shape for value in graph.inputs]
     try:
         compiled, plan, context = prepare(
-            graph, shapes, recording, options, ConstantPool(environment.context)
+            graph, shapes, recording, options, ConstantPool(environment.context), chooser=chooser
         )
     except DeviceError as error:
         if error not in cache.failures:
