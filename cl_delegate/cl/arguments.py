@@ -125,7 +125,7 @@ class Arguments:
             for p in parameters
             if p.expression(bake_sizes) != p.name
         ]
-        header = specialized_file("common.cl", {"PTX": False, "COHERENT_READS": False})
+        header = specialized_file("lib/common.cl", {"PTX": False, "COHERENT_READS": False})
         opening = f"__kernel void {name}(" + ",".join(f"\n    {text}" for text in declared) + ") {"
         return "\n".join([header, opening, *derived, code, "}\n"])
 

@@ -146,7 +146,7 @@ class CLDevice:
         self, capability: str, macros: str, items: int, *memory: Any, options: Sequence[str] = ()
     ) -> pyopencl.CommandQueue:
         context = self._ready_context()
-        source = f"#define PROBE_{capability} 1\n{macros}\n{read_kernel_file('probe.cl')}"
+        source = f"#define PROBE_{capability} 1\n{macros}\n{read_kernel_file('probes/features.cl')}"
         kernel = pyopencl.Kernel(build_from_source(context, self.handle, source, options), "probe")
         for index, argument in enumerate(memory):
             kernel.set_arg(index, argument)

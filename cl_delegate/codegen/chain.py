@@ -1,7 +1,7 @@
 """Generates a chain: a persistent kernel that runs many operations in one launch.
 
-Each operation is a stage, whose tiles are split into tasks. kernels/chain.cl explains how work
-groups claim tasks and wait for each other.
+Each operation is a stage, whose tiles are split into tasks. kernels/launch/chain.cl explains how
+work groups claim tasks and wait for each other.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ def chained_launch(
     ]
     scratch_bytes = max(stage.operation.scratch_bytes for stage in stages)
     wrapper = (
-        specialized_file("chain.cl", defines)
+        specialized_file("launch/chain.cl", defines)
         .replace("SIGNATURE", kernel_signature("chain", parameters))
         .replace("DECLARE_SCRATCH;", scratch_declaration(scratch_bytes))
         .replace("STAGE_TABLE", "\n  ".join(code.entries))

@@ -40,7 +40,7 @@ def _passes(environment: Environment, ptx: bool) -> bool:
     fault = Buffer.from_data(context, np.zeros(1, np.int32))
     stages = []
     for index in range(_STAGES):
-        source = read_kernel_file("chain_probe.cl")
+        source = read_kernel_file("probes/chain.cl")
         operation = GPUOperation(source=source, tiles=groups, group_size=group_size)
         operation.arguments.add_int("last", start.size - 1)
         for name, access, side in (("src", AccessType.READ, 0), ("dst", AccessType.WRITE, 1)):

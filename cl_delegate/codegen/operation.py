@@ -64,7 +64,7 @@ def passed_parameters(parameters: Sequence[Parameter], baked: bool) -> list[Para
 def preamble(group_size: int, *, ptx: bool, coherent: bool = False) -> str:
     """Return the source that begins every program. `coherent` makes reads bypass the cache."""
     switches = {"GROUP_SIZE": group_size, "PTX": ptx, "COHERENT_READS": coherent}
-    return specialized_file("common.cl", switches)
+    return specialized_file("lib/common.cl", switches)
 
 
 def register_limit(device: CLDevice, resident_items: int) -> list[str]:

@@ -25,7 +25,7 @@ def standalone_launch(
     passed = [parameter.expression(bake_sizes) for parameter in parameters]
     declared = [text for parameter in parameters for text in parameter.declarations(bake_sizes)]
     wrapper = (
-        read_kernel_file("alone.cl")
+        read_kernel_file("launch/alone.cl")
         .replace("SIGNATURE", kernel_signature(operation.name, declared))
         .replace("DECLARE_SCRATCH;", scratch_declaration(operation.scratch_bytes))
         .replace("BODY_ARGUMENTS", ",\n               ".join(passed))

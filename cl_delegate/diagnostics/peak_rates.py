@@ -26,7 +26,9 @@ def measure_peak_rates(environment: cl.Environment) -> PeakRates:
     destination = cl.Buffer(context, size)
 
     def seconds(name: str, items: int, *arguments: Any) -> float:
-        kernel = environment.program_cache.get_kernel(read_kernel_file("peak_rates.cl"), name)
+        kernel = environment.program_cache.get_kernel(
+            read_kernel_file("probes/peak_rates.cl"), name
+        )
         for argument in arguments:
             kernel.set_next_argument(argument)
         group = 1 << (min(256, kernel.max_work_group_size).bit_length() - 1)

@@ -56,7 +56,8 @@ INLINE ulong widen_float(const uint bits) {
   const ulong sign = (ulong)(bits & 0x80000000u) << 32, fraction = bits & 0x7fffffu;
   const int field = (int)((bits >> 23) & 0xffu);
   if (field == 0xff) return sign | FLOAT64_INFINITY | (fraction << 29);
-  return sign | compose_float64(field ? fraction | 0x800000u : fraction, field ? field - 150 : -149);
+  return sign |
+         compose_float64(field ? fraction | 0x800000u : fraction, field ? field - 150 : -149);
 }
 
 // Truncate to an integer, saturating to [-below, above]. NaN gives zero.

@@ -82,7 +82,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
         READ_TENSOR_FRAGMENT(keys, read_keys, KEYS_TRANSPOSED, first_key_row, step,
                              first_key_block + j);
         FOR(r, ROW_BLOCKS)
-          multiply_tile(PASS_ARGS, queries + r * LANE_ROWS * LANE_INPUTS, keys, scores[r][j], scratch);
+          multiply_tile(PASS_ARGS, queries + r * LANE_ROWS * LANE_INPUTS, keys, scores[r][j],
+                        scratch);
       }
     }
 

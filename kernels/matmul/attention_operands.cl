@@ -45,7 +45,8 @@ INLINE OPERAND read_values(ARGS, const int first_row, const int key, const int s
 
 // Run the fused code, such as a scale and a mask, on slice `any_s` of a query's scores. As in
 // softmax.cl, a negative beta negates them. Keys past the end get minus infinity.
-INLINE float4 finish_scores(ARGS, float4 scores, const int batch, const int query, const int any_s) {
+INLINE float4 finish_scores(ARGS, float4 scores, const int batch, const int query,
+                            const int any_s) {
   const int s = min(any_s, DIV(args.key_count - 1, 4));
   args.scores.Link(scores, batch * args.query_count + min(query, args.query_count - 1), s);
   const int4 exists = 4 * any_s + (int4)(0, 1, 2, 3) < args.key_count;

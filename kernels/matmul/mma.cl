@@ -35,7 +35,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
           all_shares + OWN(i) * GROUP_SIZE + LANE - SUB_GROUP_SIZE * share;
       results[i] = shares[0];
 #pragma unroll
-      for (int other = 1; other < DEPTH_SPLIT; ++other) results[i] += shares[SUB_GROUP_SIZE * other];
+      for (int other = 1; other < DEPTH_SPLIT; ++other) {
+        results[i] += shares[SUB_GROUP_SIZE * other];
+      }
     }
     WRITE_PRODUCTS(TOTALS, results[i],
                    i * DEPTH_SPLIT + share < RESULTS ? first_row + OWN_ROW(DIV(OWN(i), OWN_SLICES))

@@ -24,8 +24,8 @@ INLINE void fetch_step(ARGS, const int4* cursors, const int matrix, const int sl
 #pragma unroll
   for (int i = 0; i < WEIGHT_LOADS; ++i) {
     const int own = MOD(i * GROUP_SIZE + LANE, STEP_WEIGHTS);
-    weights[i] = read_weight_vector(PASS_ARGS, (slice_tile * args.steps + step) * STEP_WEIGHTS + own,
-                                    matrix, 16 * step + DIV(own, TILE_SLICES),
+    const int index = (slice_tile * args.steps + step) * STEP_WEIGHTS + own;
+    weights[i] = read_weight_vector(PASS_ARGS, index, matrix, 16 * step + DIV(own, TILE_SLICES),
                                     slice_tile * TILE_SLICES + MOD(own, TILE_SLICES));
   }
 }
@@ -71,7 +71,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       for (int j = 0; j < SLICES; ++j) {
         const __local args.dst::type* w =
             staged_weights + 4 * k * TILE_SLICES + j * SLICE_LANES + slice_lane;
-        const args.dst::type block[4] = {w[0], w[TILE_SLICES], w[2 * TILE_SLICES], w[3 * TILE_SLICES]};
+        const args.dst::type block[4] = {w[0], w[TILE_SLICES], w[2 * TILE_SLICES],
+                                         w[3 * TILE_SLICES]};
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
           const args.dst::type input = staged_inputs[k * INPUT_STRIDE + r * ROW_LANES + row_lane];

@@ -6,7 +6,8 @@
 #define READ_TENSOR_BLOCK(block, T, read, transposed, matrix, k, s)                             \
   {                                                                                             \
     const int line = 4 * ((transposed) ? (s) : (k)), slice = (transposed) ? (k) : (s);          \
-    const T x = read(PASS_ARGS, matrix, line, slice), y = read(PASS_ARGS, matrix, line + 1, slice); \
+    const T x = read(PASS_ARGS, matrix, line, slice);                                           \
+    const T y = read(PASS_ARGS, matrix, line + 1, slice);                                       \
     const T z = read(PASS_ARGS, matrix, line + 2, slice);                                       \
     const T w = read(PASS_ARGS, matrix, line + 3, slice);                                       \
     block[0] = (transposed) ? (T)(x.x, y.x, z.x, w.x) : x;                                      \
@@ -29,8 +30,8 @@
       const int2 element =                                                                    \
           LINE_AND_CHANNEL(transposed, ELEMENT_WEIGHT_INPUT(e), ELEMENT_WEIGHT_OUTPUT(e));    \
       const int slice = 4 * tile.y + (own.y >> 2) + (element.y >> 2);                         \
-      bits[e] = weight_bits(PASS_ARGS, read(PASS_ARGS, matrix, 16 * tile.x + own.x + element.x, slice), \
-                            own.y, element.y);                                                \
+      const int line = 16 * tile.x + own.x + element.x;                                       \
+      bits[e] = weight_bits(PASS_ARGS, read(PASS_ARGS, matrix, line, slice), own.y, element.y); \
     }                                                                                         \
     _Pragma("unroll") for (int e = 0; e < FRAGMENT_WORDS; ++e)                                \
       fragment[e] = FRAGMENT_WORD(bits, e);                                                   \

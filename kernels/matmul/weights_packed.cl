@@ -54,7 +54,8 @@ INLINE void read_weight_fragment(ARGS, const int index, const int matrix, const 
     const uint2 words = STORED(uint2, chunk);
 #else
     const int8 weights = DECODE(8, chunk);
-    const uint2 words = (uint2)(pack_bytes(PASS_ARGS, weights.lo), pack_bytes(PASS_ARGS, weights.hi));
+    const uint2 words =
+        (uint2)(pack_bytes(PASS_ARGS, weights.lo), pack_bytes(PASS_ARGS, weights.hi));
 #endif
 #else
 #if STORED_AS_OPERANDS

@@ -160,7 +160,7 @@ def _arithmetic(name: str, symbol: str, on_host: Callable[..., Any], *more_types
 def _opaque(integer_code: str) -> str:
     """Keep the compiler from merging an integer min or max with a later comparison.
 
-    See HIDDEN_ZERO in kernels/common.cl for the driver fault that this avoids.
+    See HIDDEN_ZERO in kernels/lib/common.cl for the driver fault that this avoids.
     """
     return f"({integer_code} ^ ({{T}})(HIDDEN_ZERO))"
 

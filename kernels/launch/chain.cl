@@ -40,7 +40,7 @@ INLINE void leave(__global int* counters) {
 }
 
 #if PTX
-#include "chain_nvidia.cl"
+#include "nvidia/chain.cl"
 #else
-#include "chain_portable.cl"
+#include "launch/chain_portable.cl"
 #endif
