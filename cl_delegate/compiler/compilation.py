@@ -15,9 +15,9 @@ from cl_delegate.compiler.passes.value_ranges import Range
 from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.compiler.schedule.memory_plan import MemoryPlan
 from cl_delegate.compiler.schedule.scheduling import LaunchPlan
-from cl_delegate.compiler.schedule.storage import StorageMap
 from cl_delegate.compiler.select.restrictions import RestrictedSelector
 from cl_delegate.compiler.select.selection import Chooser, Tactics
+from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.graph.editing import UseLists
 from cl_delegate.ops.definition import Target

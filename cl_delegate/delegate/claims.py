@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.compiler.control_flow.staging import is_plain
+from cl_delegate.compiler.elimination import remove_dead_nodes, remove_no_ops
 from cl_delegate.compiler.passes.constant_budget import ConstantBudget
 from cl_delegate.compiler.passes.decomposition import decompose
 from cl_delegate.compiler.passes.device_checks import missing_capability
-from cl_delegate.compiler.passes.elimination import remove_dead_nodes, remove_no_ops
 from cl_delegate.compiler.passes.specialization import (
     dynamic_shape_operands,
     expanded,

@@ -14,7 +14,7 @@ from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Val
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.checks import can_evaluate, check_arity, infer_shapes
 from cl_delegate.ops.definition import CUSTOM_PREFIX
-from cl_delegate.ops.movement.constants import expand_weights
+from cl_delegate.ops.quantized.compact_weights import expand_weights
 from cl_delegate.ops.stateful import control
 from cl_delegate.tflite import declaring
 from cl_delegate.tflite.writer import write_network

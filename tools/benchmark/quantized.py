@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Value
-from cl_delegate.ops.movement.constants import dequantized
+from cl_delegate.ops.quantized.scales import dequantized
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
 from tools import accuracy

@@ -7,6 +7,7 @@ must then match the decomposition, and no rule takes a number from the composite
 from __future__ import annotations
 
 from cl_delegate.compiler.composites import attention
+from cl_delegate.compiler.elimination import remove_dead_nodes
 from cl_delegate.compiler.fusion.groups import GroupIndex
 from cl_delegate.compiler.fusion.rules import (
     NodeReplacements,
@@ -14,7 +15,6 @@ from cl_delegate.compiler.fusion.rules import (
     accepted_matches,
     near_miss,
 )
-from cl_delegate.compiler.passes.elimination import remove_dead_nodes
 from cl_delegate.graph import Graph, Node
 from cl_delegate.graph.editing import GraphEditor
 

@@ -23,8 +23,8 @@ from cl_delegate.compiler.fusion.rules import (
     candidates,
     near_miss,
 )
-from cl_delegate.compiler.schedule.storage import StorageMap
 from cl_delegate.compiler.select.selection import Selector
+from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops.conv.problem import (
     EXPANDED,

@@ -19,7 +19,7 @@ from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.checks import can_evaluate, check_arity, infer_shapes
 from cl_delegate.ops.definition import refuse_if, require
-from cl_delegate.ops.movement.constants import expand_weights
+from cl_delegate.ops.quantized.compact_weights import expand_weights
 from cl_delegate.ops.stateful.control import COMPOSITE
 
 # Broadcasting could otherwise make a small file fold into a huge constant.

@@ -13,8 +13,8 @@ from cl_delegate.cl import AccessType, BufferDescriptor
 from cl_delegate.codegen.operation import GPUOperation
 from cl_delegate.compiler.fusion.groups import Group, Link
 from cl_delegate.compiler.fusion.linking import linked_code
-from cl_delegate.compiler.schedule.storage import StorageMap
 from cl_delegate.compiler.select.selection import Choice
+from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.driver.kernel_files import read_kernel_file
 from cl_delegate.graph import Value
 from cl_delegate.ops.definition import Candidate, KernelCall, Target

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cl_delegate.cl import DeviceLimits, TensorDescriptor
 from cl_delegate.cl.buffer import ALIGNMENT, align
 from cl_delegate.compiler.schedule.lowering import Step
-from cl_delegate.compiler.schedule.storage import StorageMap
+from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Graph, Value
 from cl_delegate.options import TensorStorageType
 

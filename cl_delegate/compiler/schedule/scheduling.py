@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.compiler.schedule.memory_plan import MemoryPlan, Place
-from cl_delegate.compiler.schedule.storage import StorageMap
+from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Value
 from cl_delegate.ops.definition import ceil_div
 

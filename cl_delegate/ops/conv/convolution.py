@@ -20,7 +20,7 @@ from cl_delegate.ops.definition import (
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.image.window import NO_EXTRA_PADDING, ExtraPadding
 from cl_delegate.ops.matmul import direct, mma, per_item, staged
-from cl_delegate.ops.matmul.product import Operands, ProductOptions
+from cl_delegate.ops.matmul.product import FullyConnectedOptions, Operands, ProductOptions
 from cl_delegate.ops.movement.reshaping import reshape_node
 
 
@@ -35,15 +35,6 @@ class ConvOptions(ProductOptions):
     depth_multiplier: int = 0  # Ignored: like LiteRT, the kernels use the shapes.
     quantized_bias_type: str = "FLOAT32"  # INT32 changes how 16-bit activations round.
     extra_padding: ExtraPadding = NO_EXTRA_PADDING
-
-
-@dataclasses.dataclass(frozen=True)
-class FullyConnectedOptions(ProductOptions):
-    fused_activation_function: str = "NONE"
-    weights_format: str = "DEFAULT"
-    keep_num_dims: bool = False
-    asymmetric_quantize_inputs: bool = False  # Inputs stay in float, so they are never quantized.
-    quantized_bias_type: str = "FLOAT32"
 
 
 def _require_bias(node: Node, filters: int) -> None:

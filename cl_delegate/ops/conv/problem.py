@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cl_delegate.graph import Node
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.image.window import WindowAxis, slide
-from cl_delegate.ops.matmul.weights import padded
+from cl_delegate.ops.matmul.weights import filter_rows, padded
 
 # A depthwise convolution and the pointwise one after it.
 SEPARABLE = "SEPARABLE_CONV_2D"
@@ -111,11 +111,3 @@ def bias_of(node: Node, slices: int) -> NDArray[Any]:
         sums = filters.sum(1, np.int64) - node.options.weights_zero_point * filters.shape[1]
         bias[: node.output.channels] -= node.options.input_zero_point * sums
     return bias
-
-
-def filter_rows(node: Node) -> NDArray[Any]:
-    """Return the constant weights, with a row for each output channel."""
-    weights = node.constant(1)
-    if node.op == "DEPTHWISE_CONV_2D":
-        return weights.reshape(-1, weights.shape[-1]).T
-    return weights.reshape(len(weights), -1)

@@ -3,6 +3,7 @@
 import dataclasses
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.decomposition import Decomposition, decomposed_operator
 from cl_delegate.ops.definition import (
     KernelCall,
     Operator,
@@ -113,6 +114,11 @@ def _unpool(node: Node, target: Target) -> KernelCall:
     )
 
 
+def _l2_pool(node: Node, builder: Decomposition) -> Value:
+    window = dataclasses.asdict(node.options) | {"fused_activation_function": "NONE"}
+    return builder("SQRT", builder("AVERAGE_POOL_2D", builder("SQUARE", node.input(0)), **window))
+
+
 OPERATORS = (
     *(
         Operator(
@@ -125,6 +131,7 @@ OPERATORS = (
         )
         for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D")
     ),
+    decomposed_operator("L2_POOL_2D", _l2_pool, folds=False, options=PoolOptions),
     Operator(
         name=_WITH_INDICES,
         infer=_infer_pool,

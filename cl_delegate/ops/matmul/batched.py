@@ -8,7 +8,6 @@ import numpy as np
 
 from cl_delegate.codegen.capabilities import MATRIX_UNIT
 from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops.conv.convolution import FullyConnectedOptions
 from cl_delegate.ops.definition import (
     Candidate,
     KernelCall,
@@ -22,7 +21,13 @@ from cl_delegate.ops.definition import (
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.elementwise.expressions import broadcast
 from cl_delegate.ops.matmul import direct, mma, per_item, staged
-from cl_delegate.ops.matmul.product import Operands, Padding, Product, ProductOptions
+from cl_delegate.ops.matmul.product import (
+    FullyConnectedOptions,
+    Operands,
+    Padding,
+    Product,
+    ProductOptions,
+)
 from cl_delegate.ops.matmul.weights import TensorWeights, tensor_format
 
 

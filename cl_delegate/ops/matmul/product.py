@@ -101,3 +101,12 @@ class Operands:
 def tiling_defines(tiling: Any) -> dict[str, int]:
     """Return a named tuple's fields as the macros of a kernel file."""
     return {name.upper(): size for name, size in tiling._asdict().items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class FullyConnectedOptions(ProductOptions):
+    fused_activation_function: str = "NONE"
+    weights_format: str = "DEFAULT"
+    keep_num_dims: bool = False
+    asymmetric_quantize_inputs: bool = False  # Inputs stay in float, so they are never quantized.
+    quantized_bias_type: str = "FLOAT32"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.graph import Value
+from cl_delegate.graph import Node, Value
 from cl_delegate.ops.definition import KernelCall, Target, ceil_div
 from cl_delegate.ops.matmul.product import Arrangement, Padding, Product, ProductOptions
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, FLOAT32, WeightFormat
@@ -102,3 +102,11 @@ def padded(array: NDArray[Any], length: int, fill: int = 0) -> NDArray[Any]:
     result = np.full((*array.shape[:-1], length), fill, array.dtype)
     result[..., : array.shape[-1]] = array
     return result
+
+
+def filter_rows(node: Node) -> NDArray[Any]:
+    """Return the constant weights, with a row for each output channel."""
+    weights = node.constant(1)
+    if node.op == "DEPTHWISE_CONV_2D":
+        return weights.reshape(-1, weights.shape[-1]).T
+    return weights.reshape(len(weights), -1)

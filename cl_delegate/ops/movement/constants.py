@@ -13,10 +13,6 @@ from cl_delegate.ops.definition import (
     require,
     same_shape,
 )
-from cl_delegate.ops.quantized.compact_weights import expand_weights
-from cl_delegate.ops.quantized.scales import dequantized
-
-__all__ = ["OPERATORS", "ShapeOptions", "dequantized", "expand_weights"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops.conv.problem import filter_rows
 from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import refuse_if, require
 from cl_delegate.ops.elementwise.expressions import ACTIVATIONS
+from cl_delegate.ops.matmul.weights import filter_rows
 from cl_delegate.ops.quantized import scales
 from cl_delegate.ops.quantized.conversion import real_valued
 from cl_delegate.ops.quantized.fixed_point import INT32_MAX

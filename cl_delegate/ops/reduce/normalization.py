@@ -1,4 +1,4 @@
-"""L2 normalization, local response normalization and L2 pooling."""
+"""L2 normalization and local response normalization."""
 
 import dataclasses
 
@@ -7,7 +7,6 @@ import numpy as np
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.decomposition import Decomposition, decomposed_operator
 from cl_delegate.ops.definition import require, require_rank
-from cl_delegate.ops.image.pooling import PoolOptions
 
 _LEAST_NORM = 1e-6
 
@@ -45,11 +44,6 @@ def _local_response(node: Node, builder: Decomposition) -> Value:
     return builder("MUL", source, builder("POW", base, np.float32(-options.beta)))
 
 
-def _l2_pool(node: Node, builder: Decomposition) -> Value:
-    window = dataclasses.asdict(node.options) | {"fused_activation_function": "NONE"}
-    return builder("SQRT", builder("AVERAGE_POOL_2D", builder("SQUARE", node.input(0)), **window))
-
-
 OPERATORS = (
     decomposed_operator("L2_NORMALIZATION", _l2_normalization, folds=False, options=L2NormOptions),
     decomposed_operator(
@@ -60,5 +54,4 @@ OPERATORS = (
         limits="the window reaches `radius` both ways, as in LiteRT's default kernel; "
         "its reference kernel stops one short",
     ),
-    decomposed_operator("L2_POOL_2D", _l2_pool, folds=False, options=PoolOptions),
 )

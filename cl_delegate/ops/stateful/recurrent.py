@@ -12,7 +12,7 @@ from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.decomposition import Decomposition, decomposed_operator
 from cl_delegate.ops.definition import Operator, refuse_if, require
 from cl_delegate.ops.movement.concatenation import ConcatenationOptions
-from cl_delegate.ops.movement.constants import expand_weights
+from cl_delegate.ops.quantized.compact_weights import expand_weights
 from cl_delegate.ops.stateful.layer import LAYER, Gates, Layer, LayerOptions, present
 
 _BASIC_CELL = "BASIC_LSTM_CELL"
