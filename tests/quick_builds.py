@@ -67,9 +67,9 @@ def disable_optimization(monkeypatch):
     """
     get_program = ProgramCache.get_program
 
-    def get_unoptimized_program(cache, source, options=()):
-        if is_pip_pocl(cache.context.device.handle) and "void chain(" not in source:
+    def get_unoptimized_program(self, source, options=()):
+        if is_pip_pocl(self.context.device.handle) and "void chain(" not in source:
             options = [*options, "-cl-opt-disable"]
-        return get_program(cache, source, options)
+        return get_program(self, source, options)
 
     monkeypatch.setattr(ProgramCache, "get_program", get_unoptimized_program)
