@@ -53,8 +53,12 @@ def pytest_configure(config):
     hypothesis.settings.load_profile(profile)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Deselects the tests that need a flag, so that a skip means that something is missing."""
+    for item in items:
+        if "shared" in item.fixturenames:  # It reads whole models.
+            item.add_marker("slow")
     options = config.option
     wanted = {"slow": options.slow or options.full, "full": options.full}
     left_out = {

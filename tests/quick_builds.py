@@ -14,6 +14,8 @@ from cl_delegate.errors import DeviceError
 
 DECLARATION = re.compile(r"\w[\w ]*__ovld[\w ]* (\w+)\s*\([^()]*\);\s*")
 PLAIN_CONVERSION = re.compile(r"convert_[a-z]+\d*")
+# PoCL inlines large functions around barriers in these, and is slower if they come unoptimized.
+INLINES_MUCH = re.compile(r"void chain\(|recurrence_kernel")
 
 
 def is_pip_pocl(handle):
@@ -61,14 +63,11 @@ def declare_only_used_builtins(monkeypatch):
 
 
 def disable_optimization(monkeypatch):
-    """Builds for PoCL with -cl-opt-disable, which becomes part of the cached program's key.
-
-    Chains stay optimized: PoCL inlines all their stages, and takes longer if these are large.
-    """
+    """Builds for PoCL with -cl-opt-disable, which becomes part of the cached program's key."""
     get_program = ProgramCache.get_program
 
     def get_unoptimized_program(self, source, options=()):
-        if is_pip_pocl(self.context.device.handle) and "void chain(" not in source:
+        if is_pip_pocl(self.context.device.handle) and not INLINES_MUCH.search(source):
             options = [*options, "-cl-opt-disable"]
         return get_program(self, source, options)
 

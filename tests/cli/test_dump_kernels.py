@@ -71,6 +71,7 @@ def test_every_operator_has_a_sample(environment):
             compile_graph(graph, [v.shape for v in graph.inputs], environment, cld.Options())
 
 
+@pytest.mark.slow
 def test_the_whole_registry(request, environment, monkeypatch):
     """Without --full, one operator stands for each variant: the others build the same kernels."""
     if not request.config.option.full:

@@ -29,6 +29,8 @@ from tests.processes import ROOT
 from tests.support import case, noise, weights
 from tools import accuracy
 
+pytestmark = pytest.mark.slow  # Each call of `verify` starts a process for LiteRT.
+
 SHAPE = (1, 6, 6, 8)
 
 

@@ -318,6 +318,7 @@ def test_a_cache_folder(tmp_path):
 
 
 @pytest.mark.parametrize("name", accuracy.MODELS)
+@pytest.mark.optimized
 def test_vision_models_are_claimed_whole(shared, name):
     model = accuracy.model_path(name).read_bytes()
     interpreter = interpreter_of(model, cld.GpuDelegate(require_whole_graph=True))

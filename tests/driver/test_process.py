@@ -20,6 +20,8 @@ from tests.processes import needs_linux
 from tests.runtime.samples import SMALL, assert_same
 from tools.fuzz.corpus import own_models
 
+pytestmark = pytest.mark.slow  # Most of these tests start a process.
+
 PRELUDE = """
 import atexit, itertools, logging, os, signal, threading, time, warnings
 import numpy as np

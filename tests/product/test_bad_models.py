@@ -24,6 +24,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="limits a proce
 
 
 @needs_linux
+@pytest.mark.slow
 def test_files_that_ask_too_much():
     """Each model must stay within the fuzzer's limits on memory and processor time."""
     code = """
@@ -100,6 +101,7 @@ def test_readers_wait_for_a_tensor_of_many_parts(environment, monkeypatch):
 
 
 @needs_linux
+@pytest.mark.slow
 class TestFuzzer:
     def fuzz(self, *arguments, preparation=""):
         code = f"{preparation}\nfrom tools.fuzz.__main__ import main\nraise SystemExit(main())"

@@ -16,6 +16,7 @@ from tools import accuracy, operator_table
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
 
 
+@pytest.mark.slow
 def test_the_demo_checks_itself_without_the_hub(tmp_path):
     Image.effect_noise((300, 200), 60).save(tmp_path / "photo.png")
     variables = os.environ | {

@@ -7,8 +7,6 @@ import cl_delegate as cld
 from tests.entrances import litert, run
 from tests.support import STORAGES, assert_close
 
-pytestmark = pytest.mark.optimized
-
 # LiteRT cannot run this one, so its answers were made another way and may be a step off.
 _WITHIN_A_STEP = "int16_matmul_columns"
 
@@ -23,7 +21,9 @@ def through_the_delegate(path, inputs, **options):
 
 
 @pytest.mark.parametrize("folder", ["cases", "cases/hard"])
-@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize(
+    "storage", [pytest.param(None, marks=pytest.mark.optimized), *STORAGES[1:]]
+)
 def test_regression_cases(shared, storage, folder):
     paths = sorted((shared / folder).glob("*.tflite"))
     assert len(paths) > 20

@@ -170,6 +170,7 @@ def growth(environment, action, times):
 
 @needs_linux
 @pytest.mark.usefixtures("_no_collector")
+@pytest.mark.slow
 class TestNothingLeaks:
     @pytest.mark.usefixtures("_each_kind_of_transfer")
     def test_ten_thousand_runs(self, environment):
@@ -349,6 +350,7 @@ class TestCtrlC:
         assert moment > 1000
 
     @needs_linux
+    @pytest.mark.slow
     def test_from_the_keyboard(self):
         """The driver's compiler installs signal handlers of its own."""
         code = """

@@ -12,9 +12,6 @@ from tests.entrances import check_calls, delegated, reference_of, run
 from tests.ops.stateful.samples import SEQUENCE, Lstm, calls_of, first_lstm_call, scale
 from tests.support import assert_close, compile_case, noise, weights
 
-# PoCL takes longer over these loops with barriers if they come to it unoptimized.
-pytestmark = pytest.mark.optimized
-
 activations = st.sampled_from(["TANH", "TANH", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
 sizes = st.sampled_from([1, 3, 4, 9, 40])
 storages = st.sampled_from([None, None, None, "TEXTURE_2D"])
