@@ -4,11 +4,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.ops.properties import each_type
-from tests.ops.quantized_data import TYPES
 from tests.ops.strategies import images
 from tests.support import case, channel_counts, check, check_drawn, noise, shapes
 
-types = st.sampled_from(["float32"] * 4 + ["int32", "uint8", "int64"])
+TYPES = ["float32", "int32", "uint8", "int64"]
 
 
 def axes_of(shape):
