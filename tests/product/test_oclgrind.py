@@ -44,7 +44,7 @@ def test_every_portable_variant_is_clean_and_planted_faults_are_not(request):
 @pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer needs Linux")
 def test_the_fuzzer_sees_a_planted_overrun():
     code = """
-from cl_delegate.compiler import lowering
+from cl_delegate.compiler.schedule import lowering
 from tools.fuzz.__main__ import main
 read = lowering.read_kernel_file
 lowering.read_kernel_file = lambda name: read(name).replace("value, row, s", "value, row + 1, s")
