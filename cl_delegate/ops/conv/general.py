@@ -13,10 +13,19 @@ from cl_delegate.ops.matmul.weights import prefer_stored_half, with_zero_points
 from cl_delegate.ops.matmul.work import REQUANTIZATION, TileWork, total_work
 
 _MAX_SHARED_STRIDE = 2
+# A split filter needs a line's work items for each column, and a shorter one is too little work.
+_MIN_SPLIT_LINES = 5
 
 
 class _DepthwiseTiling(NamedTuple):
     columns: int
+
+
+class _SplitTiling(NamedTuple):
+    """`line_split` work items share a result, each with one line of the filter."""
+
+    columns: int
+    line_split: int
 
 
 def naive(node: Node, target: Target) -> Iterator[Candidate]:
@@ -56,49 +65,54 @@ def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
     vertical, horizontal = window_of(node)
     shares_inputs = horizontal.dilation == 1 and horizontal.stride <= _MAX_SHARED_STRIDE
     for columns in (1, 2, 4) if shares_inputs else (1,):
-        lines = node.output.shape[0] * vertical.steps
-        items = lines * ceil_div(horizontal.steps, columns) * node.output.slices
-        tiles = ceil_div(items, target.group_size)
-        reads = vertical.kernel * ((columns - 1) * horizontal.stride + horizontal.kernel)
-        taps, integers = vertical.kernel * horizontal.kernel, node.output.dtype.kind != "f"
-        work = _depthwise_work(target, tiles, columns, taps, reads, integers)
-        build, tiling = (
-            functools.partial(_depthwise_call, node, columns, work),
-            _DepthwiseTiling(columns),
-        )
-        if target.is_gpu:
-            yield target.candidate(build, total_work("depthwise", work, target), tiling)
-        else:
-            yield Candidate(build, 1 / columns, tiling)
+        tilings: list[_DepthwiseTiling | _SplitTiling] = [_DepthwiseTiling(columns)]
+        fits = 16 * columns * target.group_size <= target.local_memory
+        if fits and _MIN_SPLIT_LINES <= vertical.kernel <= target.group_size:
+            tilings.append(_SplitTiling(columns, vertical.kernel))
+        for tiling in tilings:
+            shares = getattr(tiling, "line_split", 1)
+            work = _depthwise_work(node, target, columns, shares)
+            build = functools.partial(_depthwise_call, node, target, columns, shares, work)
+            if target.is_gpu:
+                yield target.candidate(build, total_work("depthwise", work, target), tiling)
+            else:
+                yield Candidate(build, shares / columns, tiling)
 
 
-def _depthwise_work(
-    target: Target, tiles: int, columns: int, taps: int, reads: int, integers: bool
-) -> TileWork:
+def _depthwise_work(node: Node, target: Target, columns: int, shares: int) -> TileWork:
+    """Count the work of a tile in which `shares` work items divide the lines of each filter."""
+    vertical, horizontal = window_of(node)
+    lines, integers = vertical.kernel // shares, node.output.dtype.kind != "f"
+    runs = node.output.shape[0] * vertical.steps * ceil_div(horizontal.steps, columns)
+    reads = lines * ((columns - 1) * horizontal.stride + horizontal.kernel)
+    taps, tile_items = lines * horizontal.kernel, target.group_size // shares
     instructions = reads * (12 + 4 * target.half) + taps * (1 + 4 * columns) + 20 * columns
-    instructions += integers * columns * (4 * taps + REQUANTIZATION)
+    instructions += integers * columns * (4 * taps + REQUANTIZATION) + 5 * (shares - 1)
     size = 4 if integers else 8 if target.half else 16
     return TileWork(
-        tiles=tiles,
+        tiles=ceil_div(runs * node.output.slices, tile_items),
         dependent_reads=ceil_div(reads + taps, 18),
         code=instructions,
         arithmetic=instructions,
         input_reads=reads,
         input_lines=reads * size // 4,
         weight_reads=taps,
-        output_lines=columns * 4,
-        local_accesses=0,
-        serial_sums=0,
-        traffic=target.group_size * size * (columns + reads / taps**0.5),
+        output_lines=columns * 4 / shares,
+        local_accesses=2 * columns * (shares > 1),
+        serial_sums=shares - 1,
+        traffic=tile_items * size * (columns + shares * reads / (shares * taps) ** 0.5),
     )
 
 
-def _depthwise_call(node: Node, columns: int, work: TileWork) -> KernelCall:
+def _depthwise_call(
+    node: Node, target: Target, columns: int, shares: int, work: TileWork
+) -> KernelCall:
     vertical, horizontal = window_of(node)
     call = KernelCall(
         file="conv/depthwise.cl",
         tiles=work.tiles,
         instructions=work.code,
+        scratch_bytes=16 * columns * target.group_size * (shares > 1),
         reads={"src": node.input(0)},
         writes={"dst": node.output},
         packed={"weights": depthwise_weights(node), "bias": bias_of(node, node.output.slices)},
@@ -106,6 +120,8 @@ def _depthwise_call(node: Node, columns: int, work: TileWork) -> KernelCall:
         | {"runs_per_line": ceil_div(horizontal.steps, columns)},
         defines={
             "COLUMNS": columns,
+            "SPLIT_LINES": shares > 1,
+            "TILE_ITEMS": target.group_size // shares,
             "KERNEL_HEIGHT": vertical.kernel,
             "KERNEL_WIDTH": horizontal.kernel,
             "STRIDE_X": horizontal.stride,

@@ -88,6 +88,21 @@ def test_depthwise(data, image, kernel, window, channels, multiplier):
     check_drawn(data, case(lambda op, x: op("DEPTHWISE_CONV_2D", x, w, bias, **options), shape))
 
 
+@pytest.mark.parametrize(
+    ("kernel", "columns", "window"),
+    [((7, 7), 4, {}), ((5, 3), 2, {"stride_w": 2}), ((6, 2), 1, {"dilation_h_factor": 2})],
+)
+def test_depthwise_with_a_work_item_for_each_line(kernel, columns, window):
+    def describe(op, x):
+        filters, bias = weights(1, *kernel, 10), weights(10)
+        return op("RELU", op("DEPTHWISE_CONV_2D", x, filters, bias, depth_multiplier=1, **window))
+
+    def split(node, choices):
+        return next(choice for choice in choices if choice.candidate.tiling == (columns, kernel[0]))
+
+    check(case(describe, (2, 9, 11, 10)), split)
+
+
 @given(st.data(), images, kernels, windows(), channel_counts, channel_counts)
 def test_separable(environment, data, image, kernel, window, channels, filters):
     def describe(op, x):
