@@ -39,6 +39,10 @@ def info_of(value: Value, shape: Shape | None = None) -> TensorInfo:
 
 
 def checked_input(given: Any, expected: Value, environment: Environment) -> NDArray[Any] | Tensor:
+    if type(given) is np.ndarray and given.flags.c_contiguous:  # The usual case must be quick.
+        array: NDArray[Any] = given
+        if array.shape == expected.shape and array.dtype == expected.dtype:
+            return array
     if is_device_array(given):
         given = tensor(given, device=environment)
     if not isinstance(given, Tensor):

@@ -126,7 +126,8 @@ class InferenceContext:
                     raise DeviceError(f"the run failed: {error}") from error
                 raise
             finally:
-                executable.bind(executable.io_buffers, home.fault)  # Drops the caller's memory.
+                if zero_copy or mapped or home.had_tensors:  # Drop the caller's memory.
+                    executable.bind(executable.io_buffers, home.fault)
                 if zero_copy:
                     zero_copy.release()
 

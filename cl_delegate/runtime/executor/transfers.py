@@ -91,7 +91,8 @@ class Uploader:
             return
         # After an interruption, threads may still be filling the chunks, so they are not kept.
         chunks, self._chunks = self._chunks or self._new_chunks(size), []
-        self.wait()
+        if self.pending:
+            self.wait()
         content = array.reshape(-1).view(np.uint8)
 
         def fill(part: tuple[slice, Bytes]) -> tuple[slice, Bytes]:
