@@ -123,11 +123,13 @@ def case(describe, *inputs, expected=None):
     return Case(model, arrays, expected and expected(*arrays))
 
 
-def compile_case(subject, chooser=cheapest, **options):
+def compile_case(subject, chooser=cheapest, tactics=None, **options):
     graph = subject.graph or read_network(subject.model).graphs[0]
     shapes = [array.shape for array in subject.inputs]
     environment = cld.cl.Environment.shared()
-    return compile_graph(graph, shapes, environment, cld.Options(**options), chooser=chooser)
+    return compile_graph(
+        graph, shapes, environment, cld.Options(**options), tactics=tactics, chooser=chooser
+    )
 
 
 def load_compiled(compiled):

@@ -67,6 +67,8 @@ class TensorSelectors:
             "ReadRow": ["row", "s"],
             "ReadHalves": self._coordinates,
             "ReadRowHalves": ["row", "s"],
+            "ReadHalvesPair": self._coordinates,
+            "ReadRowHalvesPair": ["row", "s"],
             "ReadFlat": ["index"],
             "Write": ["value", *self._coordinates],
             "WriteRow": ["value", "row", "s"],
@@ -81,6 +83,8 @@ class TensorSelectors:
         position = self._at_row(named["row"]) if "row" in named else self._at(named)
         if selector.endswith("Halves"):
             return self._read_halves(position, named["s"])
+        if selector.endswith("HalvesPair"):
+            return self._read_halves_pair(position, named["s"])
         if "value" not in named:
             return self._read(position, named["s"])
         if selector == "StoreRow":
@@ -161,6 +165,12 @@ class TensorSelectors:
         if self._stored == "half" and self._tensor.storage is Storage.BUFFER and is_vector:
             return f"load_half_bits($buffer, {self._address(at, s)})"
         return f"pack_half4(convert_float4({self._read(at, s)}))"
+
+    def _read_halves_pair(self, at: _Position, s: str) -> str:
+        """Return code for slices `s` and `s + 1` as halves. `s` and `Slices()` must be even."""
+        if self._stored == "half" and self._tensor.is_dense and self._whole_slices:
+            return f"load_half_bits_pair($buffer, {self._address(at, s)})"
+        return f"(uint4)({self._read_halves(at, s)}, {self._read_halves(at, f'({s} + 1)')})"
 
     def _read_flat(self, index: str) -> str:
         if self._tensor.is_dense:

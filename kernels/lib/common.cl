@@ -85,6 +85,9 @@ DEFINE_TYPE(ulong, ulong)
 
 // Half is only stored, so no device needs cl_khr_fp16.
 INLINE uint2 load_half_bits(const __global half* p, int i) { return ((READABLE uint2*)p)[i]; }
+INLINE uint4 load_half_bits_pair(const __global half* p, int i) {
+  return *(READABLE uint4*)((READABLE uint2*)p + i);
+}
 #if PTX
 INLINE float2 unpack_half2(uint bits) {
   float low, high;

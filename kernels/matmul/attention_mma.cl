@@ -3,7 +3,8 @@
 // A sub-group takes 16 ROW_BLOCKS queries through the keys, 16 KEY_BLOCKS at a time, with an online
 // softmax. The scores stay in the registers that the second product reads, and the sub-group makes
 // VALUE_BLOCKS blocks of the result's channels. KEY_SPLIT sub-groups share the keys of the same
-// queries, and merge their sums at the end.
+// queries, and merge their sums at the end. If STAGED, the group reads each fragment of keys and
+// values once, a step ahead, and its sub-groups share it through local memory.
 
 #include "matmul/attention_operands.cl"
 #include "matmul/epilogue.cl"
@@ -33,6 +34,61 @@ INLINE void read_queries(ARGS, const int* rows, const int step, OPERAND* queries
   }
 }
 
+#if STAGED
+// A step's fragments are numbered [key block][step of the depth], then [key block][value block].
+#define KEY_FRAGMENTS (KEY_SPLIT * KEY_BLOCKS * STEPS)
+#define VALUE_FRAGMENTS (KEY_SPLIT * KEY_BLOCKS * VALUE_BLOCKS)
+#define KEY_LOADS ((KEY_FRAGMENTS + SUB_GROUPS - 1) / SUB_GROUPS)
+#define VALUE_LOADS ((VALUE_FRAGMENTS + SUB_GROUPS - 1) / SUB_GROUPS)
+#define STAGED_CHUNK(number, chunk)          \
+  ((__local uint4*)scratch + UNIT_SCRATCH) \
+      [((number) * (FRAGMENT_WORDS / 4) + (chunk)) * SUB_GROUP_SIZE + UNIT_LANE]
+
+// Read this sub-group's part of the fragments of the step that begins at key block `start`.
+INLINE void fetch_fragments(ARGS, const int first_key_row, const int first_value_row,
+                            const int start, const int first_block, uint* fetched) {
+  FOR(i, KEY_LOADS) {
+    const int number = i * SUB_GROUPS + SUB_GROUP;
+    uint* keys = fetched + i * FRAGMENT_WORDS;
+    if (number < KEY_FRAGMENTS)
+      READ_TENSOR_FRAGMENT(keys, read_keys, KEYS_TRANSPOSED, first_key_row, MOD(number, STEPS),
+                           start + DIV(number, STEPS));
+  }
+  FOR(i, VALUE_LOADS) {
+    const int number = i * SUB_GROUPS + SUB_GROUP;
+    uint* values = fetched + (KEY_LOADS + i) * FRAGMENT_WORDS;
+    if (number < VALUE_FRAGMENTS)
+      READ_TENSOR_FRAGMENT(values, read_values, false, first_value_row,
+                           start + DIV(number, VALUE_BLOCKS),
+                           first_block + MOD(number, VALUE_BLOCKS));
+  }
+}
+
+INLINE void stage_fragments(ARGS, const uint* fetched, __local float4* scratch) {
+  FOR(i, KEY_LOADS + VALUE_LOADS) {
+    const bool is_key = i < KEY_LOADS;
+    const int number = (is_key ? i : i - KEY_LOADS) * SUB_GROUPS + SUB_GROUP;
+    if (number < (is_key ? KEY_FRAGMENTS : VALUE_FRAGMENTS)) {
+      FOR(chunk, FRAGMENT_WORDS / 4) {
+        const uint* words = fetched + i * FRAGMENT_WORDS + 4 * chunk;
+        STAGED_CHUNK(number + (is_key ? 0 : KEY_FRAGMENTS), chunk) =
+            (uint4)(words[0], words[1], words[2], words[3]);
+      }
+    }
+  }
+}
+
+INLINE void read_staged(ARGS, const int number, __local float4* scratch, uint* fragment) {
+  FOR(chunk, FRAGMENT_WORDS / 4) {
+    const uint4 words = STAGED_CHUNK(number, chunk);
+    fragment[4 * chunk] = words.x;
+    fragment[4 * chunk + 1] = words.y;
+    fragment[4 * chunk + 2] = words.z;
+    fragment[4 * chunk + 3] = words.w;
+  }
+}
+#endif
+
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int share = MOD(SUB_GROUP, KEY_SPLIT), query_tile = DIV(tile, args.value_tiles);
   const int first_block = MOD(tile, args.value_tiles) * VALUE_BLOCKS;
@@ -43,8 +99,6 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int first_query =
       is_spare ? args.query_count
                : (MOD(query_tile, args.query_tiles) * QUERY_SPLIT + line) * 16 * ROW_BLOCKS;
-  // They skip the keys too, unless the unit has barriers.
-  const int keys_to_do = is_spare && !UNIT_SCRATCH ? 0 : args.key_count;
   const int first_key_row = KEYS_AT(batch), first_value_row = VALUES_AT(batch);
 
   int rows[OWN_ROWS];
@@ -63,8 +117,21 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   FOR(step, STEPS) read_queries(PASS_ARGS, rows, step, held[step]);
 #endif
 
+#if STAGED
+  uint fetched[(KEY_LOADS + VALUE_LOADS) * FRAGMENT_WORDS];
+  fetch_fragments(PASS_ARGS, first_key_row, first_value_row, 0, first_block, fetched);
+#endif
+
 #pragma unroll 1
-  for (int start = 0; 16 * start < keys_to_do; start += KEY_SPLIT * KEY_BLOCKS) {
+  for (int start = 0; 16 * start < args.key_count; start += KEY_SPLIT * KEY_BLOCKS) {
+#if STAGED
+    barrier(CLK_LOCAL_MEM_FENCE);
+    stage_fragments(PASS_ARGS, fetched, scratch);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    fetch_fragments(PASS_ARGS, first_key_row, first_value_row, start + KEY_SPLIT * KEY_BLOCKS,
+                    first_block, fetched);
+#endif
+    if (is_spare && !UNIT_SCRATCH) continue;  // A unit that has barriers needs every sub-group.
     const int first_key_block = start + share * KEY_BLOCKS;
     float4 scores[ROW_BLOCKS][KEY_BLOCKS][TILE_SUMS];
     FOR(r, OWN_ROWS) FOR(j, KEY_BLOCKS * LANE_RESULTS) AT(scores, r, j) = (float4)(0.0f);
@@ -79,8 +146,12 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #endif
       FOR(j, KEY_BLOCKS) {
         uint keys[FRAGMENT_WORDS];
+#if STAGED
+        read_staged(PASS_ARGS, (share * KEY_BLOCKS + j) * STEPS + step, scratch, keys);
+#else
         READ_TENSOR_FRAGMENT(keys, read_keys, KEYS_TRANSPOSED, first_key_row, step,
                              first_key_block + j);
+#endif
         FOR(r, ROW_BLOCKS)
           multiply_tile(PASS_ARGS, queries + r * LANE_ROWS * LANE_INPUTS, keys, scores[r][j],
                         scratch);
@@ -115,8 +186,13 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #endif
       FOR(j, VALUE_BLOCKS) {
         uint values[FRAGMENT_WORDS];
+#if STAGED
+        read_staged(PASS_ARGS, KEY_FRAGMENTS + (share * KEY_BLOCKS + i) * VALUE_BLOCKS + j, scratch,
+                    values);
+#else
         READ_TENSOR_FRAGMENT(values, read_values, false, first_value_row, first_key_block + i,
                              first_block + j);
+#endif
         FOR(r, ROW_BLOCKS) multiply_tile(PASS_ARGS, weights[r], values, sums[r][j], scratch);
       }
     }
@@ -129,6 +205,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   __local float4* shares = scratch + UNIT_SCRATCH;
   __local float2* statistics = (__local float2*)shares;
   const int first_lane = is_spare ? UNIT_LANE : LANE - SUB_GROUP_SIZE * share;
+#if STAGED
+  barrier(CLK_LOCAL_MEM_FENCE);
+#endif
   FOR(r, OWN_ROWS) statistics[r * GROUP_SIZE + LANE] = (float2)(maxima[r], totals[r]);
   barrier(CLK_LOCAL_MEM_FENCE);
   FOR(r, OWN_ROWS) {

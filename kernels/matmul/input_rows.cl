@@ -11,7 +11,9 @@ INLINE int4 locate_row(ARGS, const int row, const int slice) {
 INLINE INPUT_SLICE read_input(ARGS, const int4 cursor, const int any_k) {
   const bool exists = !args.ragged || any_k < args.depth;
   const int k = (exists ? any_k : 0) + (GROUPED ? cursor.z : 0);
-#if HALF_PRODUCTS
+#if PAIRED_READS
+  const uint4 value = args.src.ReadRowHalvesPair(cursor.w, k);
+#elif HALF_PRODUCTS
   const uint2 value = args.src.ReadRowHalves(cursor.w, k);
 #else
   const args.src::type value = args.src.ReadRow(cursor.w, k);

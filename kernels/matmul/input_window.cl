@@ -14,7 +14,9 @@ INLINE INPUT_SLICE read_input(ARGS, const int4 cursor, const int any_k) {
   const bool exists = !args.ragged || any_k < args.depth;
   const int k = exists ? any_k : 0, n = DIV(k, TAP_SLICES), s = cursor.w + MOD(k, TAP_SLICES);
   const int4 tap = tap_at(PASS_ARGS, cursor, MOD(n, args.kernel_width), DIV(n, args.kernel_width));
-#if HALF_PRODUCTS
+#if PAIRED_READS
+  const uint4 stored = args.src.ReadHalvesPair(tap.x, tap.y, s, cursor.z);
+#elif HALF_PRODUCTS
   const uint2 stored = args.src.ReadHalves(tap.x, tap.y, s, cursor.z);
 #else
   const args.src::type stored = args.src.Read(tap.x, tap.y, s, cursor.z);

@@ -3,6 +3,10 @@
 // It sums ROW_BLOCKS x BLOCKS tiles over its share of the depth, which DEPTH_SPLIT sub-groups
 // divide. Packed weights: [block][step] fragments.
 //
+// With PAIRED_READS, a lane reads two neighbouring slices at once, which halves the cache lines that
+// a step touches. Of two steps, the first then takes the even slices and the second the odd ones,
+// and the host has packed the weights in that order.
+//
 // INTEGERS are multiplied as they are stored. With WEIGHTS_OFFSET, the sum of each row of the input
 // then subtracts the weights' zero point.
 
@@ -52,6 +56,19 @@ INLINE void multiply_blocks(ARGS, const int4* cursors, const int matrix, const i
     AWAIT_INPUTS;
 #endif
     if (is_idle) return;
+#if PAIRED_READS
+#pragma unroll
+    for (int i = 0; i < STEPS; i += 2) {
+      const int step = first_step + share * STEPS + i;
+#pragma unroll
+      for (int n = 0; n < OWN_ROWS * LANE_INPUTS; ++n) {
+        const int k = 4 * step + 2 * OWN_INPUT(n % LANE_INPUTS);
+        const uint4 pair = read_input(PASS_ARGS, cursors[n / LANE_INPUTS], k);
+        inputs[i][n] = pair.lo;
+        inputs[i + 1][n] = pair.hi;
+      }
+    }
+#else
 #pragma unroll
     for (int i = 0; i < STEPS; ++i) {
       const int step = first_step + share * STEPS + i;
@@ -61,6 +78,7 @@ INLINE void multiply_blocks(ARGS, const int4* cursors, const int matrix, const i
             read_input(PASS_ARGS, cursors[n / LANE_INPUTS], 4 * step + OWN_INPUT(n % LANE_INPUTS));
       }
     }
+#endif
 #pragma unroll
     for (int i = 0; i < STEPS; ++i) {
 #pragma unroll

@@ -27,6 +27,9 @@ def main() -> None:
     parser.add_argument("--kernels", nargs="+", default=[""], help="only names that begin so")
     parser.add_argument("--problems", nargs="+", default=[""], help="only names that begin so")
     parser.add_argument("--count", type=int, default=12, help="samples of a kernel in each model")
+    parser.add_argument(
+        "--within", type=float, default=Job.within, help="only tilings this near the best estimate"
+    )
     parser.add_argument("--samples", type=Path, help="also write every measurement here")
     arguments = parser.parse_args()
 
@@ -43,7 +46,10 @@ def main() -> None:
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(os.cpu_count(), context) as pool:
         lock = manager.Lock()
-        jobs = [Job(*point, arguments.kernels, arguments.count, lock) for point in grid]
+        jobs = [
+            Job(*point, arguments.kernels, arguments.count, lock, arguments.within)
+            for point in grid
+        ]
         samples = [sample for found in pool.map(take_samples, jobs) for sample in found]
     if arguments.samples:
         arguments.samples.write_text(json.dumps(samples))

@@ -25,6 +25,16 @@ def _product(batch: int, rows: int, depth: int, columns: int, transposed: bool) 
     return b.build(b.op("SUM", product, [2]))
 
 
+def _dense_layers(rows: int, width: int) -> bytes:
+    """Make layers with constant weights that keep, widen and narrow the channels."""
+    b, generator = cld.ModelBuilder(), np.random.default_rng(0)
+    x = b.op("TANH", b.input((rows, width)))
+    for depth, columns in ((width, width), (width, 3 * width), (3 * width, width)):
+        weights = generator.standard_normal((columns, depth), np.float32) * np.float32(depth**-0.5)
+        x = b.op("FULLY_CONNECTED", x, weights, np.zeros(columns, np.float32))
+    return b.build(b.op("SUM", x, [1]))
+
+
 def _attention(heads: int, queries: int, keys: int, size: int, across: bool) -> bytes:
     b = cld.ModelBuilder()
     shapes = (queries, size), (size, keys) if across else (keys, size), (keys, size)
@@ -45,6 +55,15 @@ _PRODUCT_SIZES = [
     (64, 49, 32, 49),
     (32, 384, 384, 64),
     (2000, 6, 6, 6),
+]
+_DENSE_SIZES = [
+    (16, 1024),
+    (64, 512),
+    (200, 640),
+    (400, 256),
+    (1000, 512),
+    (2000, 320),
+    (4096, 1024),
 ]
 _ATTENTION_SIZES = [
     (4, 32, 32, 16),
@@ -71,6 +90,7 @@ PROBLEMS: dict[str, Callable[[], bytes]] = {
         for sizes in _PRODUCT_SIZES
         for transposed in (False, True)
     },
+    **{f"dense@{sizes}": partial(_dense_layers, *sizes) for sizes in _DENSE_SIZES},
     **{
         f"attention@{sizes}": partial(_attention, *sizes, across=number % 3 == 2)
         for number, sizes in enumerate(_ATTENTION_SIZES)

@@ -16,9 +16,6 @@ from cl_delegate.tflite.reader import read_network
 from cl_delegate.tuning.kernel_trial import KernelTrial
 from tools.fit_costs.problems import model_of
 
-# Candidates that the present coefficients put this far behind the best teach little.
-_HOPELESS = 4.0
-
 
 @dataclasses.dataclass(frozen=True)
 class Job:
@@ -28,6 +25,8 @@ class Job:
     kernels: Sequence[str]  # Beginnings of the names of those to time.
     count: int  # Of samples for each kernel.
     gpu_lock: Any = dataclasses.field(default_factory=contextlib.nullcontext)
+    # Candidates that the present coefficients put further behind the best than this teach little.
+    within: float = 4.0
 
 
 def take_samples(job: Job) -> list[dict[str, Any]]:
@@ -48,7 +47,7 @@ def take_samples(job: Job) -> list[dict[str, Any]]:
             if (work := choice.candidate.work) and work.kernel.startswith(tuple(job.kernels)):
                 by_kernel[work.kernel].append(choice)
         for kernel, choices in by_kernel.items():
-            bound = _HOPELESS * min(choice.candidate.cycles for choice in choices)
+            bound = job.within * min(choice.candidate.cycles for choice in choices)
             pools[kernel] += [(number, c) for c in choices if c.candidate.cycles <= bound]
 
     generator, samples = random.Random(job.model), []

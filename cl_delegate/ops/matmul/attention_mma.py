@@ -16,12 +16,16 @@ from cl_delegate.ops.matmul.product import tiling_defines
 
 
 class _Tiling(NamedTuple):
-    """Sizes in blocks of 16. `key_split` sub-groups divide the keys of the same queries."""
+    """Sizes in blocks of 16. `key_split` sub-groups divide the keys of the same queries.
+
+    If `staged`, the sub-groups share the keys and values through local memory.
+    """
 
     row_blocks: int
     key_blocks: int
     value_blocks: int
     key_split: int
+    staged: int
 
 
 class _Terms(NamedTuple):
@@ -35,6 +39,8 @@ class _Terms(NamedTuple):
     lines: float
     serial_merges: float
     unit_traffic: float
+    staged_steps: float
+    local_reads: float
 
 
 def candidates(node: Node, target: Target) -> Iterator[Candidate]:
@@ -45,15 +51,16 @@ def candidates(node: Node, target: Target) -> Iterator[Candidate]:
         return
     all_keys, all_values = ceil_div(problem.key_count, 16), _value_blocks(problem)
     value_blocks = {ceil_div(all_values, ceil_div(all_values, most)) for most in (1, 2, 4, 8)}
-    for sizes in itertools.product((1, 2), (1, 2, 4), sorted(value_blocks), (1, 2, 3, 4, 5, 8, 16)):
+    key_splits = 1, 2, 3, 4, 5, 8, 16
+    for sizes in itertools.product((1, 2), (1, 2, 4), sorted(value_blocks), key_splits, (0, 1)):
         tiling = _Tiling(*sizes)
         wasteful = tiling.key_blocks * tiling.key_split >= 2 * all_keys
         if wasteful or 8 * tiling.row_blocks >= max(9, problem.query_count):
             continue
-        if tiling.key_split * unit.sub_group_size > target.group_size:
+        if _query_split(tiling, target) <= tiling.staged:  # One sub-group has nobody to share with.
             continue
-        fits = _registers(tiling, target) <= mma.free_registers(target)
-        if fits and _scratch_bytes(tiling, target) <= target.local_memory:
+        fits = _registers(problem, tiling, target) <= mma.free_registers(target)
+        if fits and _scratch_bytes(problem, tiling, target) <= target.local_memory:
             counted = Work(f"attention_mma_{operands}", _terms(problem, tiling, target))
             build = functools.partial(_call, problem, tiling, target)
             yield target.candidate(build, counted, tiling)
@@ -67,16 +74,34 @@ def _steps(problem: Attention) -> int:
     return ceil_div(problem.queries.tensor.slices, 4)
 
 
-def _registers(tiling: _Tiling, target: Target) -> int:
+def _query_split(tiling: _Tiling, target: Target) -> int:
+    """Count the sub-groups that take different queries through the same keys."""
+    return target.group_size // (target.sub_group_size * tiling.key_split)
+
+
+def _fragment_words(target: Target) -> int:
+    return mma.unit_of(target).lane_weights // (2 if target.half else 1)
+
+
+def _staging_loads(problem: Attention, tiling: _Tiling, target: Target) -> tuple[int, int]:
+    """Count the fragments of keys and of values that one sub-group stages in a step."""
+    blocks = tiling.staged * tiling.key_split * tiling.key_blocks
+    sub_groups = target.group_size // target.sub_group_size
+    keys, values = blocks * _steps(problem), blocks * tiling.value_blocks
+    return ceil_div(keys, sub_groups), ceil_div(values, sub_groups)
+
+
+def _registers(problem: Attention, tiling: _Tiling, target: Target) -> int:
     """Count the registers for the sums, the scores and the fragments that are being read."""
     slices = mma.lane_results(target, tiling.row_blocks, tiling.key_blocks + tiling.value_blocks)
-    return 4 * slices + (8 if target.half else 24)
+    fetched = sum(_staging_loads(problem, tiling, target)) * _fragment_words(target)
+    return 4 * slices + fetched + (8 if target.half else 24)
 
 
 def _holds_queries(problem: Attention, tiling: _Tiling, target: Target) -> bool:
     """Return whether the queries stay in registers during the key loop. Only halves can fit."""
     held = 2 * mma.lane_results(target, tiling.row_blocks, _steps(problem))
-    return target.half and _registers(tiling, target) + held <= mma.free_registers(target)
+    return target.half and _registers(problem, tiling, target) + held <= mma.free_registers(target)
 
 
 def _merged(tiling: _Tiling, target: Target) -> int:
@@ -86,28 +111,32 @@ def _merged(tiling: _Tiling, target: Target) -> int:
     return max(count for count in range(1, max(1, room) + 1) if results % count == 0)
 
 
-def _scratch_bytes(tiling: _Tiling, target: Target) -> int:
+def _scratch_bytes(problem: Attention, tiling: _Tiling, target: Target) -> int:
     statistics = 8 * tiling.row_blocks * mma.unit_of(target).lane_rows
     shares = max(statistics, 16 * _merged(tiling, target)) * target.group_size
-    return mma.unit_scratch_bytes(target) + shares * (tiling.key_split > 1)
+    fragments = tiling.key_split * tiling.key_blocks * (_steps(problem) + tiling.value_blocks)
+    staged = tiling.staged * fragments * 4 * _fragment_words(target) * target.sub_group_size
+    return mma.unit_scratch_bytes(target) + max(staged, shares * (tiling.key_split > 1))
 
 
 def _grid(problem: Attention, tiling: _Tiling, target: Target) -> tuple[int, int]:
     """Count the tiles of one matrix along the queries, and along the result's channels."""
-    query_split = target.group_size // (target.sub_group_size * tiling.key_split)
-    query_tiles = ceil_div(problem.query_count, 16 * tiling.row_blocks * query_split)
+    queries = 16 * tiling.row_blocks * _query_split(tiling, target)
+    query_tiles = ceil_div(problem.query_count, queries)
     return query_tiles, ceil_div(_value_blocks(problem), tiling.value_blocks)
 
 
 def _terms(problem: Attention, tiling: _Tiling, target: Target) -> _Terms:
-    row_blocks, key_blocks, value_blocks, key_split = tiling
+    row_blocks, key_blocks, value_blocks, key_split, staged = tiling
     query_tiles, value_tiles = _grid(problem, tiling, target)
     tiles, steps = problem.matrices * query_tiles * value_tiles, _steps(problem)
     key_steps = ceil_div(problem.key_count, 16 * key_blocks * key_split)
     fragments = key_blocks * (steps + value_blocks)
     query_reads = 0 if _holds_queries(problem, tiling, target) else 2 * row_blocks * steps
-    reads = key_blocks * ((4 if problem.keys.is_across else 2) * steps + 4 * value_blocks)
-    reads += query_reads
+    key_loads, value_loads = key_blocks * steps, key_blocks * value_blocks
+    if staged:
+        key_loads, value_loads = _staging_loads(problem, tiling, target)
+    reads = (4 if problem.keys.is_across else 2) * key_loads + 4 * value_loads + query_reads
     instructions = 3 * reads + fragments * (
         3 + 2 * row_blocks if target.half else 20 + 30 * row_blocks
     )
@@ -116,7 +145,7 @@ def _terms(problem: Attention, tiling: _Tiling, target: Target) -> _Terms:
         ceil_div(tiles, target.parallel_groups),
         ceil_div(tiles, target.compute_units),
     )
-    sub_groups = unit_tiles * (target.group_size // (target.sub_group_size * key_split)) * key_split
+    sub_groups = unit_tiles * _query_split(tiling, target) * key_split
     merges = mma.lane_results(target, row_blocks, value_blocks) + key_split
     return _Terms(
         launch=1,
@@ -126,9 +155,11 @@ def _terms(problem: Attention, tiling: _Tiling, target: Target) -> _Terms:
         serial_arithmetic=waves * key_steps * instructions,
         serial_reads=waves * key_steps * reads,
         arithmetic=sub_groups * key_steps * instructions,
-        lines=sub_groups * key_steps * (16 * fragments + 8 * query_reads),
+        lines=sub_groups * key_steps * (16 * (key_loads + value_loads) + 8 * query_reads),
         serial_merges=waves * merges * (key_split > 1),
         unit_traffic=unit_tiles * problem.key_count * 16 * (steps + value_blocks),
+        staged_steps=waves * key_steps * staged,
+        local_reads=sub_groups * key_steps * fragments * staged,
     )
 
 
@@ -145,7 +176,7 @@ def _call(problem: Attention, tiling: _Tiling, target: Target) -> KernelCall:
             "SPLIT_KEYS": tiling.key_split > 1,
             "MERGED": _merged(tiling, target),
         },
-        scratch_bytes=_scratch_bytes(tiling, target),
+        scratch_bytes=_scratch_bytes(problem, tiling, target),
         instructions=int(_terms(problem, tiling, target).code),
     )
     mma.attach_unit(call, target, half_weights=target.half)

@@ -69,17 +69,32 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling, W
         if product.depthwise_taps and (row_blocks > 1 or block_split > 2):
             continue
         room = 1 if product.depthwise_taps else room_for_steps(product, target, row_blocks, blocks)
-        steps = work.unrolled_steps(ceil_div(all_steps, depth_split), room, target)
-        tiling = MmaTiling(row_blocks, blocks, block_split, depth_split, steps)
-        if _scratch_bytes(tiling, target) > target.local_memory:
-            continue
-        if target.is_gpu:
-            tile = _tile_work(product, target, tiling)
-            counted = work.product_work(f"mma_{operands}", product, tile, target)
-            found.append((target.cycles(counted), tiling, counted))
-        else:
-            found.append((work.rank_on_cpu(*tiling), tiling, None))
+        own_steps = ceil_div(all_steps, depth_split)
+        unrolled = {work.unrolled_steps(own_steps, room, target)}
+        if own_steps > 1 and _can_pair_reads(product, target):
+            unrolled.add(2 * work.unrolled_steps(ceil_div(own_steps, 2), room // 2, target))
+        for steps in sorted(unrolled):
+            tiling = MmaTiling(row_blocks, blocks, block_split, depth_split, steps)
+            if _scratch_bytes(tiling, target) > target.local_memory:
+                continue
+            if target.is_gpu:
+                tile = _tile_work(product, target, tiling)
+                counted = work.product_work(f"mma_{operands}", product, tile, target)
+                found.append((target.cycles(counted), tiling, counted))
+            else:
+                found.append((work.rank_on_cpu(*tiling), tiling, None))
     return found
+
+
+def _can_pair_reads(product: Product, target: Target) -> bool:
+    """Return whether a lane can read two slices of halves at once. No pair may span two taps."""
+    in_half = product.operand_type(target) == "half" and product.weights.is_exact_in_half
+    is_plain = product.packed and not product.depthwise_taps
+    return in_half and is_plain and product.depth // product.taps % 2 == 0
+
+
+def _pairs_reads(product: Product, target: Target, tiling: MmaTiling) -> bool:
+    return tiling.steps % 2 == 0 and _can_pair_reads(product, target)
 
 
 def free_registers(target: Target) -> int:
@@ -140,18 +155,21 @@ def attach_unit(call: KernelCall, target: Target, half_weights: bool) -> None:
 
 
 def attach_with_unit(
-    operands: Operands, call: KernelCall, padding: Padding, target: Target
+    operands: Operands, call: KernelCall, padding: Padding, target: Target, paired: bool = False
 ) -> KernelCall:
     """Complete a call whose kernel includes kernels/matmul/sub_group_product.cl."""
     product = operands.product
 
     def arrange(matrix: NDArray[Any]) -> NDArray[Any]:
+        if paired:  # Of every eight slices, the even ones come first.
+            matrix = matrix.reshape(len(matrix), -1, 4, 2, 4).swapaxes(2, 3).reshape(matrix.shape)
         return unit_of(target).fragments(matrix, _chunk(product))
 
     attach_unit(call, target, product.weights.is_exact_in_half)
     operands.attach(call, padding, arrange)
     has_operand_type = product.weights.bits == 8 if product.input_bits else product.weights.bits > 8
     call.defines |= {
+        "PAIRED_READS": paired,
         "STORED_AS_OPERANDS": has_operand_type,
         "UNSIGNED_INPUT": product.unsigned_input,
         "WEIGHTS_OFFSET": bool(product.input_bits and call.ints["weights_zero_point"]),
@@ -182,6 +200,9 @@ def _tile_work(product: Product, target: Target, tiling: MmaTiling) -> work.Tile
     finish = work.finish_instructions(product)
     input_reads, weight_reads = lane_reads(product, target, row_blocks, blocks)
     reads = steps * input_reads * (product.depthwise_taps or 1)
+    if _pairs_reads(product, target, tiling):
+        reads //= 2
+        step -= input_reads * work.read_instructions(product, target) // 2
     rows_at_once = 16 // unit_of(target).lane_rows
     row_lines = product.depth / product.taps * work.slice_bytes(product, target) / 16
     tiles, traffic = work.tiles_and_traffic(
@@ -218,4 +239,4 @@ def _call(operands: Operands, target: Target, tiling: MmaTiling) -> KernelCall:
     )
     rows = ceil_div(product.rows, tile_rows) * tile_rows
     padding = Padding(rows, 4 * steps, slice_tiles * tile_slices)
-    return attach_with_unit(operands, call, padding, target)
+    return attach_with_unit(operands, call, padding, target, _pairs_reads(product, target, tiling))

@@ -92,7 +92,8 @@ class Operands:
             "INTEGERS": product.input_bits > 0,
             "PACKED_WEIGHTS": product.packed,
         }
-        call.defines = {"MATRIX_UNIT": False, "HALF_PRODUCTS": False} | call.defines
+        unit_switches = dict.fromkeys(("MATRIX_UNIT", "HALF_PRODUCTS", "PAIRED_READS"), 0)
+        call.defines = unit_switches | call.defines
         self.loader.attach(call, product, padding)
         self.weights.attach(call, product, padding, arrange)
         return call

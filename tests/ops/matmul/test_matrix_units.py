@@ -8,7 +8,7 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.codegen import matrix_units
 from cl_delegate.codegen.matrix_units import NVIDIA
-from cl_delegate.compiler.select.selection import cheapest
+from cl_delegate.compiler.select.selection import Tactics, cheapest
 from tests.layers import attend
 from tests.support import Scaled, case, check, noise, scale, variants_of, weights
 
@@ -112,6 +112,23 @@ def test_products(emulate, unit, name):
     assert variant in variants_of(check(case(describe, *inputs), choosing(variant), **options))
 
 
+@pytest.mark.parametrize(("unit", "window"), [("nvidia", 1), ("nvidia", 3), ("row per lane", 3)])
+def test_pairs_of_slices_in_one_read(emulate, unit, window):
+    def describe(op, x):  # The TANH gives the layer an input that is stored in half.
+        return op("CONV_2D", op("TANH", x), weights(21, window, window, 40), weights(21))
+
+    emulate(unit)
+    paired = []
+
+    def choose(node, choices):
+        choice = choosing("mma", steps=2)(node, choices)
+        paired.append(choice.candidate.build().defines.get("PAIRED_READS"))
+        return choice
+
+    check(case(describe, (2, 5, 7, 40)), choose, precision="f16", chaining=False)
+    assert any(paired)
+
+
 def test_a_depth_that_sub_groups_share(emulate):
     emulate("row per lane")
     chooser = choosing("mma", depth_split=2)
@@ -132,6 +149,18 @@ def test_attention(emulate, unit, precision, sizes):
     subject = case(attend, (2, 19, 22), (2, 37, 22), (2, 37, 18))
     plan = check(subject, choosing("attention_mma", **sizes), precision=precision, chaining=False)
     assert variants_of(plan) == ["attention_mma"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "precision", "key_split"),
+    [("nvidia", "f16", 1), ("nvidia", "f32", 2), ("row per lane", "f16", 3)],
+)
+def test_attention_that_stages_keys_and_values(emulate, unit, precision, key_split):
+    emulate(unit)
+    subject = case(attend, (2, 39, 22), (2, 71, 22), (2, 71, 18))
+    chooser = choosing("attention_mma", staged=1, key_split=key_split)
+    options = {"precision": precision, "chaining": False, "tactics": Tactics(group_size=128)}
+    assert variants_of(check(subject, chooser, **options)) == ["attention_mma"]
 
 
 @pytest.mark.parametrize("unit", UNITS.values(), ids=UNITS)
