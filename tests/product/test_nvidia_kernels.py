@@ -95,11 +95,13 @@ def test_floats(assemble, h100, variant, precision, chained):
 
 
 @alone_and_chained
+@pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("variant", CONVOLUTIONS)
-def test_integers(assemble, h100, variant, dtype, chained):
+def test_integers(assemble, h100, variant, dtype, precision, chained):
     """Only products with constant weights take the matrix unit in integers."""
-    ptx = assemble(launch_of(h100, inverted_residual(dtype), variant, chained).program)
+    launch = launch_of(h100, inverted_residual(dtype), variant, chained, precision=precision)
+    ptx = assemble(launch.program)
     assert operand_types(ptx) == {"s8" if dtype == "int8" else "u8"}
 
 

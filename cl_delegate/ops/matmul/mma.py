@@ -142,7 +142,7 @@ def unit_scratch_bytes(target: Target) -> int:
     return unit_of(target).scratch_bytes * target.group_size // target.sub_group_size
 
 
-def attach_unit(call: KernelCall, target: Target, half_weights: bool) -> None:
+def attach_unit(call: KernelCall, target: Target, operand_type: str, half_weights: bool) -> None:
     """Add the tile multiply of the device's matrix unit to a call."""
     unit = unit_of(target)
     call.header += unit.macros()
@@ -150,7 +150,7 @@ def attach_unit(call: KernelCall, target: Target, half_weights: bool) -> None:
     call.defines |= {
         "MATRIX_UNIT": True,
         "HALF_WEIGHTS": half_weights,
-        "HALF_PRODUCTS": half_weights and target.half,
+        "HALF_PRODUCTS": half_weights and operand_type == "half",
     }
 
 
@@ -165,7 +165,7 @@ def attach_with_unit(
             matrix = matrix.reshape(len(matrix), -1, 4, 2, 4).swapaxes(2, 3).reshape(matrix.shape)
         return unit_of(target).fragments(matrix, _chunk(product))
 
-    attach_unit(call, target, product.weights.is_exact_in_half)
+    attach_unit(call, target, product.operand_type(target), product.weights.is_exact_in_half)
     operands.attach(call, padding, arrange)
     has_operand_type = product.weights.bits == 8 if product.input_bits else product.weights.bits > 8
     call.defines |= {

@@ -67,6 +67,7 @@ CASES = {
     "convolution": ("mma", "f32", convolution, (2, 5, 7, 7)),
     "half convolution": ("mma", "f16", convolution, (2, 5, 7, 7)),
     "bytes": ("mma", "f32", quantized, Scaled(noise((19, 37), np.uint8), scale(0.02, 100))),
+    "bytes in half": ("mma", "f16", quantized, Scaled(noise((19, 37), np.uint8), scale(0.02, 100))),
     "int4 weights": ("mma", "f32", nibbles, (19, 37)),
     "expansion": ("expanded_mma", "f32", expansion, (1, 5, 7, 7)),
     "product": ("batch_mma", "f32", product(), (2, 1, 19, 37), (3, 37, 21)),
