@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-import platformdirs
-
 from cl_delegate.errors import InputError
 
 CACHE_VARIABLE = "CL_DELEGATE_CACHE_DIR"
@@ -16,6 +14,8 @@ def cache_directory(chosen: str | os.PathLike[str] | None = None) -> Path:
         return Path(chosen)
     if named := os.environ.get(CACHE_VARIABLE):
         return Path(absolute_folder(named, CACHE_VARIABLE))
+    import platformdirs  # Not at the top: `load` imports this module before it starts the driver.
+
     return Path(platformdirs.user_cache_dir("cl-delegate"))
 
 
