@@ -8,7 +8,7 @@
 #define BATCH_OF(row) min(DIV(row, args.padded_rows), args.matrices - 1)
 #define PRODUCT_ROWS (args.matrices * args.padded_rows)
 #define DST_SLICE(slice) (slice)
-#define DST_ROW(row)                                                     \
+#define DST_ROW(row)                                                   \
   ((((row) < PRODUCT_ROWS) & (MOD(row, args.padded_rows) < args.rows)) \
        ? BATCH_OF(row) * args.rows + MOD(row, args.padded_rows) : INT_MAX)
 #define WEIGHTS_MATRIX(row) RIGHT_MATRIX(BATCH_OF(row))

@@ -19,7 +19,7 @@ INLINE int4 locate_weights(ARGS, const int matrix, const int line, const int s) 
   const int row = (matrix * args.dst.Channels() + channel) * args.taps + tap;
   const int slice = k - tap * args.weights.Slices();
 #else
-  const bool exists = (!args.ragged && args.input_channels % 4 == 0) || line < args.input_channels;
+  const bool exists = (!args.ragged & (args.input_channels % 4 == 0)) || line < args.input_channels;
   const int row = matrix * args.input_channels + (exists ? line : 0), slice = OUTPUT_SLICE(s);
 #endif
   return (int4)(row, slice, exists, 0);
