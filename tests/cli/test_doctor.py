@@ -15,6 +15,8 @@ from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from tests.cli.commands import invoke
 from tests.support import assert_close, case, weights
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _own_records(environment, tmp_path, monkeypatch):
@@ -53,7 +55,6 @@ def test_every_storage_and_variant_has_a_test_after_what_it_needs():
     assert {*VARIANT_NAMES, *cld.TensorStorageType.__members__} - seen == {"naive"}
 
 
-@pytest.mark.slow
 def test_a_sound_device_passes_and_loses_its_old_record(environment, monkeypatch, request):
     tests = list(known_answers.known_answers())
     if not request.config.option.full:  # Of the storages and variants, one each.
@@ -78,7 +79,6 @@ def with_a_wrong_answer():
     return model, given, answer * np.float32(1.001)
 
 
-@pytest.mark.slow
 def test_a_crash_and_a_wrong_answer_are_reported_and_avoided(environment, monkeypatch):
     default = cld.load(convolution().model).plan.operations[0].variant
     planted = {"TEXTURE_2D": crashing, default: with_a_wrong_answer}

@@ -6,6 +6,8 @@ import pytest
 from tests.cli.commands import document, invoke
 from tests.layers import TWO_LAYERS, self_attention
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def model(tmp_path, monkeypatch):

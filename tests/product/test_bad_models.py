@@ -66,6 +66,7 @@ def test_what_is_too_large_to_fold_is_computed_on_the_device(monkeypatch):
 
 
 @pytest.mark.parametrize("build", hostile_models.LARGE_GRAPHS)
+@pytest.mark.slow
 def test_planning_is_linear_in_the_nodes(environment, monkeypatch, build):
     """Calls are counted. The searches whose effort is bounded get smaller bounds here."""
     monkeypatch.setattr(memory_plan, "_MAX_OVERLAPS", 2000)

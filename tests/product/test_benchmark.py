@@ -5,6 +5,8 @@ from tools.benchmark.measurement import Job, measure
 from tools.benchmark.report import Measurements, report
 from tools.benchmark.workloads import Workload
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_checks_the_outputs_that_it_times(tmp_path, monkeypatch):
     workload = Workload("mobilenet_v2@2@32", tmp_path)

@@ -13,10 +13,11 @@ from tests.manual import code_of, write_model_of_the_docs
 from tests.processes import ROOT
 from tools import accuracy, operator_table
 
+pytestmark = pytest.mark.slow
+
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
 
 
-@pytest.mark.slow
 def test_the_demo_checks_itself_without_the_hub(tmp_path):
     Image.effect_noise((300, 200), 60).save(tmp_path / "photo.png")
     variables = os.environ | {

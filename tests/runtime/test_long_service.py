@@ -27,6 +27,8 @@ from tests.runtime.samples import LARGE, SMALL, assert_same
 from tests.support import assert_close, compile_case, load_compiled, noise
 from tools.fuzz.corpus import own_models
 
+pytestmark = pytest.mark.slow
+
 
 def assert_the_next_model_runs():
     with cld.load(SMALL.model) as model:
@@ -170,7 +172,6 @@ def growth(environment, action, times):
 
 @needs_linux
 @pytest.mark.usefixtures("_no_collector")
-@pytest.mark.slow
 class TestNothingLeaks:
     @pytest.mark.usefixtures("_each_kind_of_transfer")
     def test_ten_thousand_runs(self, environment):
@@ -350,7 +351,6 @@ class TestCtrlC:
         assert moment > 1000
 
     @needs_linux
-    @pytest.mark.slow
     def test_from_the_keyboard(self):
         """The driver's compiler installs signal handlers of its own."""
         code = """

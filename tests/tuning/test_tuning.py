@@ -158,6 +158,7 @@ def test_a_trial_checks_the_output_before_the_time(environment):
     assert trial.seconds(spoiled(defines=right.candidate.build().defines | {"ROWS": -1})) is None
 
 
+@pytest.mark.slow
 def test_the_winners_are_stored_beside_other_results_and_used(environment, path, monkeypatch):
     """Here a texture and one `matmul` tiling are the fastest."""
     measure = KernelTrial.seconds

@@ -107,6 +107,7 @@ def planned_mobilenet(batch, size, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"precision": "f32_f16"}, {"vendor_kernels": False}])
+@pytest.mark.slow
 def test_the_arena_grows_no_faster_than_the_work(h100, options):
     one, batch, pixels = (
         planned_mobilenet(*sizes, **options).plan().arena_bytes
