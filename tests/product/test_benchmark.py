@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tools.benchmark import engines
 from tools.benchmark.measurement import Job, measure
