@@ -17,6 +17,7 @@ from cl_delegate.ops.reduce.reduction import ROW_STATISTICS
 _IMAGE = (1, 8, 8, 8)
 _STRIDES = {"stride_w": 2, "stride_h": 2}
 _WINDOW = _STRIDES | {"filter_width": 2, "filter_height": 2}
+_CROP: dict[str, Any] = {"output_height": 4, "output_width": 4}
 
 
 # Maps an internal operator to a model operator that decomposes into it.
@@ -90,6 +91,12 @@ def _recipes(x: Value) -> dict[str, tuple[list[Value], dict[str, Any]]]:
         "NumericVerify": ([_input(*_IMAGE, dtype="f2"), x], {}),
         "DENSIFY": ([_weights(8)], {}),
         "Resampler": ([x, _input(1, 8, 8, 2)], {}),
+        "Landmarks2TransformMatrix": (
+            [_input(1, 8, 3)],
+            _CROP | {"subset_idxs": (0, 2, 5), "right_rotation_idx": 1, "scale_x": 1, "scale_y": 1},
+        ),
+        "TransformTensorBilinear": ([x, _input(1, 4, 4)], _CROP),
+        "TransformLandmarks": ([_input(1, 8, 2), _input(1, 4, 4)], {}),
         "BUCKETIZE": ([x], {"boundaries": (-0.5, 0.0, 0.5)}),
         "RFFT2D": ([x, _ints([8, 8])], {}),
         **dict.fromkeys(("REAL", "IMAG", "COMPLEX_ABS"), ([_input(8, 8, dtype="c8")], {})),

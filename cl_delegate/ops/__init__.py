@@ -4,7 +4,7 @@ from cl_delegate.ops import detection, quantized, stateful
 from cl_delegate.ops.conv import conv3d, convolution, excitation, transposed
 from cl_delegate.ops.definition import Operator
 from cl_delegate.ops.elementwise import arithmetic, bitcast, expressions, logic
-from cl_delegate.ops.image import pooling, resizing
+from cl_delegate.ops.image import landmarks, pooling, resizing
 from cl_delegate.ops.indexing import gathering, hashing, scattering, updating
 from cl_delegate.ops.matmul import attention, batched
 from cl_delegate.ops.movement import (
@@ -36,6 +36,7 @@ _FAMILIES = (
     generating,
     hadamard,
     hashing,
+    landmarks,
     logic,
     batched,
     normalization,

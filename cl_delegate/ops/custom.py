@@ -38,7 +38,8 @@ def register_operator(
     node's option bytes. They return the output's shape (by default the first input's) and the
     values of `args.<name>`.
     """
-    if not name or name in REGISTRY or CUSTOM_PREFIX + name in REGISTRY:
+    is_builtin = name in REGISTRY and not REGISTRY[name].custom
+    if not name or is_builtin or CUSTOM_PREFIX + name in REGISTRY:
         raise InputError(f"the operator name {name!r} is empty or taken")
     if inputs < 1:
         raise InputError(f"an operator needs at least one input, not {inputs}")
@@ -77,3 +78,8 @@ def register_operator(
         variants=only_variant("custom", build),
         custom=True,
     )
+
+
+def redefines_an_operator() -> bool:
+    """Return whether a user's operator has the name of one of the package's."""
+    return any(CUSTOM_PREFIX + name in REGISTRY for name in list(REGISTRY))

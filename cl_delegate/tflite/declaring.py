@@ -96,7 +96,10 @@ def options_of(op: str, given: dict[str, Any]) -> Any:
     option_type = REGISTRY[op].options
     stored = BUILTIN_ROWS[op].fields if op in BUILTIN_ROWS else CUSTOM_STRUCTS.get(op, ())
     if op in CUSTOM_MAPS and option_type:
-        stored = [Field(field.name) for field in dataclasses.fields(option_type)]
+        stored = [
+            Field(field.name, "ints" if isinstance(field.default, tuple) else "i")
+            for field in dataclasses.fields(option_type)
+        ]
     fields = {field.name: field for field in stored if field.kind != "unused"}
     if unknown := given.keys() - fields.keys():
         raise InputError(

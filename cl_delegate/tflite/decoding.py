@@ -90,12 +90,12 @@ def checked_quantization(
 
 
 def custom_name(name: str) -> str:
-    """Return a custom operator's registry key: a prefixed name, unless the package defines it."""
-    return (
-        name
-        if name in REGISTRY and REGISTRY[name].custom and ":" not in name
-        else CUSTOM_PREFIX + name
-    )
+    """Return a custom operator's registry key: a prefixed name, unless the package defines it.
+
+    A user's definition comes first, since it may be older than the package's.
+    """
+    is_own = name in REGISTRY and REGISTRY[name].custom and ":" not in name
+    return name if is_own and CUSTOM_PREFIX + name not in REGISTRY else CUSTOM_PREFIX + name
 
 
 def is_custom(op: str) -> bool:
@@ -130,10 +130,14 @@ def _map_fields(op: str, stored: bytes) -> dict[str, Any]:
                 entry = entries[field.name]
             except KeyError:
                 continue
-            if not (entry.IsNumeric or entry.IsBool):
+            if isinstance(field.default, tuple):
+                items = entry.AsTypedVector
+                fields[field.name] = tuple(items[i].AsInt for i in range(len(items)))
+            elif entry.IsNumeric or entry.IsBool:
+                kind: Any = type(field.default)
+                fields[field.name] = kind(entry.Value)
+            else:
                 raise TypeError(f"{field.name} is no number")
-            kind: Any = type(field.default)
-            fields[field.name] = kind(entry.Value)
     except Exception as error:  # The library validates nothing, and fails in many ways.
         raise ModelError(f"the options of a {op} node are damaged: {error!r}") from None
     return fields

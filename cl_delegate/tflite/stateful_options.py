@@ -95,4 +95,6 @@ CUSTOM_MAPS = (
     "Mfcc",
     "NumericVerify",
     "aeq.hadamard_rotation",
+    "Landmarks2TransformMatrix",
+    "TransformTensorBilinear",
 )

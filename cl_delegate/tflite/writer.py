@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from array import array as typed_vector
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -154,7 +155,12 @@ class _Writer:
         if node.intermediates:
             fields[slots.INTERMEDIATES] = self._ints([indices[v] for v in node.intermediates])
         if node.op in CUSTOM_MAPS:
-            entries = flexbuffers.Dumps(dataclasses.asdict(node.options))
+            entries = flexbuffers.Dumps(
+                {  # MediaPipe reads only typed vectors.
+                    name: typed_vector("i", value) if isinstance(value, tuple) else value
+                    for name, value in dataclasses.asdict(node.options).items()
+                }
+            )
             fields[slots.CUSTOM_OPTIONS] = self._vector(np.frombuffer(entries, np.uint8))
         elif node.op in CUSTOM_STRUCTS:
             struct = [f.encode(getattr(node.options, f.name, 0)) for f in CUSTOM_STRUCTS[node.op]]

@@ -39,6 +39,9 @@ def test_variant(environment, name, storage, precision, channels):
     )
     if storage is not None and operation.dtype in ("float32", "float16", "int32"):
         too_wide = storage == "SINGLE_TEXTURE_2D" and operation.shape[-1:] > (4,)
+        if storage == "SINGLE_TEXTURE_2D" and operation.shape[-1:] in ((2,), (3,)):
+            narrow = cld.cl.TensorDescriptor(operation.dtype, storage, as_bhwc(operation.shape))
+            too_wide = bool(narrow.obstacle(environment.context))  # Few devices have that format.
         assert operation.storage.name == ("IMAGE_BUFFER" if too_wide else storage)
         assert not operation.dense
         if name not in OFFERED:  # The parts of an operator keep what is between them in float.

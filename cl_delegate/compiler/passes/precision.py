@@ -15,6 +15,7 @@ from cl_delegate.options import Options
 # its underflow would cause an unbounded error.
 _SENSITIVE_INPUT = {"LOG": 0, "SQRT": 0, "RSQRT": 0, "POW": 0, "BITCAST": 0}
 _SENSITIVE_INPUT |= {"DIV": 1, "FLOOR_DIV": 1, "FLOOR_MOD": 1, "Resampler": 1}
+_SENSITIVE_INPUT |= {"TransformTensorBilinear": 1, "TransformLandmarks": 1}
 
 
 def require_named_nodes(main: Graph, options: Options) -> None:

@@ -34,7 +34,13 @@ def of_package() -> str | None:
 
 
 def of_file(content: bytes) -> str | None:
-    """Hash a model file and the package that reads it. Return None if it is too large to store."""
+    """Hash a model file and the package that reads it.
+
+    Return None if it is too large to store, or if a user has redefined an operator that it may use.
+    """
+    custom = sys.modules.get("cl_delegate.ops.custom")  # Loaded if an operator was registered.
+    if custom and custom.redefines_an_operator():
+        return None
     package = of_package() if len(content) <= MAX_MODEL_BYTES else None
     return package and package + hashlib.sha256(content).hexdigest()
 
