@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cl_delegate import cl
 from cl_delegate.codegen.chain import stage_times
@@ -41,22 +42,28 @@ class KernelProfile:
 
 
 def profile_graph(
-    graph: Graph, environment: cl.Environment, options: Options
+    graph: Graph,
+    environment: cl.Environment,
+    options: Options,
+    inputs: Mapping[str, NDArray[Any]] = {},
 ) -> list[KernelProfile]:
-    """Time each operation. With control flow, each straight-line part is timed once, in order."""
+    """Time each operation. With control flow, each straight-line part is timed once, in order.
+
+    `inputs` holds arrays by the name of their tensor. Other inputs get seeded noise.
+    """
     kernels: list[KernelProfile] = []
     for part in static_segments(graph):
         launches = kernels[-1].launch + 1 if kernels else 0
         end = max((kernel.start_us + kernel.duration_us for kernel in kernels), default=0.0)
         kernels += [
             dataclasses.replace(k, launch=launches + k.launch, start_us=end + k.start_us)
-            for k in _profile_part(part, environment, options)
+            for k in _profile_part(part, environment, options, inputs)
         ]
     return kernels
 
 
 def _profile_part(
-    graph: Graph, environment: cl.Environment, options: Options
+    graph: Graph, environment: cl.Environment, options: Options, inputs: Mapping[str, NDArray[Any]]
 ) -> list[KernelProfile]:
     compiled = compile_graph(graph, [value.shape for value in graph.inputs], environment, options)
     if any(
@@ -69,7 +76,10 @@ def _profile_part(
     executable = Executable(environment, plan, pool, options.on_progress)
     queue = cl.ProfilingCommandQueue(environment.context)
     for value, buffer in zip(compiled.graph.inputs, executable.io_buffers, strict=False):
-        queue.write_buffer(buffer, sample_array(value.shape, value.dtype))
+        given = inputs.get(value.name)
+        queue.write_buffer(
+            buffer, sample_array(value.shape, value.dtype) if given is None else given
+        )
     executable.bind(executable.io_buffers, faults.shared_word(environment))
     runs = np.array([_spans(executable, queue) for _ in range(1 + _RUNS)][1:]).reshape(_RUNS, -1, 2)
     faults.check_shared_word(environment)

@@ -1,0 +1,1 @@
+"""Times every operator against the bytes that it must move."""
