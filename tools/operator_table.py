@@ -21,8 +21,8 @@ HASHTABLE, HASHTABLE_FIND, HASHTABLE_IMPORT and HASHTABLE_SIZE.
 
 - Tensors have rank 0 to 8 ([limits](limits.md)), and may be empty. Binary operators broadcast as
   numpy does.
-- Integer results are exact, and wrap on overflow. MAXIMUM, MINIMUM, their reductions and the
-  clamping activations ignore a NaN operand.
+- Integer results are exact, and wrap on overflow. MAXIMUM, MINIMUM and their reductions ignore a
+  NaN operand. Activations keep it.
 - An index out of range never touches memory outside its tensor. Where LiteRT fails on such an
   index, the notes give the result here.
 - Results are deterministic: scatters and segment reductions combine in the order of their input.

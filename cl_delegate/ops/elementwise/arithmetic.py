@@ -124,8 +124,8 @@ OPERATORS = (
     ),
     expression_operator(
         "SIGN",
-        "sign({0})",
-        lambda x: np.sign(np.nan_to_num(x)),
+        "select(sign({0}), {0}, isnan({0}))",
+        np.sign,
         types=(*FLOATS, *SIGNED_INTEGERS),
         integer_code="clamp({0}, ({T})(-1), ({T})(1))",
     ),

@@ -182,10 +182,10 @@ def _clamp(name: str, low: int, high: int | None) -> Operator:
         return _opaque(code if high is None else f"min({code}, ({{T}})({high}))")
 
     def on_host(x: Any) -> Any:
-        return np.fmin(np.fmax(x, least(x.dtype)), np.fmax(x, 0) if high is None else high)
+        return np.clip(x, least(x.dtype), high)
 
-    code = f"fmax({{0}}, {low}.0f)"
-    code = code if high is None else f"fmin({code}, {high}.0f)"
+    code = f"at_least({{0}}, {low}.0f)"
+    code = code if high is None else f"at_most({code}, {high}.0f)"
     return expression_operator(name, code, on_host, types=REAL, integer_code=integer_code)
 
 

@@ -50,6 +50,20 @@ def test_results_at_the_ends_of_the_range(name):
     assert_as_litert(case(MODELS[name], EXTREMES), vendor_kernels=name in ("arithmetic", "fused"))
 
 
+@pytest.mark.parametrize("precision", ["f32", "f32_f16"])
+def test_activations_keep_a_nan(precision):
+    values = np.float32([np.nan, -np.nan, -2, -0.5, 0, 0.5, 7, np.nan]).reshape(1, 1, 2, 4)
+
+    def describe(op, x):
+        names = ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "SIGN")
+        alone = [op(name, operand) for name in names for operand in (x, values)]
+        return [*alone, op("ADD", x, x, fused_activation_function="RELU6")]
+
+    subject = case(describe, values)
+    assert all(np.isnan(y).sum() == 3 for y in subject.oracle())
+    assert_as_litert(subject, precision=precision)
+
+
 def test_extremes_of_infinities_and_float16_tensors():
     def describe(op, x, half):
         ends = [op(name, x, 3) for name in ("REDUCE_MAX", "REDUCE_MIN")]
