@@ -83,5 +83,6 @@ from .runtime.tensor import (
     tensor as tensor,
 )
 from .tflite.builder import ModelBuilder as ModelBuilder
+from .tflite.metadata import Metadata as Metadata, TensorMetadata as TensorMetadata
 
 __version__: str

@@ -29,15 +29,23 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
     help="Time to measure.",
 )
 @shape_option
+@common.member_option
 @common.model_options
 @common.tuning_option
 @common.stored_plans_option
 @common.json_option
-def bench(model: Path, seconds: float, shapes: list[Shape], as_json: bool, **options: Any) -> None:
+def bench(
+    model: Path,
+    seconds: float,
+    shapes: list[Shape],
+    member: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Measure MODEL's load time, latency (numpy in, numpy out) and memory, on seeded noise."""
     start = time.perf_counter()
     with common.progress("Building kernels") as report:
-        network, chosen = read_network(model), Options(**options, on_progress=report)
+        network, chosen = read_network(model, member=member), Options(**options, on_progress=report)
         network.graphs[0] = sized_graph(network, shapes, chosen)
         loaded = Model(network, chosen)
         inputs = [[sample_array(i.shape, i.dtype, seed) for i in loaded.inputs] for seed in (0, 1)]

@@ -30,6 +30,10 @@ FAULT_STATUS = 3
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
+member_option = click.option(
+    "--member", metavar="NAME", help="The model to use, if MODEL is a bundle such as a .task file."
+)
+
 device_option = click.option(
     "--device", help='An index from `devices`, part of a name, "gpu" or "cpu".'
 )

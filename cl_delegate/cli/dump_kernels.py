@@ -34,6 +34,7 @@ from cl_delegate.tflite.reader import read_network
 @click.option("--binary", is_flag=True, help="Add the driver's output, which is PTX on NVIDIA.")
 @click.option("--check", is_flag=True, help="Build each written file again, on its own.")
 @shape_option
+@common.member_option
 @common.model_options
 @common.tuning_option
 @common.json_option
@@ -45,6 +46,7 @@ def dump_kernels(
     binary: bool,
     check: bool,
     shapes: list[Shape],
+    member: str | None,
     as_json: bool,
     **keywords: Any,
 ) -> None:
@@ -55,10 +57,19 @@ def dump_kernels(
         raise InputError(f"there is no operator {op!r}; docs/operators.md lists them")
     if model is None and keywords["conv_variant"]:
         raise InputError("--conv-variant needs a MODEL; without one, every variant is written")
-    for flag, given in (("--float32-nodes", keywords["float32_nodes"]), ("--shape", shapes)):
+    of_a_model = {
+        "--float32-nodes": keywords["float32_nodes"],
+        "--shape": shapes,
+        "--member": member,
+    }
+    for flag, given in of_a_model.items():
         if model is None and given:
             raise InputError(f"{flag} needs a MODEL")
-    graph = None if model is None else sized_graph(read_network(model), shapes, Options(**keywords))
+    graph = (
+        None
+        if model is None
+        else sized_graph(read_network(model, member=member), shapes, Options(**keywords))
+    )
     dump.require_own_folder(output)
     environment = Environment.shared(keywords["device"])
     with common.progress("Building kernels") as report:

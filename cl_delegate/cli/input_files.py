@@ -8,16 +8,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cli.photos import Scaling, photo_input, read_photo
-from cl_delegate.errors import InputError, one_of
-from cl_delegate.runtime.inputs import TensorInfo
+from cl_delegate.errors import InputError, ModelError, one_of
+from cl_delegate.graph import Graph
+from cl_delegate.runtime.inputs import TensorInfo, checked_array, info_of
+from cl_delegate.tflite.metadata import Metadata, empty_metadata, read_metadata
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK"
 
 
+def usable_metadata(content: bytes, graph: Graph, notes: list[str]) -> Metadata:
+    """Return the model's metadata. If that is damaged, say so, since the model itself may work."""
+    counts = len(graph.inputs), len(graph.outputs)
+    try:
+        return read_metadata(content, *counts)
+    except ModelError as error:
+        notes.append(f"Going on without metadata, since {error}.")
+        return empty_metadata(*counts)
+
+
 def read_inputs(
-    paths: Sequence[Path], wanted: Sequence[TensorInfo], scaling: Scaling | None, notes: list[str]
+    paths: Sequence[Path],
+    graph: Graph,
+    metadata: Metadata,
+    scaling: Scaling | None,
+    notes: list[str],
 ) -> list[NDArray[Any]]:
     """Read the model's inputs in order. A .npz file may supply several."""
+    wanted = [info_of(value) for value in graph.inputs]
     arrays: list[NDArray[Any]] = []
     has_photo = False
     for path in paths:
@@ -26,13 +43,14 @@ def read_inputs(
         if holds_arrays(path):
             arrays += _read_arrays(path, wanted, len(arrays))
         else:
-            arrays.append(photo_input(read_photo(path), wanted[len(arrays)], scaling, notes))
+            info, stated = wanted[len(arrays)], metadata.inputs[len(arrays)]
+            arrays.append(photo_input(read_photo(path), info, scaling, notes, stated))
             has_photo = True
     if len(arrays) != len(wanted):
         raise InputError(f"the files hold {len(arrays)} inputs, and {_needs(wanted)}")
     if scaling is not None and not has_photo:
         raise InputError("--mean and --std scale photos, and no input is one; leave them out")
-    return list(map(_in_type_of, arrays, wanted))
+    return list(map(checked_array, map(_in_type_of, arrays, wanted), graph.inputs))
 
 
 def _in_type_of(array: NDArray[Any], wanted: TensorInfo) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from typing import Any
 
 import click
@@ -9,12 +10,14 @@ import click
 from cl_delegate.cl import Environment
 from cl_delegate.cli.common import (
     json_option,
+    member_option,
     model_options,
     print_json,
     print_table,
     shape_text,
     tuning_option,
 )
+from cl_delegate.cli.input_files import usable_metadata
 from cl_delegate.cli.pass_log import PassLog
 from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.compiler.compilation import Compilation
@@ -24,22 +27,32 @@ from cl_delegate.errors import DeviceError, UnsupportedError, printable
 from cl_delegate.graph import Shape, Value
 from cl_delegate.options import Options
 from cl_delegate.plan.summary import Plan, join_plans
+from cl_delegate.tflite.metadata import Metadata
 from cl_delegate.tflite.reader import read_network
+from cl_delegate.tflite.source import content_of
 
 
 @click.command()
 @click.argument("model")
 @shape_option
+@member_option
 @model_options
 @tuning_option
 @click.option("--passes", is_flag=True, help="Show each pass's time, and the graph after it.")
 @click.option("--explain", is_flag=True, help="Say why fusions that nearly fit were declined.")
 @json_option
 def inspect(
-    model: str, shapes: list[Shape], passes: bool, explain: bool, as_json: bool, **options: Any
+    model: str,
+    shapes: list[Shape],
+    passes: bool,
+    explain: bool,
+    member: str | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Show a model's inputs, outputs and operators, and its plan or what is unsupported."""
-    network = read_network(model)
+    content, origin = content_of(model, member=member)
+    network, notes = read_network(content, origin), list[str]()
     chosen = Options(**options)
     graph = sized_graph(network, shapes, chosen)
     try:
@@ -50,6 +63,8 @@ def inspect(
         "inputs": [_tensor(value) for value in graph.inputs],
         "outputs": [_tensor(value) for value in graph.outputs],
         "signatures": list(network.signatures),
+        "metadata": _metadata_document(usable_metadata(content, graph, notes)),
+        "notes": notes,
         "operators": dict(collections.Counter(node.op for node in graph.nodes).most_common()),
         "unsupported": unsupported,
         "device": None,
@@ -86,6 +101,37 @@ def _tensor(value: Value) -> dict[str, Any]:
     }
 
 
+def _metadata_document(metadata: Metadata) -> dict[str, Any]:
+    """Keep what a reader needs, with the number of labels and the sizes of the files."""
+    return {
+        "name": metadata.name,
+        "inputs": [
+            {"mean": _finite(entry.mean), "std": _finite(entry.std)} for entry in metadata.inputs
+        ],
+        "outputs": [{"labels": len(entry.labels)} for entry in metadata.outputs],
+        "files": {name: len(content) for name, content in metadata.files.items()},
+    }
+
+
+def _finite(numbers: tuple[float, ...]) -> list[float | None]:
+    return [number if math.isfinite(number) else None for number in numbers]
+
+
+def _print_metadata(report: dict[str, Any]) -> None:
+    metadata, lines = report["metadata"], list(report["notes"])
+    if metadata["name"]:
+        lines.append(f"The model is called {metadata['name']!r}.")
+    for tensor, entry in zip(report["inputs"], metadata["inputs"], strict=True):
+        if entry["mean"]:
+            lines.append(f"{tensor['name']!r} wants (x - {entry['mean']}) / {entry['std']}.")
+    for tensor, entry in zip(report["outputs"], metadata["outputs"], strict=True):
+        if entry["labels"]:
+            lines.append(f"Labels of {tensor['name']!r}: {entry['labels']}.")
+    lines += [f"Attached: {name!r}, {size:,} bytes." for name, size in metadata["files"].items()]
+    if lines:
+        click.echo("\n  ".join(["\nMetadata:", *lines]))
+
+
 def _plan_document(plan: Plan) -> dict[str, Any]:
     document = dataclasses.asdict(plan)
     for operation in document["operations"]:
@@ -102,6 +148,7 @@ def _print_report(report: dict[str, Any], plan: Plan | None) -> None:
     print_table(("tensor", "name", "shape", "type"), rows)
     if report["signatures"]:
         click.echo(f"\nSignatures: {printable(', '.join(report['signatures']))}")
+    _print_metadata(report)
     click.echo()
     print_table(("operator", "count"), list(report["operators"].items()))
     if report["unsupported"]:

@@ -1,5 +1,7 @@
 """The `cl-delegate` command."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -19,6 +21,8 @@ from cl_delegate.errors import Error
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a label's letters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except Error as error:

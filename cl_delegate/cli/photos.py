@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from cl_delegate.dtypes import is_float
 from cl_delegate.errors import InputError
 from cl_delegate.runtime.inputs import TensorInfo
+from cl_delegate.tflite.metadata import TensorMetadata
 
 _CHANNELS = (1, 3, 4)
 
@@ -23,6 +24,13 @@ class Scaling:
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+    @property
+    def is_finite(self) -> bool:
+        return all(map(math.isfinite, self.mean + self.std)) and 0 not in self.std
+
+    def fits(self, colours: int) -> bool:
+        return {len(self.mean), len(self.std)} <= {1, colours}
 
 
 DEFAULT_SCALING = Scaling((127.5,), (127.5,))
@@ -37,7 +45,7 @@ def parse_scaling(mean: str | None, std: str | None) -> Scaling | None:
         scaling = Scaling(*(tuple(map(float, text.split(","))) for text in (mean, std)))
     except ValueError:
         raise InputError(f"--mean and --std take numbers, not {mean!r} and {std!r}") from None
-    if not all(map(math.isfinite, scaling.mean + scaling.std)) or 0 in scaling.std:
+    if not scaling.is_finite:
         raise InputError("--mean and --std must be finite, and --std cannot be zero")
     return scaling
 
@@ -69,11 +77,15 @@ def read_photo(path: Path) -> Image.Image:
 def require_photo_input(inputs: Sequence[TensorInfo], scaling: Scaling) -> None:
     if len(inputs) != 1:
         raise InputError(f"a photo is one input, and the model takes {len(inputs)}")
-    photo_input(Image.new("RGB", (1, 1)), inputs[0], scaling, [])
+    photo_input(Image.new("RGB", (1, 1)), inputs[0], scaling, [], TensorMetadata())
 
 
 def photo_input(
-    image: Image.Image, wanted: TensorInfo, scaling: Scaling | None, notes: list[str]
+    image: Image.Image,
+    wanted: TensorInfo,
+    scaling: Scaling | None,
+    notes: list[str],
+    stated: TensorMetadata,
 ) -> NDArray[Any]:
     """Resize and scale a photo for an input, and describe any default choices in `notes`."""
     shape, signature = wanted.shape, wanted.shape_signature
@@ -96,11 +108,30 @@ def photo_input(
     zero = wanted.quantization.zero_points[0] if wanted.quantization else 0
     pixels = np.full((height, width, channels), zero, wanted.dtype)
     levels = np.asarray(resized).reshape(height, width, colours)
+    scaling = scaling or _stated_scaling(stated, wanted, colours, notes)
     pixels[..., :colours] = _scaled(levels, wanted, scaling, notes)
     if channels > colours:
         notes.append(f"The fourth channel of {wanted.name!r} is zero.")
     pixels = pixels.transpose(2, 0, 1) if planar else pixels
     return pixels[None] if len(shape) == 4 else pixels
+
+
+def _stated_scaling(
+    stated: TensorMetadata, wanted: TensorInfo, colours: int, notes: list[str]
+) -> Scaling | None:
+    """Return the metadata's scaling. By its rules, that leaves the pixels of uint8 as they are."""
+    is_scalable = is_float(wanted.dtype) or (wanted.quantization and wanted.dtype != np.uint8)
+    if not (stated.mean or stated.std) or not is_scalable:
+        return None
+    scaling = Scaling(stated.mean, stated.std)
+    mean, std = (",".join(f"{number:g}" for number in row) for row in (stated.mean, stated.std))
+    if not scaling.is_finite or not scaling.fits(colours):
+        raise InputError(
+            f"the model's metadata has the mean {mean!r} and the deviation {std!r}, which cannot "
+            "scale this photo; give --mean and --std"
+        )
+    notes.append(f"Pixels are scaled as the model's metadata says: --mean {mean} --std {std}.")
+    return scaling
 
 
 def _scaled(
@@ -122,7 +153,7 @@ def _scaled(
     if scaling is None:
         scaling = DEFAULT_SCALING
         notes.append("Pixels are scaled to -1..1, as by --mean 127.5 --std 127.5.")
-    if not {len(scaling.mean), len(scaling.std)} <= {1, levels.shape[2]}:
+    if not scaling.fits(levels.shape[2]):
         raise InputError(f"--mean and --std take one number, or {levels.shape[2]} for this model")
     real = (levels - np.array(scaling.mean, np.float32)) / np.array(scaling.std, np.float32)
     if quantization is None:

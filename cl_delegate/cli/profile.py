@@ -22,14 +22,20 @@ from cl_delegate.tflite.reader import read_network
 @click.argument("model", type=common.PATH)
 @click.option("--trace", type=common.PATH, metavar="FILE.json", help="Write a trace for Perfetto.")
 @shape_option
+@common.member_option
 @common.model_options
 @common.tuning_option
 @common.json_option
 def profile(
-    model: Path, trace: Path | None, shapes: list[Shape], as_json: bool, **options: Any
+    model: Path,
+    trace: Path | None,
+    shapes: list[Shape],
+    member: str | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Show each kernel's time, FLOP/s and GB/s, beside the device's measured limits."""
-    graph = sized_graph(read_network(model), shapes, Options(**options))
+    graph = sized_graph(read_network(model, member=member), shapes, Options(**options))
     if trace is not None:
         common.require_writable(trace, [model])
     environment = Environment.shared(options["device"])

@@ -13,17 +13,20 @@ from numpy.typing import NDArray
 
 from cl_delegate import files
 from cl_delegate.cli import common, folders
-from cl_delegate.cli.input_files import holds_arrays, read_inputs
-from cl_delegate.cli.labels import Labels, read_labels
+from cl_delegate.cli.input_files import holds_arrays, read_inputs, usable_metadata
+from cl_delegate.cli.labels.files import read_labels
+from cl_delegate.cli.labels.matching import Labels
 from cl_delegate.cli.photos import Scaling, parse_scaling, require_photo_input
 from cl_delegate.cli.summaries import summarizer
 from cl_delegate.dtypes import without_bfloat16
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Network
 from cl_delegate.options import Options
-from cl_delegate.runtime.inputs import checked_array, info_of
+from cl_delegate.runtime.inputs import info_of
 from cl_delegate.runtime.model import Model
+from cl_delegate.tflite.metadata import Metadata
 from cl_delegate.tflite.reader import read_network
+from cl_delegate.tflite.source import content_of
 
 _MAX_VALUES = 4096
 
@@ -31,7 +34,9 @@ _MAX_VALUES = 4096
 @click.command()
 @click.argument("model", type=common.PATH)
 @click.argument("inputs", nargs=-1, type=common.PATH, metavar="INPUT...")
-@click.option("--labels", type=common.PATH, metavar="FILE", help="Class names, one on each line.")
+@click.option(
+    "--labels", type=common.PATH, metavar="FILE", help="Class names: a list, CSV, JSON or YAML."
+)
 @click.option("--mean", metavar="M", help="Subtracted from pixels of 0 to 255; or R,G,B.")
 @click.option("--std", metavar="S", help="Divides them after that; or R,G,B.")
 @click.option(
@@ -46,6 +51,7 @@ _MAX_VALUES = 4096
     metavar="N",
     help=f"In .jsonl, larger outputs are only summarized.  [default: {_MAX_VALUES}]",
 )
+@common.member_option
 @common.model_options
 @common.tuning_option
 @common.stored_plans_option
@@ -58,33 +64,40 @@ def run(
     std: str | None,
     output: Path | None,
     max_values: int | None,
+    member: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Run MODEL on photos, .npy or .npz files, given in the order of its inputs.
 
+    Labels, mean and deviation come from the model's metadata, unless the flags give them.
+
     With --output FILE.jsonl, the model runs once for each file, and an INPUT may be a folder.
     """
     # Validate as much as possible before the slow kernel builds.
-    network, scaling = read_network(model), parse_scaling(mean, std)
+    content, origin = content_of(model, member=member)
+    network, scaling = read_network(content, origin), parse_scaling(mean, std)
+    graph, notes = network.graphs[0], list[str]()
+    metadata = usable_metadata(content, graph, notes)
     classes = None if labels is None else read_labels(labels)
     sources = [model, *([labels] if labels else [])]
     if output is not None and output.suffix.lower() == folders.SUFFIX:
         paths = folders.list_files(inputs, [*sources, output, folders.partial_path(output)])
         common.require_writable(output, [*sources, *inputs])
         limit = _MAX_VALUES if max_values is None else max_values
-        _run_each(network, paths, scaling, classes, output, limit, as_json, options)
+        _run_each(
+            network, metadata, paths, scaling, classes, output, limit, notes, as_json, options
+        )
         return
     if max_values is not None or any(map(os.path.isdir, inputs)):
         raise InputError("a folder, and --max-values, need --output FILE.jsonl")
-    notes: list[str] = []
-    arrays = _read(network, inputs, scaling, notes)
+    arrays = read_inputs(inputs, graph, metadata, scaling, notes)
     if output is not None:
         common.require_writable(output, [*sources, *inputs])
 
     with common.progress("Building kernels") as report:
         loaded = Model(network, Options(**options, on_progress=report))
-        summarize = summarizer(network.graphs[0], loaded.outputs, classes)
+        summarize = summarizer(graph, loaded.outputs, classes, metadata, notes)
         loaded.run(*arrays)  # Some drivers finish compiling at the first launch.
     loaded.reset_state()
     start = time.perf_counter()
@@ -105,26 +118,29 @@ def run(
 
 def _run_each(
     network: Network,
+    metadata: Metadata,
     paths: Sequence[Path],
     scaling: Scaling | None,
     classes: Labels | None,
     output: Path,
     max_values: int,
+    first_notes: list[str],
     as_json: bool,
     options: dict[str, Any],
 ) -> None:
+    graph = network.graphs[0]
     if output.exists() and not output.is_file():
         raise InputError(f"cannot write {output}: it is not a regular file")
     if scaling is not None:  # Report once what would fail for every photo.
-        require_photo_input([info_of(value) for value in network.graphs[0].inputs], scaling)
+        require_photo_input([info_of(value) for value in graph.inputs], scaling)
     with common.progress("Building kernels") as report:
         loaded = Model(network, Options(**options, on_progress=report))
-    summarize = summarizer(network.graphs[0], loaded.outputs, classes, max_values)
-    notes: dict[str, None] = {}
+    summarize = summarizer(graph, loaded.outputs, classes, metadata, first_notes, max_values)
+    notes = dict.fromkeys(first_notes)
 
     def read(path: Path) -> list[NDArray[Any]]:
         own: list[str] = []
-        arrays = _read(network, [path], None if holds_arrays(path) else scaling, own)
+        arrays = read_inputs([path], graph, metadata, None if holds_arrays(path) else scaling, own)
         notes.update(dict.fromkeys(own))
         return arrays
 
@@ -143,14 +159,6 @@ def _run_each(
         click.echo("\n".join([*notes, f"{ran} on {device}. The results are in {output}."]))
     if totals.failed:
         raise InputError(f"{totals.failed} of {totals.files} files failed; their lines say why")
-
-
-def _read(
-    network: Network, paths: Sequence[Path], scaling: Scaling | None, notes: list[str]
-) -> list[NDArray[Any]]:
-    expected = network.graphs[0].inputs
-    arrays = read_inputs(paths, [info_of(value) for value in expected], scaling, notes)
-    return [checked_array(array, value) for array, value in zip(arrays, expected, strict=True)]
 
 
 def _save(path: Path, arrays: dict[str, NDArray[Any]]) -> None:

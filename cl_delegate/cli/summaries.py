@@ -1,5 +1,6 @@
 """Summaries of a model's outputs: statistics, top classes and detections."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,24 +8,49 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cli.labels import Labels
+from cl_delegate.cli.labels.files import labels_of_lines
+from cl_delegate.cli.labels.matching import Labels, Names
 from cl_delegate.dtypes import without_bfloat16
 from cl_delegate.errors import InputError, one_of
-from cl_delegate.graph import Graph, Quantization
+from cl_delegate.graph import Graph, Node, Quantization
 from cl_delegate.runtime.inputs import TensorInfo
+from cl_delegate.tflite.metadata import Metadata, TensorMetadata
 
 _TOP = 5
 _LONGEST_NAME = 4096
 
 
 def summarizer(
-    graph: Graph, outputs: Sequence[TensorInfo], labels: Labels | None, max_values: int = 0
+    graph: Graph,
+    outputs: Sequence[TensorInfo],
+    labels: Labels | None,
+    metadata: Metadata,
+    notes: list[str],
+    max_values: int = 0,
 ) -> Callable[[Sequence[NDArray[Any]]], list[dict[str, Any]]]:
-    """Return a function that summarizes a run's outputs, listing those up to `max_values` long."""
+    """Return a function that summarizes a run's outputs, listing those up to `max_values` long.
+
+    Without `labels` it uses those of the metadata, where they fit.
+    """
     keys = _distinct([info.name for info in outputs])
     shapes = [info.shape for info in outputs]
-    detector = _Detector.of(graph, labels) if labels else None
-    classes = _names_by_output(labels, shapes) if labels and not detector else [None] * len(keys)
+    detector, classes = None, list[Names | None]([None] * len(keys))
+    if node := _detection_node(graph):
+        labelled = [entry for entry in metadata.outputs if entry.labels]
+        count, found = node.options.num_classes, None
+        if labels:
+            found = _detector_names(labels, count, notes)
+        elif labelled:  # Converters shuffle a detector's outputs, so any may carry its labels.
+            found = _stated_names(labelled[0], count, "the detector", notes, is_detector=True)
+        if found:
+            detector = _Detector([graph.outputs.index(value) for value in node.outputs], found)
+    elif labels:
+        classes = _names_by_output(labels, shapes, notes)
+    else:
+        for position, (entry, shape) in enumerate(zip(metadata.outputs, shapes, strict=True)):
+            # A mask of one channel has a label, but no class that wins each pixel.
+            if entry.labels and (count := _class_count(shape)) and (count > 1 or _is_scores(shape)):
+                classes[position] = _stated_names(entry, count, repr(keys[position]), notes)
 
     def summarize(results: Sequence[NDArray[Any]]) -> list[dict[str, Any]]:
         summaries = []
@@ -45,19 +71,7 @@ class _Detector(NamedTuple):
     """The outputs of a model that ends in TFLite_Detection_PostProcess."""
 
     positions: list[int]  # The output positions of the boxes, classes, scores and count.
-    names: dict[int, str]
-
-    @classmethod
-    def of(cls, graph: Graph, labels: Labels) -> "_Detector | None":
-        for node in graph.nodes:
-            if node.op == "TFLite_Detection_PostProcess" and {*node.outputs} <= {*graph.outputs}:
-                if (names := labels.fitted(count := node.options.num_classes)) is None:
-                    raise InputError(
-                        f"the label file names {max(labels.names) + 1} classes, and the detector "
-                        f"has {count}"
-                    )
-                return cls([graph.outputs.index(value) for value in node.outputs], names)
-        return None
+    names: Names
 
     def detections(self, results: Sequence[NDArray[Any]]) -> list[dict[str, Any]]:
         boxes, classes, scores, count = (results[position][0] for position in self.positions)
@@ -90,23 +104,53 @@ def _real_values(array: NDArray[Any], quantization: Quantization | None) -> NDAr
     return np.asarray(scales.reshape(shape) * (array - zeros.reshape(shape)))
 
 
+def _detection_node(graph: Graph) -> Node | None:
+    for node in graph.nodes:
+        if node.op == "TFLite_Detection_PostProcess" and {*node.outputs} <= {*graph.outputs}:
+            return node
+    return None
+
+
+def _detector_names(labels: Labels, count: int, notes: list[str]) -> Names:
+    (names,) = labels.fitted([count], notes, is_detector=True)
+    if names is None:
+        raise InputError(f"{labels.describe()}, and the detector has {count}.{labels.doubts()}")
+    return names
+
+
 def _names_by_output(
-    labels: Labels, shapes: Sequence[Sequence[int]]
-) -> list[dict[int, str] | None]:
-    """Return the names if they are unique and safe as paths, or else out0, out1 and so on."""
-    fitted = [
-        labels.fitted(shape[-1]) if _is_scores(shape) or len(shape) == 4 else None
-        for shape in shapes
-    ]
+    labels: Labels, shapes: Sequence[Sequence[int]], notes: list[str]
+) -> list[Names | None]:
+    """Return the names for each output that has as many classes as the file."""
+    fitted = labels.fitted(list(map(_class_count, shapes)), notes)
     if not any(fitted):
         raise InputError(
-            f"the label file names {max(labels.names) + 1} classes, which fits no output: "
-            f"{one_of(map(tuple, shapes))}. Give it a line for each class, a background included."
+            f"{labels.describe()}, which fits no output: {one_of(map(tuple, shapes))}. It must "
+            f"have each class, a background included, and no title.{labels.doubts()}"
         )
     return fitted
 
 
-def _statistics(array: NDArray[Any], names: dict[int, str] | None) -> dict[str, Any]:
+def _stated_names(
+    entry: TensorMetadata, count: int, owner: str, notes: list[str], *, is_detector: bool = False
+) -> Names | None:
+    """Return the metadata's labels if they fit. Published models have some that do not."""
+    names = None
+    with contextlib.suppress(InputError):
+        labels = labels_of_lines("the model's labels", entry.labels)
+        (names,) = labels.fitted([count], notes, is_detector=is_detector)
+    if names is None:
+        notes.append(
+            f"The model's {len(entry.labels)} labels are not used: {owner} has {count} classes."
+        )
+    return names
+
+
+def _class_count(shape: Sequence[int]) -> int | None:
+    return shape[-1] if _is_scores(shape) or len(shape) == 4 else None
+
+
+def _statistics(array: NDArray[Any], names: Names | None) -> dict[str, Any]:
     summary: dict[str, Any] = {}
     with np.errstate(all="ignore"):
         for key, reduce in (("min", np.min), ("max", np.max)):

@@ -23,15 +23,23 @@ from cl_delegate.tuning.tuner import Tuner, TuningOutcome
     "--seconds", type=click.IntRange(1), default=120, show_default=True, help="The time budget."
 )
 @shape_option
+@common.member_option
 @common.model_options
 @common.json_option
-def tune(model: Path, seconds: int, shapes: list[Shape], as_json: bool, **options: Any) -> None:
+def tune(
+    model: Path,
+    seconds: int,
+    shapes: list[Shape],
+    member: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Measure other kernels for MODEL on this device, and store the faster ones.
 
     Later loads with the same options use them.
     """
     chosen = Options(**options)
-    graph = sized_graph(read_network(model), shapes, chosen)
+    graph = sized_graph(read_network(model, member=member), shapes, chosen)
     environment = Environment.shared(options["device"])
     path = TuningResults.path_for(environment)
     TuningResults().merge_into(path)  # Fail before tuning if the file cannot be written.

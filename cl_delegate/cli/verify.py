@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cli import common, verify_text
-from cl_delegate.cli.input_files import read_inputs
+from cl_delegate.cli.input_files import read_inputs, usable_metadata
 from cl_delegate.cli.photos import parse_scaling
 from cl_delegate.diagnostics.bug_report import arrays_path, write_bug_report
 from cl_delegate.diagnostics.sample_data import sample_array
@@ -19,7 +19,6 @@ from cl_delegate.diagnostics.verification import verify_model
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Value
 from cl_delegate.options import Options
-from cl_delegate.runtime.inputs import checked_array, info_of
 from cl_delegate.runtime.model import Model
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.source import content_of
@@ -42,6 +41,7 @@ from cl_delegate.tflite.source import content_of
     metavar="FILE.tflite",
     help="Write a wrong node as a model, and its inputs as FILE.npz, for a bug report.",
 )
+@common.member_option
 @common.model_options
 @common.tuning_option
 @common.json_option
@@ -52,6 +52,7 @@ def verify(
     std: str | None,
     tolerance: float | None,
     save_node: Path | None,
+    member: str | None,
     as_json: bool,
     **keywords: Any,
 ) -> None:
@@ -61,12 +62,11 @@ def verify(
     """
     if tolerance is not None and not 0 < tolerance < math.inf:
         raise InputError(f"--tolerance is a relative error above 0, not {tolerance}")
-    content, origin = content_of(model)
+    content, origin = content_of(model, member=member)
     options, network = Options(**keywords), read_network(content, origin)
     graph, notes, scaling = network.graphs[0], list[str](), parse_scaling(mean, std)
     if inputs:
-        arrays = read_inputs(inputs, [info_of(value) for value in graph.inputs], scaling, notes)
-        arrays = list(map(checked_array, arrays, graph.inputs))
+        arrays = read_inputs(inputs, graph, usable_metadata(content, graph, notes), scaling, notes)
     elif scaling is not None:
         raise InputError("--mean and --std scale photos, and no input is given")
     else:

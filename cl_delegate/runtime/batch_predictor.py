@@ -34,12 +34,13 @@ class BatchPredictor:
         *,
         inputs: Sequence[str] | None = None,
         outputs: Sequence[str] | None = None,
+        member: str | None = None,
         **options: Any,
     ) -> None:
         chosen = options_for_model(
             make_options(**options), isinstance(path_or_bytes, str | os.PathLike)
         )
-        self._content, origin = content_of(path_or_bytes)
+        self._content, origin = content_of(path_or_bytes, member=member)
         graph = read_network(self._content, origin).graphs[0]
         self._inputs = _columns("inputs", inputs, graph.inputs)
         self._outputs = _columns("outputs", outputs, graph.outputs)

@@ -30,12 +30,17 @@ def load(
     device: Any = None,
     precision: str = "f32",
     storage: TensorStorageType | str | None = None,
+    *,
+    member: str | None = None,
     **options: Any,
 ) -> Model:
-    """Read a .tflite model, and compile it for a device. `Options` lists the other keywords."""
+    """Read a .tflite model, and compile it for a device. `Options` lists the other keywords.
+
+    `member` names the model if the file is a bundle, such as a MediaPipe .task.
+    """
     chosen = make_options(device=device, precision=precision, storage=storage, **options)
     chosen = options_for_model(chosen, is_file=isinstance(path_or_bytes, str | os.PathLike))
-    content, origin = content_of(path_or_bytes)
+    content, origin = content_of(path_or_bytes, member=member)
     read = functools.partial(_read_network, content, origin)
     process.begin_start(functools.partial(_takes_the_best_gpu, chosen))
 
@@ -51,8 +56,8 @@ def load(
         opening = begin_opening(chosen.device)
     if opening and digest and (found := StoredPlans(opening, chosen).read_model(digest)):
         outline, plan = found
-        return Model(outline, chosen, Restoration(plan, read))
-    model = Model(read(), chosen)
+        return Model(outline, chosen, Restoration(plan, read), content=content)
+    model = Model(read(), chosen, content=content)
     if digest:
         store_outline(model, digest)
     return model

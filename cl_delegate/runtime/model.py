@@ -30,6 +30,7 @@ from cl_delegate.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from cl_delegate.runtime.staged_run import StagedGraph
+    from cl_delegate.tflite.metadata import Metadata
 
 
 class Restoration(NamedTuple):
@@ -64,10 +65,15 @@ class Model:
     """Runs a model that `load` has compiled. Threads may share it."""
 
     def __init__(
-        self, network: Network, options: Options, restoration: Restoration | None = None
+        self,
+        network: Network,
+        options: Options,
+        restoration: Restoration | None = None,
+        content: bytes = b"",
     ) -> None:
         """Plan the main graph, or load the `restoration`, whose graphs have no nodes."""
         self._network: Network | None = network
+        self._content = content  # The file, for its metadata. Constants are views of it anyway.
         self._is_closed = False
         self._restored: tuple[InferenceContext, Callable[[], Network]] | None = None
         self._latest: tuple[int, list[Shape], InferenceContext] | None = None
@@ -91,6 +97,15 @@ class Model:
     @property
     def outputs(self) -> list[TensorInfo]:
         return list(self._outputs)
+
+    @functools.cached_property
+    def metadata(self) -> Metadata:
+        """What the file says about the model: labels, the scaling of inputs, attached files."""
+        from cl_delegate.tflite.metadata import read_metadata
+
+        content = self._content
+        self._open_network()
+        return read_metadata(content, len(self._inputs), len(self._outputs))
 
     @property
     def plan(self) -> Plan:
@@ -203,6 +218,7 @@ class Model:
 
     def _free(self) -> None:
         self._network = self._restored = self._latest = None
+        self._content = b""
         self._session.close()
         release_finished()
 

@@ -1,9 +1,15 @@
 """The resource limits that the reader enforces. docs/limits.md lists them."""
 
-from cl_delegate.errors import ModelError
-from cl_delegate.graph import Graph, Network
-from cl_delegate.ops.stateful.control import COMPOSITE
+from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+from cl_delegate.errors import ModelError
+
+if TYPE_CHECKING:
+    from cl_delegate.graph import Graph, Network
+
+MAX_FILE_BYTES = 16 << 30
 MAX_SUBGRAPHS = 10_000
 MAX_NODES = 100_000
 MAX_TENSORS = 300_000
@@ -36,7 +42,7 @@ def description_budget(file_size: int) -> Budget:
 
 
 def expansion_budget(file_size: int) -> Budget:
-    """Return the budget in bytes for sparse, packed or misaligned constants, which are copied."""
+    """Return the budget in bytes for zipped files, and sparse, packed or misaligned constants."""
     return Budget((32 << 20) + 32 * file_size, "bytes of unpacked data for a file of its size")
 
 
@@ -45,6 +51,8 @@ def require_bounded_inlining(network: Network) -> None:
 
     Many nodes may call one large composite, and each gets its own copy.
     """
+    from cl_delegate.ops.stateful.control import COMPOSITE  # Slow, and a stored model needs none.
+
     sizes: dict[Graph, int] = {}
 
     def size_of(graph: Graph, depth: int = 0) -> int:

@@ -24,9 +24,11 @@ _Item = TypeVar("_Item")
 _IO_TENSORS = "inputs or outputs of a node or a graph"
 
 
-def read_network(source: ModelSource, origin: str | None = None) -> Network:
+def read_network(
+    source: ModelSource, origin: str | None = None, member: str | None = None
+) -> Network:
     """Read a model. Error messages call the model `origin`, or by default its path."""
-    content, origin = content_of(source, origin)
+    content, origin = content_of(source, origin, member)
     try:
         return _Reader(content).network()
     except ModelError as error:

@@ -58,11 +58,17 @@ BLOCKWISE_DETAILS = 2
 FIRST_WIDE_CODE = 127
 
 
+def begins_a_bundle(head: bytes) -> bool:
+    """Return whether a file's first 8 bytes are a zip's. MediaPipe puts zeros first, to align."""
+    return head.lstrip(b"\0").startswith((b"PK\3\4", b"PK\5\6"))
+
+
 class Model(enum.IntEnum):
     VERSION = 0
     OPERATOR_CODES = 1
     SUBGRAPHS = 2
     BUFFERS = 4
+    METADATA = 6
     SIGNATURES = 7
 
 

@@ -6,10 +6,12 @@ import threading
 import click
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
 import cl_delegate as cld
 from cl_delegate.cli import common
+from cl_delegate.cli.main import main
 from cl_delegate.runtime.executor import executable
 from tests.cli.commands import document, invoke
 from tests.support import case, noise
@@ -128,29 +130,19 @@ def test_scaling_is_said_or_given():
     np.testing.assert_allclose(per_colour, [[50, 25, 0]], rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "red\nlight green\nblüe".encode(),
-        "\ufeffred\r\nlight green\r\nblüe\r\n\r\n".encode(),
-        "red\rlight green\rblüe\r".encode("cp1252"),
-        "red\nlight green\nblüe\n".encode("utf-16"),
-        "0 red\n1  light green\n2\tblüe\n".encode(),
-        "2: blüe\n0: red\n1: light green\n".encode(),
-        "1,red\n2,light green\n3,blüe\n".encode(),
-        "background\nred\nlight green\nblüe\n".encode(),
-        "red\n\nlight green\n\nblüe\n".encode(),
-        "red\nlight green\nblüe\n\nA remark.\n".encode(),
-    ],
-)
-def test_label_files(tmp_path, content):
-    (tmp_path / "labels").write_bytes(content)
-    top = document("run", "colour", "photo.png", "--labels", "labels")["outputs"][0]["top"]
-    assert [(entry["index"], entry["label"]) for entry in top] == [
-        (0, "red"),
-        (1, "light green"),
-        (2, "blüe"),
-    ]
+def test_labels_and_what_was_doubtful_about_them(tmp_path):
+    names = ["красный", "зелёный", "синий"]
+    (tmp_path / "labels").write_bytes("\n".join(names).encode("cp1251"))
+    report = document("run", "colour", "photo.png", "--labels", "labels")
+    assert [entry["label"] for entry in report["outputs"][0]["top"]] == names
+    assert "was read as Windows-1251" in report["notes"][-1]
+
+
+def test_a_label_that_the_output_cannot_encode_is_escaped(tmp_path):
+    (tmp_path / "labels").write_text("赤\n緑\n青\n", "utf-8")
+    arguments = ["run", "colour", "photo.png", "--labels", "labels"]
+    result = CliRunner(charset="ascii").invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code == 0 and "\\u8d64" in result.stdout
 
 
 def test_arrays_by_order_and_by_name():

@@ -1,0 +1,1 @@
+"""Reads label files, and matches their names to the classes of a model."""
