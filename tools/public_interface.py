@@ -25,7 +25,7 @@ _HANDED |= {"Metadata", "TensorMetadata"}
 _HANDED |= {"Tensor", "TensorInfo", "TensorRef", "cl.DeviceLimits"}
 # Other special methods come with `object` or a dataclass, or are Python's own.
 _SPECIAL = re.compile(
-    r"__(enter|exit|call|len|bool|array|getitem|iter|neg|abs|invert|[lg][te]"
+    r"__(enter|exit|call|len|bool|int|float|array|dlpack|dlpack_device|getitem|iter|neg|abs|invert|[lg][te]"
     r"|r?(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift))__"
 )
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
-from cl_delegate.errors import InputError
-from cl_delegate.graph import Quantization, Shape, Value
+from cl_delegate.errors import InputError, one_of
+from cl_delegate.graph import Network, Quantization, Shape, Value
 from cl_delegate.plan.format import Region
+from cl_delegate.runtime.foreign_arrays import host_view_of
 from cl_delegate.runtime.tensor import Tensor, environment_of, is_device_array, tensor
 
 
@@ -38,6 +39,18 @@ def info_of(value: Value, shape: Shape | None = None) -> TensorInfo:
     )
 
 
+def in_model_order(given: Mapping[Any, Any], network: Network) -> list[Any]:
+    """Order the main graph's inputs, which are named as its tensors or as in its signature."""
+    inputs = network.graphs[0].inputs
+    namings = [{value.name: position for position, value in enumerate(inputs)}]
+    namings += [entry.inputs for entry in network.signatures.values() if entry.graph == 0]
+    for positions in namings:
+        if given.keys() == positions.keys() and len({*positions.values()}) == len(inputs):
+            return [given[name] for name in sorted(positions, key=positions.__getitem__)]
+    wanted, found = one_of(repr(value.name) for value in inputs), one_of(map(repr, given))
+    raise InputError(f"the model takes {wanted or 'no input'}, and the dict has {found or 'none'}")
+
+
 def checked_input(given: Any, expected: Value, environment: Environment) -> NDArray[Any] | Tensor:
     if type(given) is np.ndarray and given.flags.c_contiguous:  # The usual case must be quick.
         array: NDArray[Any] = given
@@ -55,10 +68,7 @@ def checked_input(given: Any, expected: Value, environment: Environment) -> NDAr
 
 def checked_array(given: Any, expected: Value) -> NDArray[Any]:
     """Return the input as a C-contiguous array in native byte order. Raise if it does not fit."""
-    try:
-        array = np.asarray(given, order="C")
-    except ValueError as error:
-        raise InputError(f"input {expected.name!r} is not an array: {error}") from None
+    array = np.asarray(host_view_of(given, f"input {expected.name!r}"), order="C")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     _require_type_and_shape(array, expected)

@@ -18,13 +18,20 @@ from cl_delegate.options import Options
 from cl_delegate.plan.format import ExecutionPlan
 from cl_delegate.plan.summary import Plan, join_plans
 from cl_delegate.runtime.cleanup import freeing_on_failure
+from cl_delegate.runtime.destinations import has_tensors, run_into
 from cl_delegate.runtime.executor.inference_context import (
     Channel,
     InferenceContext,
     Inputs,
     load_plan,
 )
-from cl_delegate.runtime.inputs import TensorInfo, check_destinations, checked_input, info_of
+from cl_delegate.runtime.inputs import (
+    TensorInfo,
+    check_destinations,
+    checked_input,
+    in_model_order,
+    info_of,
+)
 from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.tensor import Tensor
 
@@ -127,15 +134,23 @@ class Model:
     @overload
     def run(self, *inputs: Any, keep_on_gpu: Literal[True]) -> list[Tensor]: ...
 
+    @overload
+    def run(self, *inputs: Any, keep_on_gpu: bool = False, out: Sequence[Any]) -> list[Any]: ...
+
     def run(
-        self, *inputs: Any, keep_on_gpu: bool = False, out: Sequence[NDArray[Any]] | None = None
+        self, *inputs: Any, keep_on_gpu: bool = False, out: Sequence[Any] | None = None
     ) -> list[Any]:
         """Run the model on arrays or Tensors, and return new arrays, both in the model's order.
 
-        With `keep_on_gpu` it returns Tensors, without waiting. With `out` it fills those arrays.
+        The inputs may also be one dict, by name. With `keep_on_gpu` it returns Tensors, without
+        waiting. With `out` it fills those arrays or Tensors.
         """
-        if keep_on_gpu and out is not None:
-            raise InputError("keep_on_gpu and out exclude each other")
+        if out is not None:
+            if keep_on_gpu and not (has_tensors(out) and all(isinstance(y, Tensor) for y in out)):
+                raise InputError("keep_on_gpu and an out with arrays exclude each other")
+            if has_tensors(out):
+                run = functools.partial(self._run, 0, inputs, keep_on_gpu=True)
+                return run_into(out, run, self._inputs, self._outputs, self._session.environment)
         return self._run(0, inputs, keep_on_gpu, out)
 
     def stream(self, items: Iterable[Any]) -> Iterator[list[NDArray[Any]]]:
@@ -266,6 +281,8 @@ class Model:
 
     def _checked(self, graph: int, given: Sequence[Any]) -> Inputs:
         expected = self._open_network().graphs[graph].inputs
+        if len(given) == 1 and isinstance(given[0], dict) and graph == 0:
+            given = in_model_order(given[0], self._open_network())
         if len(given) != len(expected):
             names = one_of(repr(value.name) for value in expected)
             raise InputError(f"the model takes {len(expected)} inputs ({names}), not {len(given)}")

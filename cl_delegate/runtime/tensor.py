@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from cl_delegate import cl, dtypes
 from cl_delegate.cl.bound_kernel import BoundKernel
-from cl_delegate.cl.internals import buffer_of
+from cl_delegate.cl.internals import buffer_of, resource_of
 from cl_delegate.cl.storage_choice import describe
 from cl_delegate.codegen.operation import GPUOperation
 from cl_delegate.codegen.standalone import standalone_launch
@@ -24,6 +25,7 @@ from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType, parse_storage
 from cl_delegate.runtime import faults
 from cl_delegate.runtime.cleanup import freeing_on_failure
+from cl_delegate.runtime.foreign_arrays import DLPACK_CPU, host_view_of
 from cl_delegate.runtime.gpu_data import GpuData
 from cl_delegate.runtime.tensor_operators import TensorOperators
 
@@ -69,6 +71,14 @@ class Tensor(TensorOperators):
         return self._descriptor.dtype
 
     @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
     def storage(self) -> TensorStorageType:
         return self._descriptor.storage
 
@@ -95,6 +105,22 @@ class Tensor(TensorOperators):
             raise ValueError("a Tensor cannot become an array without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack__(self, *, copy: bool | None = None, **keywords: Any) -> Any:
+        """Export a copy on the host, since other libraries cannot use our OpenCL context."""
+        if copy is False:
+            raise BufferError("a Tensor is exported through the host, which needs a copy")
+        given = {name: value for name, value in keywords.items() if value is not None}
+        return self.numpy().__dlpack__(**given)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+    def __float__(self) -> float:
+        return float(self._only_element())
+
+    def __int__(self) -> int:
+        return int(self._only_element())
+
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
@@ -103,6 +129,11 @@ class Tensor(TensorOperators):
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, on {self._environment.device.name})"
+
+    def _only_element(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"a Tensor of the shape {self.shape} is not one number")
+        return self.numpy().item()
 
     def _on_host(self) -> NDArray[Any] | None:
         return self._content if isinstance(self._content, np.ndarray) else None
@@ -144,6 +175,29 @@ def dense_buffer_of(item: Tensor) -> cl.Buffer:
     return item._dense_buffer()
 
 
+def require_alive(item: Tensor) -> None:
+    if item._content is None:
+        raise InputError("this Tensor has been released")
+
+
+def overwrite(destination: Tensor, source: Tensor) -> None:
+    """Enqueue a copy between two Tensors of one shape and type, which share no memory."""
+    environment = destination._environment
+    if not destination._descriptor.is_dense:
+        _copy(environment, source._stored(), destination._stored())
+    elif size := destination._descriptor.size_in_bytes:
+        queue = environment.queue.handle
+        to, of = (resource_of(item._dense_buffer()) for item in (destination, source))
+        places: Any = {"byte_count": size, "dst_offset": to.offset, "src_offset": of.offset}
+        with driver_errors("copy a Tensor"):
+            lifetime.enqueue_holding(
+                queue,
+                (to, of),
+                lambda: pyopencl.enqueue_copy(queue, to.handle, of.handle, **places),
+            )
+            queue.flush()
+
+
 def is_over_host_array(item: NDArray[Any] | Tensor) -> bool:
     """Return whether an input is a caller's USE_HOST_PTR buffer, which any array may overlap."""
     return isinstance(item, Tensor) and item._is_over_host_array
@@ -158,7 +212,7 @@ def tensor(
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Copy an array to the device, dense or in `storage`.
+    """Copy an array, of numpy or any library with DLPack, to the device, dense or in `storage`.
 
     A `pyopencl.array.Array`, or a `pyopencl.Buffer` with its `shape` and `dtype`, is used in place.
     """
@@ -174,7 +228,7 @@ def tensor(
             return _over_buffer(cl.Environment.shared(device), array, 0, tuple(shape), dtype)
         return _over_array(array, device)
     try:
-        data = dtypes.host_array(_in_32_bits(array), None, "a tensor")
+        data = dtypes.host_array(host_view_of(_in_32_bits(array), "that"), None, "a tensor")
     except (ValueError, OverflowError) as error:
         raise InputError(f"that is not an array: {error}") from None
     environment = cl.Environment.shared(device)

@@ -58,3 +58,8 @@ class TensorOperators:
     __invert__ = _unary("bitwise_not")
     __getitem__ = _binary("index")
     __iter__ = None  # Or Python would iterate by indexing, with a launch for each item.
+
+    def astype(self: _Tensor, dtype: Any) -> _Tensor:
+        """Return a Tensor of another element type, as `cast` does."""
+        converted: _Tensor = find_function("cast")(self, dtype)
+        return converted

@@ -66,7 +66,7 @@ def test_unusual_arrays(model, unusual):
         ((X.astype(float), Y), "'x' must be float32, not float64"),
         ((X, Y.T), r"'y' must have the shape \(3, 6\), not \(6, 3\)"),
         ((X, [[1], [2, 3]]), "'y' is not an array"),
-        ((None, Y), "'x' must be float32"),
+        ((None, Y), "'x' must be an array or a Tensor, not NoneType"),
     ],
 )
 def test_wrong_inputs(model, inputs, cause):

@@ -24,6 +24,7 @@ from cl_delegate.options import Options
 from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.inference_context import InferenceContext
+from cl_delegate.runtime.foreign_arrays import host_view_of
 from cl_delegate.runtime.plans.building import prepare
 from cl_delegate.runtime.tensor import (
     Tensor,
@@ -48,8 +49,13 @@ class Constant:
 
 @freeing_on_failure
 def as_operands(*items: Any) -> list[Any]:
-    """Convert operands to Tensors or arrays. Python numbers take the others' type, or 32 bits."""
-    known = [tensor(item) if is_device_array(item) else item for item in items]
+    """Convert operands to Tensors or arrays. Python numbers take the others' type, or 32 bits.
+
+    Beside a Tensor, so do arrays of float64 and int64, the types that numpy gives to such numbers.
+    """
+    known = list(map(_as_ours, items))
+    if beside := [x.dtype for x in known if isinstance(x, Tensor)]:
+        known = [_narrowed(x, beside[0]) for x in known]
     typed = [x.dtype for x in known if isinstance(x, Tensor | np.ndarray | np.generic)]
     try:
         loose = [x if isinstance(x, Tensor) else np.asarray(x) for x in known]
@@ -63,9 +69,27 @@ def as_operands(*items: Any) -> list[Any]:
     ]
 
 
+def _as_ours(item: Any) -> Any:
+    if isinstance(item, Tensor | np.ndarray | np.generic | int | float | complex | list | tuple):
+        return item
+    if is_device_array(item):
+        return tensor(item)
+    array = host_view_of(item, "an operand")
+    return array if hasattr(item, "__dlpack__") or hasattr(item, "read") else item
+
+
+def _narrowed(item: Any, dtype: np.dtype[Any]) -> Any:
+    is_wide = isinstance(item, np.ndarray | np.generic) and item.dtype in (np.float64, np.int64)
+    return _converted(item, np.asarray(item), dtype) if is_wide and item.dtype != dtype else item
+
+
 def _host_operand(given: Any, array: Any, dtype: np.dtype[Any]) -> Any:
     if isinstance(given, np.ndarray | np.generic) or array.dtype.kind not in "biuf":
         return dtypes.host_array(array, None, "an operand")
+    return _converted(given, array, dtype)
+
+
+def _converted(given: Any, array: Any, dtype: np.dtype[Any]) -> Any:
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
     if dtype.kind != "f" and (array.dtype.kind == "f" or not np.array_equal(converted, array)):
