@@ -19,6 +19,7 @@ from cl_delegate.graph import BlockQuantization, Graph, Shape, Signature, Value
 from cl_delegate.options import make_options, options_for_model
 from cl_delegate.runtime.executor.inference_context import InferenceContext
 from cl_delegate.runtime.model import find_signature
+from cl_delegate.runtime.plans.padded_run import PaddedRun
 from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.staged_run import initial_content
 from cl_delegate.tflite.reader import read_network
@@ -78,7 +79,7 @@ class _Subgraph:
             return
         with self._session.lock:
             context = self._session.context_for(self.graph, [self._shapes[i] for i in self.inputs])
-            if isinstance(context, InferenceContext):
+            if isinstance(context, InferenceContext | PaddedRun):
                 self._shapes = list(context.tensor_shapes)
             for index, shape in zip(self.outputs, context.output_shapes, strict=True):
                 self._shapes[index] = self._shapes[index] if shape is None else shape

@@ -36,7 +36,7 @@ from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
-    from cl_delegate.runtime.staged_run import StagedGraph
+    from cl_delegate.runtime.session import Runner
     from cl_delegate.tflite.metadata import Metadata
 
 
@@ -157,7 +157,8 @@ class Model:
         """Yield what `run` would return for each item, which is an input or a tuple of inputs.
 
         It reads one item ahead, whose copies then overlap the work on the one before. It does not
-        do so for a model with state, control flow or sizes that depend on data.
+        do so for a model with state, control flow or sizes that depend on data, or for an item
+        that is padded to a capacity.
         """
         channels: deque[Channel] = deque()
         context, running, checked = None, None, freeing_on_failure(self._checked)
@@ -291,7 +292,7 @@ class Model:
             for item, value in zip(given, expected, strict=True)
         ]
 
-    def _context_for(self, graph: int, shapes: list[Shape]) -> InferenceContext | StagedGraph:
+    def _context_for(self, graph: int, shapes: list[Shape]) -> Runner:
         if self._latest is not None and self._latest[:2] == (graph, shapes):
             return self._latest[2]
         self._latest = None  # The plan cache may want its memory back.
@@ -300,7 +301,7 @@ class Model:
             self._latest = graph, shapes, context
         return context
 
-    def _find_context(self, graph: int, shapes: list[Shape]) -> InferenceContext | StagedGraph:
+    def _find_context(self, graph: int, shapes: list[Shape]) -> Runner:
         source = self._open_network().graphs[graph]
         if self._restored is not None:
             context, read_network = self._restored

@@ -27,8 +27,11 @@ from cl_delegate.runtime.state import State
 
 if TYPE_CHECKING:
     from cl_delegate.compiler.control_flow.shape_inference import StagesOf
+    from cl_delegate.runtime.plans.padded_run import PaddedRun
     from cl_delegate.runtime.plans.plan_cache import PlanCache
     from cl_delegate.runtime.staged_run import StagedGraph
+
+    Runner = InferenceContext | PaddedRun | StagedGraph
 
 
 class Session:
@@ -67,13 +70,12 @@ class Session:
 
         return functools.cache(stages_of)
 
-    def context_for(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext | StagedGraph:
+    def context_for(self, graph: Graph, shapes: Sequence[Shape]) -> Runner:
         if graph not in self._is_staged:
             self._is_staged[graph] = self._needs_stages(graph)
         if not self._is_staged[graph]:
-            segment = self.plans.get(graph, shapes)
-            if segment.outputs is graph.outputs:
-                return segment.context
+            if (runner := self.plans.runner_for(graph, shapes)) is not None:
+                return runner
             self._is_staged[graph] = True
         from cl_delegate.runtime.staged_run import StagedGraph
 
@@ -99,7 +101,7 @@ class Session:
 
     def close(self) -> None:
         if "plans" in vars(self):
-            self.plans.segments.clear()
+            self.plans.clear()
         vars(self).pop("_stages", None)
         self.state.clear()
         self._is_staged.clear()

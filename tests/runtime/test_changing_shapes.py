@@ -10,8 +10,8 @@ from tests.support import assert_close, noise
 from tests.tflite.editing import edited
 
 
-def test_a_new_length_needs_no_new_program_and_a_seen_one_no_plan(monkeypatch):
-    model, sources = cld.load(self_attention()), set()
+def test_exact_plans_share_programs_and_a_seen_length_needs_no_plan(monkeypatch):
+    model, sources = cld.load(self_attention(), bake_sizes=False), set()
     build = ProgramCache.get_program
     monkeypatch.setattr(
         ProgramCache,
@@ -31,7 +31,7 @@ def test_a_new_length_needs_no_new_program_and_a_seen_one_no_plan(monkeypatch):
 def test_the_oldest_plans_go_when_they_take_too_much_memory(monkeypatch):
     monkeypatch.setattr(plan_cache, "_MAX_BYTES", 1)
     b = cld.ModelBuilder()
-    model = cld.load(b.build(b.op("NEG", b.input((None, 4)))))
+    model = cld.load(b.build(b.op("NEG", b.input((None, 4)))), bake_sizes=False)
     for length in range(20):
         model.run(noise((length, 4)))
     assert len(model._session.plans.segments) == 8

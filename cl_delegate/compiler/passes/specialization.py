@@ -161,7 +161,7 @@ def unsupported_reason(original: Node) -> str | None:
         outputs=[dataclasses.replace(value, data=None) for value in original.outputs],
     )
     try:
-        _infer(node)
+        infer_outputs(node)
     except UnsupportedError as error:
         return str(error)
     except ModelError:
@@ -211,7 +211,8 @@ def _copy_of(value: Value, copies: dict[Value, Value]) -> Value:
     return value.as_empty_constant()
 
 
-def _infer(node: Node) -> None:
+def infer_outputs(node: Node) -> None:
+    """Validate the node, expand its weights in place, and set the shapes of its outputs."""
     operator = REGISTRY.get(node.op)
     if operator is None:
         raise UnsupportedError("this operator is not implemented")
@@ -228,7 +229,7 @@ def _infer(node: Node) -> None:
 
 def resolve(node: Node, budget: ConstantBudget | None = None) -> bool:
     """Infer the node's output shapes and try to constant-fold it. Return whether it was folded."""
-    _infer(node)
+    infer_outputs(node)
     operator = REGISTRY[node.op]
     if len(node.outputs) > 1:
         return _fold_decomposition(node, budget)

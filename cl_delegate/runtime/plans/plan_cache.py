@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
@@ -15,11 +16,14 @@ from cl_delegate.compiler.control_flow.shape_inference import shape_determining_
 from cl_delegate.compiler.passes.specialization import NeedsData
 from cl_delegate.compiler.select.selection import Choice
 from cl_delegate.compiler.select.tuning_results import TuningResults
+from cl_delegate.errors import DeviceError, ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.options import Options
 from cl_delegate.runtime.executor.constant_pool import ConstantPool, ResidentBlock
 from cl_delegate.runtime.executor.inference_context import InferenceContext, load_plan
 from cl_delegate.runtime.plans.building import prepare
+from cl_delegate.runtime.plans.capacities import Capacities, Capacity
+from cl_delegate.runtime.plans.padded_run import PaddedRun
 from cl_delegate.runtime.plans.stored_plans import StoredPlans
 
 # So many of a graph's first plans get kernels with their sizes as constants, and are stored.
@@ -27,7 +31,8 @@ _BAKED_PLANS = 2
 _MIN_PLANS, _MAX_PLANS = 8, 512
 _MAX_BYTES = 1 << 30
 
-# A graph, followed by its input shapes and the values of its shape-determining inputs.
+# A graph, followed by its input shapes and the values of its shape-determining inputs, or by a
+# capacity.
 _Key = tuple[Any, ...]
 
 
@@ -44,6 +49,7 @@ class PlanSegment:
     rest: Graph | None
     host_bytes: int = 0  # Constants that were folded for `rest`.
     last_run: int = 0
+    staging: list[NDArray[Any]] = dataclasses.field(default_factory=list)  # For padded inputs.
 
     @property
     def own_bytes(self) -> int:
@@ -74,6 +80,7 @@ class PlanCache:
         self._constants, self._stored = constants, stored
         self._plans_left = weakref.WeakKeyDictionary[Graph, int]()
         self._shape_inputs = weakref.WeakKeyDictionary[Graph, list[Value]]()
+        self._capacities = weakref.WeakKeyDictionary[Graph, Capacities]()
         self._tilings: dict[Hashable, tuple[str, tuple[int, ...]]] = {}
 
     def shape_determining_inputs(self, graph: Graph) -> list[Value]:
@@ -94,6 +101,31 @@ class PlanCache:
         segment.last_run = self.runs
         return segment
 
+    def runner_for(
+        self, graph: Graph, shapes: Sequence[Shape]
+    ) -> InferenceContext | PaddedRun | None:
+        """Return an exact plan or one for larger inputs, or None if the graph needs several."""
+        own = tuple(shapes)
+        if (graph, *own) in self.segments or self._options.bake_sizes is not None:
+            return self._whole(graph, own)
+        if (capacities := self._capacities.get(graph)) is None:
+            capacities = self._capacities[graph] = Capacities(self._environment.device)
+        while fit := capacities.fit(graph, own):
+            if capacities.deserves_exact_plan(fit):
+                self._plans_left[graph] = 1
+                break
+            if segment := self._padded(graph, fit.capacity):
+                return PaddedRun(self._environment, segment.context, segment.staging, fit)
+            capacities.drop(fit.capacity, for_good=True)
+        context = self._whole(graph, own)
+        if own != tuple(value.shape for value in graph.inputs):  # Those are often placeholders.
+            capacities.note(own)
+        return context
+
+    def clear(self) -> None:
+        self.segments.clear()
+        self._capacities.clear()
+
     def adopt(self, graph: Graph, context: InferenceContext) -> None:
         """Add an already loaded plan of the whole graph at its declared shapes."""
         segment = PlanSegment(
@@ -101,6 +133,33 @@ class PlanCache:
         )
         self.segments[(graph, *(value.shape for value in graph.inputs))] = segment
         self._plans_left[graph] = _BAKED_PLANS - 1
+
+    def _whole(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext | None:
+        segment = self.get(graph, shapes)
+        return segment.context if segment.outputs is graph.outputs else None
+
+    def _padded(self, source: Graph, capacity: Capacity) -> PlanSegment | None:
+        """Return a capacity's plan, or None if it is too large for the device."""
+        if (segment := self.segments.get((source, capacity))) is not None:
+            self.segments.move_to_end((source, capacity))
+            return segment
+        graph = capacity.graph
+        assert graph is not None
+        try:
+            context = self._restore_or_prepare(graph, [value.shape for value in graph.inputs])
+        except (DeviceError, ModelError, UnsupportedError):
+            return None
+        segment = PlanSegment(
+            context=context, inputs=source.inputs, outputs=source.outputs, rest=None
+        )
+        if segment.own_bytes > self._budget():
+            return None
+        inputs = zip(capacity.shapes, source.inputs, strict=True)
+        segment.staging = [np.zeros(shape, value.dtype) for shape, value in inputs]
+        segment.host_bytes = sum(array.nbytes for array in segment.staging)
+        self.segments[source, capacity], capacity.graph = segment, None
+        self._evict()
+        return segment
 
     def _build(
         self, source: Graph, shapes: Sequence[Shape], known: Mapping[Value, NDArray[Any]]
@@ -153,11 +212,14 @@ class PlanCache:
         options = dataclasses.replace(options, bake_sizes=False)
         return prepare(graph, shapes, environment, options, self._constants, chooser=choose).context
 
-    def _evict(self) -> None:
+    def _budget(self) -> int:
         device = self._environment.device
         budget = min(_MAX_BYTES, device.limits.global_memory_size // 8)
-        if device.shares_host_memory:  # Gaps in the host's heap add up to half as much again.
-            budget = budget * 2 // 3
+        # Gaps in the host's heap add up to half as much again.
+        return budget * 2 // 3 if device.shares_host_memory else budget
+
+    def _evict(self) -> None:
+        budget = self._budget()
         while len(self.segments) > _MIN_PLANS:
             newest = {key[0]: segment for key, segment in self.segments.items()}
             spare = {key: p for key, p in self.segments.items() if p is not newest[key[0]]}
@@ -173,6 +235,8 @@ class PlanCache:
 
     def _remove(self, key: _Key) -> None:
         """Remove a plan, and those of its `rest`, to which nothing else leads."""
+        if isinstance(key[-1], Capacity):
+            self._capacities[key[0]].drop(key[-1])
         if (rest := self.segments.pop(key).rest) is not None:
             for later in [later for later in self.segments if later[0] is rest]:
                 self._remove(later)

@@ -32,7 +32,7 @@ def test_constants_that_are_folded_for_each_shape_count(monkeypatch):
     steps = b.op("RANGE", np.int32(0), length, np.int32(1))
     causal = b.op("LESS_EQUAL", steps, b.op("EXPAND_DIMS", steps, np.int32(1)))
     masked = b.op("MUL", b.op("CAST", causal, out_data_type="FLOAT32"), x)
-    model = cld.load(b.build(b.op("SUM", masked, [1])))
+    model = cld.load(b.build(b.op("SUM", masked, [1])), bake_sizes=False)
     for n in range(100, 220, 2):
         assert model.run(np.ones(n, np.float32))[0][-1] == n
     assert 1 << 19 < constant_bytes(model) < 2 << 20
@@ -42,7 +42,7 @@ def test_weights_that_all_plans_share_do_not_count(monkeypatch):
     monkeypatch.setattr(plan_cache, "_MAX_BYTES", 1 << 16)
     b = cld.ModelBuilder()
     table = np.arange(1 << 16, dtype=np.float32)
-    model = cld.load(b.build(b.op("GATHER", table, b.input((None,), np.int32))))
+    model = cld.load(b.build(b.op("GATHER", table, b.input((None,), np.int32))), bake_sizes=False)
     for n in range(1, 21):
         model.run(np.zeros(n, np.int32))
     assert len(model._session.plans.segments) == 20

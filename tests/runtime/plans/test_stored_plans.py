@@ -104,11 +104,11 @@ def test_quantized_and_empty_inputs_and_outputs(plannings):
 
 
 def test_other_shapes_share_the_restored_weights(plannings):
-    for expected_plannings in (3, 4):  # The third shape is never stored.
+    for _ in range(2):  # The third shape runs in a capacity, which is stored too.
         model = cld.load("model", conv_variant="naive")
         for batch in (2, 1, 3, 2):
             assert_close(model.run(x := noise((batch, 6, 6, 8))), right(x))
-        assert len(plannings) == expected_plannings
+        assert len(plannings) == 3
         executables = [
             segment.context.executable for segment in model._session.plans.segments.values()
         ]
