@@ -73,6 +73,7 @@ from .runtime.eager.functions import (
     where as where,
 )
 from .runtime.gpu_data import GpuData as GpuData, TensorRef as TensorRef
+from .runtime.images.preprocessor import ImagePreprocessor as ImagePreprocessor
 from .runtime.inputs import TensorInfo as TensorInfo
 from .runtime.loading import load as load
 from .runtime.model import Model as Model

@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+import pyopencl
+
 from cl_delegate.cl.arguments import Arguments, Parameter
 from cl_delegate.cl.buffer import Buffer
 from cl_delegate.cl.device import CLDevice
@@ -63,6 +65,14 @@ def buffer_of(tensor: Tensor) -> Buffer:
     """Return the buffer under a tensor with BUFFER or IMAGE_BUFFER storage."""
     assert tensor._buffer is not None
     return tensor._buffer
+
+
+def over_handle(tensor: Tensor, handle: pyopencl.Buffer) -> Tensor:
+    """Return a dense tensor like this one in a buffer of its size, without checking them again."""
+    other, buffer = Tensor.__new__(Tensor), Buffer.__new__(Buffer)
+    vars(buffer).update(vars(buffer_of(tensor)), _base=BufferResource(handle, 0), _handle=handle)
+    vars(other).update(vars(tensor), _buffer=buffer)
+    return other
 
 
 def size_arguments(descriptor: TensorDescriptor) -> dict[str, int]:

@@ -12,10 +12,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cl_delegate.dtypes import is_float
 from cl_delegate.errors import InputError
+from cl_delegate.runtime.images.formats import follows_metadata, image_axes
 from cl_delegate.runtime.inputs import TensorInfo
 from cl_delegate.tflite.metadata import TensorMetadata
-
-_CHANNELS = (1, 3, 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +88,7 @@ def photo_input(
 ) -> NDArray[Any]:
     """Resize and scale a photo for an input, and describe any default choices in `notes`."""
     shape, signature = wanted.shape, wanted.shape_signature
-    planar = len(shape) == 4 and shape[3] not in _CHANNELS and shape[1] in _CHANNELS
-    axes = (2, 3, 1) if planar else (-3, -2, -1)
-    if len(shape) < 3 or shape[:-3] not in ((), (1,)) or shape[axes[2]] not in _CHANNELS:
+    if (axes := image_axes(shape)) is None or shape[:-3] not in ((), (1,)):
         raise InputError(
             f"input {wanted.name!r} has the shape {shape}, which is not one photo; pass a .npy file"
         )
@@ -100,7 +97,7 @@ def photo_input(
         own if (signature[axis], shape[axis]) == (-1, 1) else shape[axis]
         for axis, own in zip(axes, (image.height, image.width), strict=False)
     )
-    channels = shape[axes[2]]
+    channels = shape[axes.channels]
     colours = min(channels, 3)
     resized = image.convert("RGB" if colours == 3 else "L").resize(
         (width, height), Image.Resampling.BILINEAR
@@ -112,16 +109,15 @@ def photo_input(
     pixels[..., :colours] = _scaled(levels, wanted, scaling, notes)
     if channels > colours:
         notes.append(f"The fourth channel of {wanted.name!r} is zero.")
-    pixels = pixels.transpose(2, 0, 1) if planar else pixels
+    pixels = pixels.transpose(2, 0, 1) if axes.is_planar else pixels
     return pixels[None] if len(shape) == 4 else pixels
 
 
 def _stated_scaling(
     stated: TensorMetadata, wanted: TensorInfo, colours: int, notes: list[str]
 ) -> Scaling | None:
-    """Return the metadata's scaling. By its rules, that leaves the pixels of uint8 as they are."""
-    is_scalable = is_float(wanted.dtype) or (wanted.quantization and wanted.dtype != np.uint8)
-    if not (stated.mean or stated.std) or not is_scalable:
+    """Return the metadata's scaling, if it has one that applies."""
+    if not (stated.mean or stated.std) or not follows_metadata(wanted):
         return None
     scaling = Scaling(stated.mean, stated.std)
     mean, std = (",".join(f"{number:g}" for number in row) for row in (stated.mean, stated.std))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from numpy.typing import NDArray
 
-from cl_delegate.cl import CLDevice
+from cl_delegate.cl import CLDevice, Environment
 from cl_delegate.driver.lifetime import release_finished
 from cl_delegate.errors import InputError, ModelError, one_of
 from cl_delegate.graph import Graph, Network, Shape, Signature, Value
@@ -323,6 +323,10 @@ def store_outline(model: Model, file_digest: str) -> None:
     network, session = model._open_network(), model._session
     if session.stored and session.is_one_plan(network.graphs[0]):
         session.stored.write_model(file_digest, network)
+
+
+def environment_of_model(model: Model) -> Environment:
+    return model._session.environment
 
 
 def cached_contexts(model: Model) -> list[InferenceContext]:

@@ -69,6 +69,17 @@ def test_landmarks_lie_on_the_face(shared, tmp_path):
     np.testing.assert_allclose([*drawn.min(0), *drawn.max(0)], [125, 175, 335, 355], atol=25)
 
 
+def test_landmarks_turn_with_the_face(shared):
+    models = [accuracy.model_path(name) for name in ("face_detection_short_range", "face_landmark")]
+    mesh, angle = face_landmarks.FaceMesh(*models), np.radians(30)
+    photo = Image.open(shared / "models/inputs/grace_hopper.bmp").convert("RGB")
+    upright, tilted = (
+        (mesh(np.asarray(image))[0] - np.divide(photo.size, 2)) @ [1, 1j]
+        for image in (photo, photo.rotate(30, Image.Resampling.BICUBIC))
+    )
+    assert np.abs(tilted * np.exp(1j * angle) - upright).mean() < 3  # Pixels, of a face of 200.
+
+
 def test_only_the_background_is_blurred(shared):
     frame = np.asarray(Image.open(shared / "models/inputs/grace_hopper.bmp").convert("RGB"))
     frames = [frame, frame[:, ::-1]]

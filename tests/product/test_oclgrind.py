@@ -51,3 +51,17 @@ lowering.read_kernel_file = lambda name: read(name).replace("value, row, s", "va
 raise SystemExit(main())"""
     result = under_oclgrind("-c", code, "--simulate", "--cases", "8", "RELU")
     assert result.returncode == 1 and "Invalid read in elementwise" in result.stdout
+
+
+def test_frames_are_read_within_their_bounds():
+    code = """
+import numpy as np, cl_delegate as cld
+builder = cld.ModelBuilder()
+model = cld.load(builder.build(builder.input((1, 3, 5, 3))))
+prepare, frame = cld.ImagePreprocessor(model, mean=0, std=1), np.full((4, 160, 3), 9, "u1")
+regions = [(0, 0, 1, 1, 0), (160, 4, 1, 1, 0), (80, 2, 170, 9, 3), (1e30, 2, 1e30, 4, 0)]
+for pixels in (frame, cld.tensor(frame)):
+    for region in (None, regions, cld.tensor([*regions, [np.nan] * 5])):
+        print(prepare(pixels, region).numpy().max())"""
+    result = under_oclgrind("-c", code)
+    assert (result.stdout.split(), result.stderr) == (["9.0"] * 6, "")

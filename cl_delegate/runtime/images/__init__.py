@@ -1,0 +1,1 @@
+"""Turns camera frames into the input of a model, on the device."""
