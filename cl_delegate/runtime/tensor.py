@@ -13,20 +13,17 @@ import pyopencl
 from numpy.typing import DTypeLike, NDArray
 
 from cl_delegate import cl, dtypes
-from cl_delegate.cl.bound_kernel import BoundKernel
-from cl_delegate.cl.internals import buffer_of, resource_of
+from cl_delegate.cl.internals import buffer_of
 from cl_delegate.cl.storage_choice import describe
-from cl_delegate.codegen.operation import GPUOperation
-from cl_delegate.codegen.standalone import standalone_launch
 from cl_delegate.driver import lifetime
 from cl_delegate.driver.calls import driver_errors
-from cl_delegate.driver.kernel_files import read_kernel_file
 from cl_delegate.errors import InputError
 from cl_delegate.options import TensorStorageType, parse_storage
 from cl_delegate.runtime import faults
 from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.foreign_arrays import DLPACK_CPU, host_view_of
 from cl_delegate.runtime.gpu_data import GpuData
+from cl_delegate.runtime.tensor_copies import convert_storage, copy_buffer
 from cl_delegate.runtime.tensor_operators import TensorOperators
 
 _environments: weakref.WeakSet[cl.Environment] = weakref.WeakSet()
@@ -157,7 +154,7 @@ class Tensor(TensorOperators):
                 stored,
                 cl.Tensor(context, describe(self.shape, self.dtype, None, context)),
             )
-            _copy(self._environment, sliced, stored)
+            convert_storage(self._environment, sliced, stored)
         return buffer_of(stored)
 
 
@@ -182,20 +179,10 @@ def require_alive(item: Tensor) -> None:
 
 def overwrite(destination: Tensor, source: Tensor) -> None:
     """Enqueue a copy between two Tensors of one shape and type, which share no memory."""
-    environment = destination._environment
-    if not destination._descriptor.is_dense:
-        _copy(environment, source._stored(), destination._stored())
-    elif size := destination._descriptor.size_in_bytes:
-        queue = environment.queue.handle
-        to, of = (resource_of(item._dense_buffer()) for item in (destination, source))
-        places: Any = {"byte_count": size, "dst_offset": to.offset, "src_offset": of.offset}
-        with driver_errors("copy a Tensor"):
-            lifetime.enqueue_holding(
-                queue,
-                (to, of),
-                lambda: pyopencl.enqueue_copy(queue, to.handle, of.handle, **places),
-            )
-            queue.flush()
+    if destination._descriptor.is_dense:
+        copy_buffer(destination._environment, source._dense_buffer(), destination._dense_buffer())
+    else:
+        convert_storage(destination._environment, source._stored(), destination._stored())
 
 
 def is_over_host_array(item: NDArray[Any] | Tensor) -> bool:
@@ -289,22 +276,3 @@ def synchronize() -> None:
     """Wait until every Tensor has its data."""
     for environment in list(_environments):
         faults.finish_checked(environment)
-
-
-def _copy(environment: cl.Environment, source: cl.Tensor, destination: cl.Tensor) -> None:
-    shape = source.descriptor
-    group_size = min(32, environment.device.limits.max_work_group_size)
-    operation = GPUOperation(
-        source=read_kernel_file("elementwise/elementwise.cl"),
-        tiles=-(-shape.batch * shape.height * shape.width * shape.slices // group_size),
-        group_size=group_size,
-        links={"dst": "out_value = args.src.ReadRow(out_row, out_slice);"},
-    )
-    for name, stored, access in (
-        ("src", source, cl.AccessType.READ),
-        ("dst", destination, cl.AccessType.WRITE),
-    ):
-        operation.arguments.add_object(name, stored.descriptor, access)
-        operation.arguments.set_object(name, stored)
-    launch = standalone_launch(environment.device, operation)
-    BoundKernel(environment, launch).enqueue(environment.queue)

@@ -13,7 +13,7 @@ from cl_delegate import cl
 from cl_delegate.driver import lifetime
 from cl_delegate.runtime.eager import dispatch
 from cl_delegate.runtime.executor import host_memory
-from cl_delegate.runtime.tensor import _copy
+from cl_delegate.runtime.tensor_copies import convert_storage
 from tests.support import STORAGES, case, noise
 
 SHAPE = (2, 5, 3, 4)
@@ -88,7 +88,7 @@ def test_an_image_may_be_released_after_its_dispatch(environment):
     for _ in range(10):
         source = cl.Tensor(context, cl.TensorDescriptor("float32", "IMAGE_BUFFER", SHAPE, data=x))
         with held_up(environment):
-            _copy(environment, source, result)
+            convert_storage(environment, source, result)
             source.release()
         np.testing.assert_array_equal(result.read_data(environment.queue), x)
 
@@ -142,7 +142,7 @@ def test_an_image_buffer_over_a_part_of_a_buffer(environment):
 
     def read_through_image(memory):
         result = cl.Tensor(context, cl.TensorDescriptor("float32", "BUFFER", descriptor.shape))
-        _copy(environment, cl.Tensor(context, descriptor, memory), result)
+        convert_storage(environment, cl.Tensor(context, descriptor, memory), result)
         return result.read_data(environment.queue).ravel()
 
     start = cl.Buffer.borrow(context, whole.sub_buffer(0, 3 * step).handle)

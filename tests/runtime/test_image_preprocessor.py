@@ -165,6 +165,17 @@ def test_points_map_back_to_where_they_were_sampled(model, fit):
         assert_levels(mapped[inside], seen[inside][:, :2] + 0.5, 1e-3)
 
 
+def test_mistakes_in_mapping_back(model):
+    prepare = cld.ImagePreprocessor(model)
+    for arguments, cause in [
+        ((np.zeros((4, 3)), FRAME), "an axis of x and y"),
+        ((np.zeros((4, 2)), FRAME.shape), "the frame itself"),
+        ((np.zeros((4, 2)), FRAME, [(1, 1, 1, 1)] * 3), "3 regions do not fit"),
+    ]:
+        with pytest.raises(cld.InputError, match=cause):
+            prepare.to_frame(*arguments)
+
+
 def test_a_result_is_never_overwritten_while_something_refers_to_it(model):
     prepare, frame = cld.ImagePreprocessor(model), np.zeros_like(FRAME)
 

@@ -95,7 +95,7 @@ def _size(wanted: TensorInfo, axes: ImageAxes, size: Any) -> tuple[int, int]:
         height = width = 0
     if min(height, width) < 1:
         raise InputError(f"size is a height and a width in pixels, not {size!r}")
-    if any(fixed not in (-1, given) for (_, fixed), given in zip(declared, size, strict=True)):
+    if declared[0][1] not in (-1, height) or declared[1][1] not in (-1, width):
         raise InputError(f"input {wanted.name!r} has the shape {wanted.shape}, not the size {size}")
     return height, width
 

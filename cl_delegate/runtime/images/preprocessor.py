@@ -90,6 +90,8 @@ class ImagePreprocessor:
         `frame` and `region` are those of the call that made the input. With a list of regions,
         `points` has an entry for each.
         """
+        if isinstance(frame, tuple):
+            raise InputError(f"to_frame takes the frame itself, not a shape such as {frame}")
         height, width, _ = _frame_shape(self._as_ours(frame, "the frame"))
         fractions = host_view_of(points, "points")
         if fractions.shape[-1:] != (2,) or fractions.dtype.kind not in "iuf":
