@@ -13,6 +13,8 @@ from .errors import (
     UnsupportedError as UnsupportedError,
 )
 from .graph import Quantization as Quantization
+from .language.generation import Generation as Generation, Token as Token
+from .language.model import Chat as Chat, LanguageModel as LanguageModel
 from .ops.custom import register_operator as register_operator
 from .options import Options as Options, TensorStorageType as TensorStorageType
 from .plan.summary import Plan as Plan, PlannedOperation as PlannedOperation

@@ -4,9 +4,12 @@ Two thirds of PoCL's front end go to parsing its declarations of all builtin fun
 its back end to optimizing kernels that a test runs once, on a few elements.
 """
 
+import contextlib
 import functools
 import importlib.metadata
 import re
+
+import pytest
 
 from cl_delegate.cl import program
 from cl_delegate.cl.program_cache import ProgramCache
@@ -72,3 +75,12 @@ def disable_optimization(monkeypatch):
         return get_program(self, source, options)
 
     monkeypatch.setattr(ProgramCache, "get_program", get_unoptimized_program)
+
+
+@contextlib.contextmanager
+def enabled():
+    """Speeds up the builds of a fixture that outlives a test, as conftest.py does for tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        declare_only_used_builtins(patch)
+        disable_optimization(patch)
+        yield

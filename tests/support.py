@@ -12,8 +12,12 @@ import cl_delegate as cld
 from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.select.selection import cheapest
+from cl_delegate.diagnostics.state_memory import provide_state
+from cl_delegate.graph import Node, StateSlot
+from cl_delegate.graph.state import with_state
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
-from cl_delegate.runtime.executor.inference_context import load_plan
+from cl_delegate.runtime.executor.executable import Executable
+from cl_delegate.runtime.executor.inference_context import InferenceContext
 from cl_delegate.tflite.reader import read_network
 from tools.accuracy import run_litert
 
@@ -123,6 +127,19 @@ def case(describe, *inputs, expected=None):
     return Case(model, arrays, expected and expected(*arrays))
 
 
+def in_place(subject, updates):
+    """Makes outputs overwrite inputs, by position. Copies of the new state are returned too."""
+    graph = read_network(subject.model).graphs[0]
+    slots = {position: StateSlot(position, 0) for position in updates.values()}
+    graph = with_state(graph, slots, updates)
+    for output in updates:
+        updated = graph.outputs[output]
+        graph.outputs.append(updated)
+        graph.outputs[output] = updated.intermediate("copy")
+        graph.nodes.append(Node("COPY", [updated], [graph.outputs[output]]))
+    return dataclasses.replace(subject, graph=graph)
+
+
 def compile_case(subject, chooser=cheapest, tactics=None, **options):
     graph = subject.graph or read_network(subject.model).graphs[0]
     shapes = [array.shape for array in subject.inputs]
@@ -135,7 +152,9 @@ def compile_case(subject, chooser=cheapest, tactics=None, **options):
 def load_compiled(compiled):
     environment = cld.cl.Environment.shared()
     plan = emit_plan(compiled, environment.device)
-    return load_plan(environment, plan, ConstantPool(environment.context))
+    executable = Executable(environment, plan, ConstantPool(environment.context))
+    provide_state(executable, compiled.graph, environment.context)
+    return InferenceContext(environment, plan, executable)
 
 
 def run_case(subject, chooser=cheapest, **options):

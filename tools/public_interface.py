@@ -21,7 +21,7 @@ from cl_delegate.cli.main import main as command_line
 PINNED = Path(__file__).parents[1] / "tests/public_interface.json"
 # Only the package creates these, so their constructors are internal.
 _HANDED = {"DelegateReport", "DelegatedNode", "GpuData", "Model", "Plan", "PlannedOperation"}
-_HANDED |= {"Metadata", "TensorMetadata"}
+_HANDED |= {"Chat", "Generation", "Metadata", "TensorMetadata", "Token"}
 _HANDED |= {"Tensor", "TensorInfo", "TensorRef", "cl.DeviceLimits"}
 # Other special methods come with `object` or a dataclass, or are Python's own.
 _SPECIAL = re.compile(

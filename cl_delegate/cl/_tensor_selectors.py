@@ -70,6 +70,7 @@ class TensorSelectors:
             "ReadHalvesPair": self._coordinates,
             "ReadRowHalvesPair": ["row", "s"],
             "ReadFlat": ["index"],
+            **({"StoreFlat": ["value", "index"]} if self._tensor.is_dense else {}),
             "Write": ["value", *self._coordinates],
             "WriteRow": ["value", "row", "s"],
             "StoreRow": ["value", "row", "s"],
@@ -80,6 +81,8 @@ class TensorSelectors:
         named = dict(zip(signatures[selector], map(_term, arguments), strict=True))
         if selector == "ReadFlat":
             return self._read_flat(named["index"])
+        if selector == "StoreFlat":
+            return f"store1_{self._stored}({named['value']}, $buffer, {named['index']})"
         position = self._at_row(named["row"]) if "row" in named else self._at(named)
         if selector.endswith("Halves"):
             return self._read_halves(position, named["s"])

@@ -9,7 +9,8 @@ import click
 
 from cl_delegate.cl import CLProgram, Environment
 from cl_delegate.cli import common
-from cl_delegate.cli.shapes import shape_option, sized_graph
+from cl_delegate.cli.language_models import chosen_graph, step_option
+from cl_delegate.cli.shapes import shape_option
 from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.compiler.select.selection import Choice, cheapest
 from cl_delegate.diagnostics import dump
@@ -19,7 +20,6 @@ from cl_delegate.graph import Node, Shape
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from cl_delegate.options import Options
-from cl_delegate.tflite.reader import read_network
 
 
 @click.command("dump-kernels")
@@ -34,6 +34,7 @@ from cl_delegate.tflite.reader import read_network
 @click.option("--binary", is_flag=True, help="Add the driver's output, which is PTX on NVIDIA.")
 @click.option("--check", is_flag=True, help="Build each written file again, on its own.")
 @shape_option
+@step_option
 @common.member_option
 @common.model_options
 @common.tuning_option
@@ -46,6 +47,7 @@ def dump_kernels(
     binary: bool,
     check: bool,
     shapes: list[Shape],
+    step: str | None,
     member: str | None,
     as_json: bool,
     **keywords: Any,
@@ -60,15 +62,14 @@ def dump_kernels(
     of_a_model = {
         "--float32-nodes": keywords["float32_nodes"],
         "--shape": shapes,
+        "--step": step,
         "--member": member,
     }
     for flag, given in of_a_model.items():
         if model is None and given:
             raise InputError(f"{flag} needs a MODEL")
     graph = (
-        None
-        if model is None
-        else sized_graph(read_network(model, member=member), shapes, Options(**keywords))
+        None if model is None else chosen_graph(model, member, step, shapes, Options(**keywords))[0]
     )
     dump.require_own_folder(output)
     environment = Environment.shared(keywords["device"])

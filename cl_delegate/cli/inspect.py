@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from cl_delegate.cl import Environment
+from cl_delegate.cli import language_models
 from cl_delegate.cli.common import (
     json_option,
     member_option,
@@ -35,6 +36,7 @@ from cl_delegate.tflite.source import content_of
 @click.command()
 @click.argument("model")
 @shape_option
+@language_models.step_option
 @member_option
 @model_options
 @tuning_option
@@ -46,15 +48,24 @@ def inspect(
     shapes: list[Shape],
     passes: bool,
     explain: bool,
+    step: str | None,
     member: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Show a model's inputs, outputs and operators, and its plan or what is unsupported."""
-    content, origin = content_of(model, member=member)
-    network, notes = read_network(content, origin), list[str]()
-    chosen = Options(**options)
-    graph = sized_graph(network, shapes, chosen)
+    chosen, notes = Options(**options), list[str]()
+    if language_models.is_language_model(model):
+        language_models.refuse_flags_of_other_models(shapes, member)
+        found = language_models.LanguageStep(model, step, chosen)
+        graph, signatures = found.graph, found.steps
+        about = {"metadata": None, "language_model": found.document}
+    else:
+        language_models.refuse_step(step)
+        content, origin = content_of(model, member=member)
+        network = read_network(content, origin)
+        graph, signatures = sized_graph(network, shapes, chosen), list(network.signatures)
+        about = {"metadata": _metadata_document(usable_metadata(content, graph, notes))}
     try:
         segments, unsupported = static_segments(graph), []
     except UnsupportedError as error:
@@ -62,8 +73,8 @@ def inspect(
     report: dict[str, Any] = {
         "inputs": [_tensor(value) for value in graph.inputs],
         "outputs": [_tensor(value) for value in graph.outputs],
-        "signatures": list(network.signatures),
-        "metadata": _metadata_document(usable_metadata(content, graph, notes)),
+        "signatures": signatures,
+        **about,
         "notes": notes,
         "operators": dict(collections.Counter(node.op for node in graph.nodes).most_common()),
         "unsupported": unsupported,
@@ -140,6 +151,8 @@ def _plan_document(plan: Plan) -> dict[str, Any]:
 
 
 def _print_report(report: dict[str, Any], plan: Plan | None) -> None:
+    if "language_model" in report:
+        language_models.print_language_model(report["language_model"])
     rows = [
         (role, tensor["name"], shape_text(tensor["shape_signature"]), tensor["dtype"])
         for role in ("input", "output")
@@ -148,7 +161,8 @@ def _print_report(report: dict[str, Any], plan: Plan | None) -> None:
     print_table(("tensor", "name", "shape", "type"), rows)
     if report["signatures"]:
         click.echo(f"\nSignatures: {printable(', '.join(report['signatures']))}")
-    _print_metadata(report)
+    if report["metadata"]:
+        _print_metadata(report)
     click.echo()
     print_table(("operator", "count"), list(report["operators"].items()))
     if report["unsupported"]:

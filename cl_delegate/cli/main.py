@@ -11,6 +11,7 @@ from cl_delegate.cli.bench import bench
 from cl_delegate.cli.devices import devices
 from cl_delegate.cli.doctor import doctor
 from cl_delegate.cli.dump_kernels import dump_kernels
+from cl_delegate.cli.generate import chat, generate
 from cl_delegate.cli.inspect import inspect
 from cl_delegate.cli.profile import profile
 from cl_delegate.cli.run import run
@@ -32,7 +33,19 @@ class _Commands(click.Group):
 @click.group(
     "cl-delegate",
     cls=_Commands,
-    commands=[run, inspect, devices, bench, profile, tune, dump_kernels, verify, doctor],
+    commands=[
+        run,
+        generate,
+        chat,
+        inspect,
+        devices,
+        bench,
+        profile,
+        tune,
+        dump_kernels,
+        verify,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="cl-delegate")

@@ -9,19 +9,20 @@ import click
 
 from cl_delegate.cl import Environment
 from cl_delegate.cli import common
-from cl_delegate.cli.shapes import shape_option, sized_graph
+from cl_delegate.cli.language_models import chosen_graph, step_option
+from cl_delegate.cli.shapes import shape_option
 from cl_delegate.diagnostics.peak_rates import PeakRates, measure_peak_rates
 from cl_delegate.diagnostics.profile import KernelProfile, profile_graph, trace_document
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Shape
 from cl_delegate.options import Options
-from cl_delegate.tflite.reader import read_network
 
 
 @click.command()
 @click.argument("model", type=common.PATH)
 @click.option("--trace", type=common.PATH, metavar="FILE.json", help="Write a trace for Perfetto.")
 @shape_option
+@step_option
 @common.member_option
 @common.model_options
 @common.tuning_option
@@ -30,17 +31,18 @@ def profile(
     model: Path,
     trace: Path | None,
     shapes: list[Shape],
+    step: str | None,
     member: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Show each kernel's time, FLOP/s and GB/s, beside the device's measured limits."""
-    graph = sized_graph(read_network(model, member=member), shapes, Options(**options))
+    graph, inputs = chosen_graph(model, member, step, shapes, Options(**options))
     if trace is not None:
         common.require_writable(trace, [model])
     environment = Environment.shared(options["device"])
     with common.progress("Building kernels") as report:
-        kernels = profile_graph(graph, environment, Options(**options, on_progress=report))
+        kernels = profile_graph(graph, environment, Options(**options, on_progress=report), inputs)
         peaks = measure_peak_rates(environment)
     if trace is not None:
         try:

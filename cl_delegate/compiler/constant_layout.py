@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cl_delegate.cl.buffer import align
 from cl_delegate.driver.cache_files import key_of
 from cl_delegate.plan.format import Constant, ConstantBlock, MemoryRef
+from cl_delegate.plan.mapped_file import is_key_in_file, key_in_file
 
 
 def lay_out_constants(
@@ -22,10 +23,12 @@ def lay_out_constants(
     Arrays with equal bytes share a place, which is in a `resident` block if one has them.
     """
     contents = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
-    keys = [hashlib.sha256(content.data).hexdigest() for content in contents]
+    keys = [key_in_file(c) or hashlib.sha256(c.data).hexdigest() for c in contents]
     places = _places_in(resident)
     missing = {k: content for k, content in zip(keys, contents, strict=True) if k not in places}
-    places |= _places_in(_new_blocks(missing, max_block_bytes))
+    for in_file in (True, False):  # A stored plan holds a copy only of the others.
+        own = {key: content for key, content in missing.items() if is_key_in_file(key) == in_file}
+        places |= _places_in(_new_blocks(own, max_block_bytes))
     found = [places[key] for key in keys]
     blocks = {block.key: block for block, _ in found}
     references = {key: MemoryRef("constants", position) for position, key in enumerate(blocks)}

@@ -54,7 +54,7 @@ def emit_plan(
         return chained_launch(device, stages, groups, ptx=ptx, timestamps=timestamps)
 
     outputs = []
-    for value in compiled.graph.outputs:
+    for value in (value for value in compiled.graph.outputs if not value.state):
         descriptor, place = compiled.storage.descriptor(value), memory.places[value]
         outputs.append(Region(place.offset, place.size, descriptor.shape, descriptor.dtype))
     return ExecutionPlan(

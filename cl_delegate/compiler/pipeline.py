@@ -18,6 +18,7 @@ from cl_delegate.compiler.fusion.norms import find_norms
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule, apply_fusion, apply_rewrite
 from cl_delegate.compiler.passes import (
     device_checks,
+    in_place,
     layer_reshapes,
     padded_sums,
     padding,
@@ -138,6 +139,10 @@ def _in_half(state: Compilation) -> bool:
     return state.settings.half
 
 
+def _has_state(state: Compilation) -> bool:
+    return any(value.state for value in state.graph.inputs)
+
+
 def _specialize(state: Compilation) -> None:
     state.graph = specialize(state.graph, state.input_shapes, state.declines)
 
@@ -254,6 +259,7 @@ PASSES = [
     rewrite("fold_padding", padding.RULE),
     rewrite("fold_layer_reshapes", layer_reshapes.RULE),
     Pass("remove_dead_nodes", lambda state: remove_dead_nodes(state.graph)),
+    Pass("update_in_place", lambda state: in_place.update_in_place(state.graph), _has_state),
     Pass("check_capabilities", _check_capabilities, changes_nodes=False),
     Pass("isolate_boundary", _isolate_boundary),
     Pass("keep_in_float", _keep_in_float, _in_half, changes_nodes=False),

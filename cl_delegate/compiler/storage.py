@@ -25,6 +25,9 @@ class StorageMap:
         self._descriptors: dict[Value, TensorDescriptor] = {}
         self._float_roots: set[Value] = set()
         self.view_nodes: set[Node] = set()
+        if state := {value.state: value for value in graph.inputs if value.state}:
+            updated = (value for node in graph.nodes for value in node.outputs if value.state)
+            self._parents = {value: (state[value.state], 0) for value in updated if value.state}
         if storage is None:
             # Backwards, so that a producer can end up writing straight into an output.
             self.view_nodes = {node for node in reversed(graph.nodes) if self._make_views(node)}
@@ -51,7 +54,7 @@ class StorageMap:
         return self._descriptors[value]
 
     def _is_fixed(self, value: Value) -> bool:
-        return value in self._boundary or value.data is not None
+        return value in self._boundary or value.data is not None or value.state is not None
 
     def _is_free(self, value: Value) -> bool:
         return not self._is_fixed(value) and value not in self._parents
@@ -59,7 +62,7 @@ class StorageMap:
     def stored_type(self, value: Value) -> np.dtype[np.generic]:
         root = self.root(value)[0]
         stays = self._is_fixed(root) or root.keep_float or root in self._float_roots
-        shrinks = self._half and not stays
+        shrinks = root.state.half if root.state else self._half and not stays
         return np.dtype(np.float16) if shrinks and value.dtype == np.float32 else value.dtype
 
     def _make_views(self, node: Node) -> bool:

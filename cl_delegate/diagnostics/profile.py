@@ -16,6 +16,7 @@ from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
 from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.diagnostics.sample_data import sample_array
+from cl_delegate.diagnostics.state_memory import provide_state
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Graph, Node
 from cl_delegate.options import Options
@@ -49,7 +50,7 @@ def profile_graph(
 ) -> list[KernelProfile]:
     """Time each operation. With control flow, each straight-line part is timed once, in order.
 
-    `inputs` holds arrays by the name of their tensor. Other inputs get seeded noise.
+    `inputs` holds arrays by the name of their tensor. State is zero, and others get seeded noise.
     """
     kernels: list[KernelProfile] = []
     for part in static_segments(graph):
@@ -75,11 +76,16 @@ def _profile_part(
     pool = ConstantPool(environment.context)
     executable = Executable(environment, plan, pool, options.on_progress)
     queue = cl.ProfilingCommandQueue(environment.context)
-    for value, buffer in zip(compiled.graph.inputs, executable.io_buffers, strict=False):
-        given = inputs.get(value.name)
-        queue.write_buffer(
-            buffer, sample_array(value.shape, value.dtype) if given is None else given
+    provide_state(executable, compiled.graph, environment.context)
+    for value in compiled.graph.inputs:
+        block, offset, _ = compiled.memory.places[value]
+        buffer, given = (
+            executable.io_buffers[compiled.memory.inputs.index(block)],
+            inputs.get(value.name),
         )
+        if given is not None or not value.state:
+            array = sample_array(value.shape, value.dtype) if given is None else given
+            queue.write_buffer(buffer, array, offset)
     executable.bind(executable.io_buffers, faults.shared_word(environment))
     runs = np.array([_spans(executable, queue) for _ in range(1 + _RUNS)][1:]).reshape(_RUNS, -1, 2)
     faults.check_shared_word(environment)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cl_delegate.diagnostics import quantized_samples, stateful_samples
+from cl_delegate.diagnostics import language_samples, quantized_samples, stateful_samples
 from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops import REGISTRY
@@ -172,7 +172,9 @@ def _sample_node(op: str, x: Value) -> Node:
 
 
 def sample_graph(op: str, variant: str | None = None) -> Graph:
-    if own := (quantized_samples.GRAPHS | stateful_samples.GRAPHS).get(op):
+    if own := (quantized_samples.GRAPHS | stateful_samples.GRAPHS | language_samples.GRAPHS).get(
+        op
+    ):
         return own()
     op = _MADE_BY.get(op, op)
     operator = REGISTRY[op]

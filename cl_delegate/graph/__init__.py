@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +54,14 @@ class BlockQuantization:
         )
 
 
+class StateSlot(NamedTuple):
+    """Locates a tensor in memory that the caller owns, and that lasts from run to run."""
+
+    buffer: int
+    offset: int  # In bytes.
+    half: bool = False  # A float32 tensor is stored as float16.
+
+
 @dataclasses.dataclass(eq=False)
 class Value:
     """A tensor of the graph. A tensor that has `data` is a constant."""
@@ -75,6 +83,8 @@ class Value:
     has_rank: bool = True  # False if the rank is unknown. `shape` is then ().
     is_variable: bool = False  # State that recurrent operators update and that lasts between runs.
     is_handle: bool = False  # Names a resource variable.
+    # Set on an input that is state, and on each computed tensor that overwrites that input.
+    state: StateSlot | None = None
     # The quantized or half constant that `data` was expanded from. The device can store that
     # instead.
     compact: Value | None = dataclasses.field(default=None, repr=False)

@@ -6,6 +6,7 @@ from cl_delegate.ops.definition import Operator
 from cl_delegate.ops.elementwise import arithmetic, bitcast, expressions, logic
 from cl_delegate.ops.image import landmarks, pooling, resizing
 from cl_delegate.ops.indexing import gathering, hashing, scattering, updating
+from cl_delegate.ops.language import sampling
 from cl_delegate.ops.matmul import attention, batched
 from cl_delegate.ops.movement import (
     concatenation,
@@ -47,6 +48,7 @@ _FAMILIES = (
     reduction,
     reshaping,
     resizing,
+    sampling,
     scanning,
     scattering,
     searching,

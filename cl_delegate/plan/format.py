@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.options import TensorStorageType
+from cl_delegate.plan.mapped_file import is_key_in_file
 from cl_delegate.plan.summary import Plan
 
 
@@ -78,7 +79,10 @@ class Region(NamedTuple):
 
 
 class Constant(NamedTuple):
-    """Locates a constant in its block, in bytes. The key is a hash of its content."""
+    """Locates a constant in its block, in bytes.
+
+    The key is a hash of its content, or its place in the model's file if that is mapped.
+    """
 
     key: str
     offset: int
@@ -99,6 +103,11 @@ class ConstantBlock:
     chunks: tuple[tuple[int, NDArray[np.uint8]], ...] | None = dataclasses.field(
         compare=False, repr=False
     )
+
+    @property
+    def lies_in_file(self) -> bool:
+        """Whether the constants are parts of a mapped file. All of a block's are, or none."""
+        return is_key_in_file(self.constants[0].key)
 
     def content(self) -> NDArray[np.uint8]:
         """Join the chunks into the block's bytes, with zeros in the gaps."""

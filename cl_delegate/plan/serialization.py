@@ -21,6 +21,7 @@ from cl_delegate.plan.format import (
     Program,
     Region,
 )
+from cl_delegate.plan.mapped_file import bytes_in_file, is_key_in_file
 from cl_delegate.plan.summary import Plan, PlannedOperation
 
 VERSION = 2
@@ -54,10 +55,13 @@ def serialize(plan: ExecutionPlan) -> bytes:
 
 
 def deserialize(
-    encoded: bytes, read_block: Callable[[str], bytes | memoryview | None]
+    encoded: bytes,
+    read_block: Callable[[str], bytes | memoryview | None],
+    file: memoryview | None = None,
 ) -> ExecutionPlan | None:
     """Decode a plan. `read_block` returns the content of the constant block with a given key.
 
+    `file` is the mapped model, for blocks that lie in it.
     Return None if the plan has another version, or if one of its blocks is missing.
     """
     document = json.loads(encoded)
@@ -65,11 +69,14 @@ def deserialize(
         return None
     blocks = []
     for key, size, entries in document["constants"]:
-        if (content := read_block(key)) is None:
-            return None
         constants = tuple(Constant(*entry) for entry in entries)
-        chunk = 0, np.frombuffer(content, np.uint8)
-        blocks.append(ConstantBlock(key=key, size=size, constants=constants, chunks=(chunk,)))
+        if file is not None and is_key_in_file(constants[0].key):
+            chunks = tuple((c.offset, bytes_in_file(c.key, file)) for c in constants)
+        elif (content := read_block(key)) is not None:
+            chunks = ((0, np.frombuffer(content, np.uint8)),)
+        else:
+            return None
+        blocks.append(ConstantBlock(key=key, size=size, constants=constants, chunks=chunks))
     programs = [Program(source, tuple(options)) for source, options in document["programs"]]
     return ExecutionPlan(
         io_buffers=tuple(document["io_buffers"]),

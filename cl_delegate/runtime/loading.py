@@ -42,7 +42,7 @@ def load(
     chosen = options_for_model(chosen, is_file=isinstance(path_or_bytes, str | os.PathLike))
     content, origin = content_of(path_or_bytes, member=member)
     read = functools.partial(_read_network, content, origin)
-    process.begin_start(functools.partial(_takes_the_best_gpu, chosen))
+    begin_driver_start(chosen)
 
     from cl_delegate.cl.environment import begin_opening
     from cl_delegate.runtime.model import Model, Restoration, store_outline
@@ -61,6 +61,11 @@ def load(
     if digest:
         store_outline(model, digest)
     return model
+
+
+def begin_driver_start(options: Options) -> None:
+    """Start the driver in the background, while the caller reads its file."""
+    process.begin_start(functools.partial(_takes_the_best_gpu, options))
 
 
 def _takes_the_best_gpu(options: Options) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from cl_delegate.runtime.executor.inference_context import (
     Inputs,
     load_plan,
 )
+from cl_delegate.runtime.in_place import InPlaceUpdates
 from cl_delegate.runtime.inputs import (
     TensorInfo,
     check_destinations,
@@ -189,16 +190,32 @@ class Model:
         if running is not None:
             yield running()
 
-    def signature(self, key: str | None = None) -> Callable[..., dict[str, Any]]:
-        """Return a function from named inputs to named outputs. A sole signature needs no key."""
-        entry = find_signature(self._open_network(), key)
+    def signature(
+        self,
+        key: str | None = None,
+        *,
+        keep_on_gpu: bool = False,
+        in_place: Mapping[str, str] | None = None,
+    ) -> Callable[..., dict[str, Any]]:
+        """Return a function from named inputs to named outputs. A sole signature needs no key.
+
+        With `keep_on_gpu` the function returns Tensors, without waiting. `in_place` maps outputs to
+        the inputs that they overwrite. Those must be Tensors, and are returned as the outputs.
+        """
+        network = self._open_network()
+        entry, updates = find_signature(network, key), None
+        if in_place is not None:
+            updates = InPlaceUpdates(entry, network.graphs[entry.graph], in_place)
 
         def run_signature(**inputs: Any) -> dict[str, Any]:
             if inputs.keys() != entry.inputs.keys():
                 wanted, given = one_of(map(repr, entry.inputs)), one_of(map(repr, inputs))
                 raise InputError(f"the signature takes {wanted}, not {given or 'nothing'}")
             ordered = [inputs[name] for name in sorted(inputs, key=entry.inputs.__getitem__)]
-            results = self._run(entry.graph, ordered, keep_on_gpu=False)
+            if updates is None:
+                results = self._run(entry.graph, ordered, keep_on_gpu)
+            else:
+                results = self._run_in_place(entry.graph, ordered, updates, keep_on_gpu)
             return {name: results[position] for name, position in entry.outputs.items()}
 
         return run_signature
@@ -280,6 +297,18 @@ class Model:
         finally:
             self._free_if_closed()
 
+    @freeing_on_failure
+    def _run_in_place(
+        self, graph: int, given: Sequence[Any], updates: InPlaceUpdates, keep_on_gpu: bool
+    ) -> list[Any]:
+        expected = self._open_network().graphs[graph].inputs
+        inputs = updates.checked(given, expected, self._session.environment)
+        try:
+            with self._session.lock:
+                return updates.run(self._session, self._whole_graph(graph), inputs, keep_on_gpu)
+        finally:
+            self._free_if_closed()
+
     def _checked(self, graph: int, given: Sequence[Any]) -> Inputs:
         expected = self._open_network().graphs[graph].inputs
         if len(given) == 1 and isinstance(given[0], dict) and graph == 0:
@@ -303,19 +332,24 @@ class Model:
 
     def _find_context(self, graph: int, shapes: list[Shape]) -> Runner:
         source = self._open_network().graphs[graph]
-        if self._restored is not None:
-            context, read_network = self._restored
-            if graph == 0 and shapes == _declared_shapes(source):
-                return context
-            network = read_network()
-            self._session.plans.adopt(network.graphs[0], context)
-            self._network, self._restored, source = network, None, network.graphs[graph]
+        if self._restored is not None and graph == 0 and shapes == _declared_shapes(source):
+            return self._restored[0]
+        source = self._whole_graph(graph)
         try:
             return self._session.context_for(source, shapes)
         except ModelError as error:
             if shapes == _declared_shapes(source):
                 raise
             raise InputError(f"the input shapes {list(shapes)} do not work: {error}") from None
+
+    def _whole_graph(self, graph: int) -> Graph:
+        """Return a graph with its nodes, for which a restored model must parse its file."""
+        if self._restored is not None:
+            context, read_network = self._restored
+            network = read_network()
+            self._session.plans.adopt(network.graphs[0], context)
+            self._network, self._restored = network, None
+        return self._open_network().graphs[graph]
 
 
 def store_outline(model: Model, file_digest: str) -> None:

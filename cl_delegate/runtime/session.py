@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -47,6 +47,8 @@ class Session:
         self.stored = StoredPlans(self.environment.device, options) if options.store_plans else None
         self._options, self._lock = options, threading.RLock()
         self._is_staged: dict[Graph, bool] = {}
+        # The graphs made for signatures that run in place, or None where one plan cannot do that.
+        self.graphs_with_state: dict[Hashable, Graph | None] = {}
 
     @property
     def lock(self) -> threading.RLock:
@@ -105,6 +107,7 @@ class Session:
         vars(self).pop("_stages", None)
         self.state.clear()
         self._is_staged.clear()
+        self.graphs_with_state.clear()
 
     def _needs_stages(self, graph: Graph) -> bool:
         from cl_delegate.compiler.control_flow.shape_inference import (

@@ -185,6 +185,10 @@ def overwrite(destination: Tensor, source: Tensor) -> None:
         convert_storage(destination._environment, source._stored(), destination._stored())
 
 
+def is_dense(item: Tensor) -> bool:
+    return item._descriptor.is_dense
+
+
 def is_over_host_array(item: NDArray[Any] | Tensor) -> bool:
     """Return whether an input is a caller's USE_HOST_PTR buffer, which any array may overlap."""
     return isinstance(item, Tensor) and item._is_over_host_array

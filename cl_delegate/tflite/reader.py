@@ -35,6 +35,16 @@ def read_network(
         raise ModelError(f"{origin}: {error}") from None
 
 
+def read_section(content: memoryview, origin: str) -> Network:
+    """Read a model that is a part of a larger file. Its constants stay views of that file."""
+    try:
+        if content[4:8] != schema.IDENTIFIER:
+            raise ModelError("it is damaged: it lacks the TFL3 identifier")
+        return _Reader(content).network()
+    except ModelError as error:
+        raise ModelError(f"{origin}: {error}") from None
+
+
 def _pick(items: Sequence[_Item], index: int, what: str) -> _Item:
     if not 0 <= index < len(items):
         raise ModelError(f"it refers to {what} {index}, and has {len(items)}")
@@ -54,7 +64,7 @@ def _naming(value: Value) -> Iterator[None]:
 
 
 class _Reader:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes | memoryview) -> None:
         self._content = content
         self._model = Table.root(content)
         self._expansion = limits.expansion_budget(len(content))

@@ -9,6 +9,7 @@ from cl_delegate.tflite import schema
 from cl_delegate.tflite.limits import MAX_FILE_BYTES
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+LANGUAGE_MODEL_MAGIC = b"LITERTLM"
 
 
 def content_of(
@@ -21,6 +22,11 @@ def content_of(
     if member is not None and not isinstance(member, str):
         raise InputError(f"member is the name of a model in a bundle, not {member!r}")
     content, name = _read(source, member)
+    if content.startswith(LANGUAGE_MODEL_MAGIC):
+        raise ModelError(
+            f"{origin or name} is a language model, not a .tflite model. Run it with "
+            "cl_delegate.LanguageModel, `cl-delegate generate` or `cl-delegate chat`."
+        )
     if content[4:8] != schema.IDENTIFIER:
         raise ModelError(
             f"{origin or name} is not a .tflite model: it lacks the TFL3 identifier. "

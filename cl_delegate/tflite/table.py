@@ -15,7 +15,7 @@ from cl_delegate.tflite import limits
 _TABLE_COST = 24
 
 
-def file_range(content: bytes, start: int, size: int) -> memoryview:
+def file_range(content: bytes | memoryview, start: int, size: int) -> memoryview:
     if start < 0 or start + size > len(content):
         raise ModelError(
             f"the file is truncated or damaged: it has {len(content)} bytes, and refers to "
@@ -30,7 +30,7 @@ class Table:
     Fields are addressed by slot, and `kind` is a `struct` format character.
     """
 
-    def __init__(self, content: bytes, position: int, budget: limits.Budget) -> None:
+    def __init__(self, content: bytes | memoryview, position: int, budget: limits.Budget) -> None:
         self.content = content
         self._budget = budget
         self._position = position
@@ -40,7 +40,7 @@ class Table:
         self._offsets = struct.unpack(f"<{slots}H", file_range(content, vtable + 4, 2 * slots))
 
     @classmethod
-    def root(cls, content: bytes) -> Table:
+    def root(cls, content: bytes | memoryview) -> Table:
         return cls(
             content, int.from_bytes(content[:4], "little"), limits.description_budget(len(content))
         )

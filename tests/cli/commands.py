@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from cl_delegate.cli.main import main
 
 
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+def invoke(*arguments, text=None):
+    return CliRunner().invoke(main, list(map(str, arguments)), text, catch_exceptions=False)
 
 
 def document(*arguments):

@@ -10,6 +10,7 @@ import cl_delegate as cld
 from cl_delegate.cl.tensor_descriptor import as_bhwc
 from cl_delegate.codegen.matrix_units import NVIDIA
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, INTEGER_FORMATS
+from tests.ops.language.samples import WRITE_STATE
 from tests.ops.variants import OFFERED, VARIANTS, forcing, sample
 from tests.support import STORAGES, check, compile_case, is_full, require_device_for
 
@@ -37,7 +38,8 @@ def test_variant(environment, name, storage, precision, channels):
     operation = next(
         o for o in plan.operations[::-1] if o.variant == name and o.operators != ("COPY",)
     )
-    if storage is not None and operation.dtype in ("float32", "float16", "int32"):
+    is_forced = storage is not None and name not in WRITE_STATE  # State is always dense.
+    if is_forced and operation.dtype in ("float32", "float16", "int32"):
         too_wide = storage == "SINGLE_TEXTURE_2D" and operation.shape[-1:] > (4,)
         if storage == "SINGLE_TEXTURE_2D" and operation.shape[-1:] in ((2,), (3,)):
             narrow = cld.cl.TensorDescriptor(operation.dtype, storage, as_bhwc(operation.shape))

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -37,10 +38,11 @@ def test_the_demo_checks_itself_without_the_hub(tmp_path):
     [page for page in PAGES if code_of(page) and "import ray" not in code_of(page)],
     ids=lambda page: page.name,
 )
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch, shared):
     """The script's own assertions are the test."""
     monkeypatch.chdir(tmp_path)
     write_model_of_the_docs()
+    shutil.copy(shared / "models/language/tiny_llama.litertlm", "model.litertlm")
     exec(compile(code_of(page), page.name, "exec"), {})
 
 

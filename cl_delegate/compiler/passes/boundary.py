@@ -13,7 +13,7 @@ def isolate_boundary(graph: Graph, convert: bool) -> None:
         _copy_inputs(graph)
     producers, seen = graph.producers(), set()
     for position, value in enumerate(graph.outputs):
-        if convert or value in seen or value not in producers:
+        if not value.state and (convert or value in seen or value not in producers):
             graph.outputs[position] = value.intermediate("output")
             if value.size:
                 graph.nodes.append(Node("COPY", [value], [graph.outputs[position]]))
@@ -24,7 +24,7 @@ def _copy_inputs(graph: Graph) -> None:
     copies = []
     with GraphEditor(graph) as editor:
         for value in graph.inputs:
-            if value.size and any(editor.readers(value)):
+            if value.size and not value.state and any(editor.readers(value)):
                 copies.append(Node("COPY", [value], [value.intermediate("stored")]))
                 editor.redirect_readers(value, copies[-1].output)
     graph.nodes[:0] = copies

@@ -173,8 +173,13 @@ def plan_memory(
         return storage.descriptor(value).size_in_bytes
 
     places = {value: Place(Block(size_of(value)), 0, size_of(value)) for value in graph.inputs}
+    # The caller brings the buffers of state, so the plan allocates nothing for them.
+    state_blocks: dict[int, Block] = collections.defaultdict(Block)
+    for value in graph.inputs:
+        if (slot := value.state) is not None:
+            places[value] = Place(state_blocks[slot.buffer], slot.offset, size_of(value))
     outputs = Block()
-    for value in graph.outputs:
+    for value in (value for value in graph.outputs if not value.state):
         places[value] = Place(outputs, outputs.size, size_of(value))
         outputs.size += align(size_of(value), max(ALIGNMENT, limits.sub_buffer_alignment))
     fault_offset, outputs.size = outputs.size, outputs.size + 16
@@ -196,7 +201,7 @@ def plan_memory(
         places[value] = Place(places[root].block, start, size_of(value))
     return MemoryPlan(
         places=places,
-        inputs=[places[value].block for value in graph.inputs],
+        inputs=list(dict.fromkeys(places[value].block for value in graph.inputs)),
         outputs=outputs,
         fault_offset=fault_offset,
         arena=list(dict.fromkeys(places[value].block for value in lifetimes)),

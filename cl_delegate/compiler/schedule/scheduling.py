@@ -35,8 +35,10 @@ def dependency_levels(steps: Sequence[Step], storage: StorageMap) -> list[int]:
     """Return each step's depth in the dependency graph. Steps of one level are independent."""
     written: dict[Value, list[tuple[range, int]]] = {}
     levels = []
+    state_reads: dict[Value, int] = {}  # State is overwritten only after its earlier readers.
     for step in steps:
-        level = 0
+        overwritten = (storage.root(value)[0] for value in step.writes.values() if value.state)
+        level = max((state_reads.get(root, -1) + 1 for root in overwritten), default=0)
         for value in step.reads.values():
             root, start = storage.root(value)
             for span, writer_level in written.get(root, ()):
@@ -49,6 +51,9 @@ def dependency_levels(steps: Sequence[Step], storage: StorageMap) -> list[int]:
             if len(spans) > _MAX_SPANS:  # Merging them can only add dependencies, which is safe.
                 whole = range(min(s.start for s, _ in spans), max(s.stop for s, _ in spans))
                 spans[:] = [(whole, max(writer_level for _, writer_level in spans))]
+        for root, _ in map(storage.root, step.reads.values()):
+            if root.state:
+                state_reads[root] = max(level, state_reads.get(root, 0))
         levels.append(level)
     return levels
 

@@ -7,14 +7,21 @@ from numpy.typing import NDArray
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.decomposition import require_alike, require_indices, typed_like
 from cl_delegate.ops.definition import (
+    Candidate,
     KernelCall,
     Operator,
     Target,
+    Variant,
+    ceil_div,
     only_variant,
     require,
+    streaming_cycles,
 )
 from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.movement.remap import AXES, move_defines, slice_call
+
+# DYNAMIC_UPDATE_SLICE with a result that lies in the memory of its first input.
+UPDATE_IN_PLACE = "UPDATE_SLICE_IN_PLACE"
 
 
 def _infer(node: Node) -> list[Shape]:
@@ -26,15 +33,33 @@ def _infer(node: Node) -> list[Shape]:
     return [base.shape]
 
 
-def _update(node: Node, target: Target) -> KernelCall:
+def _axis_sizes(node: Node, whole_rows: bool) -> dict[str, int]:
     base, update, _ = node.operands
-    whole_rows = bool(base.shape) and base.channels == update.channels
     axes = list(zip(base.shape, update.shape, strict=True))[: len(base.shape) - whole_rows]
     ints = {"last": len(axes) - 1}
     for number, (size, count) in enumerate(axes[::-1] + [(1, 1)] * (AXES - len(axes))):
         ints[f"size{number}"], ints[f"count{number}"] = size, count
+    return ints
+
+
+def _update(node: Node, target: Target) -> KernelCall:
+    base, update, _ = node.operands
+    whole_rows = bool(base.shape) and base.channels == update.channels
+    ints = _axis_sizes(node, whole_rows)
     names, defines = ("base", "src", "starts"), move_defines(whole_rows, base=True)
     return slice_call("indexing/update_slice.cl", node, target, names, ints=ints, defines=defines)
+
+
+def _update_in_place(node: Node, target: Target) -> list[Candidate]:
+    elements = node.input(1).size
+    call = KernelCall(
+        file="indexing/update_in_place.cl",
+        tiles=max(1, ceil_div(elements, target.group_size)),
+        reads=dict(zip(("base", "src", "starts"), node.operands, strict=True)),
+        writes={"dst": node.output},
+        ints=_axis_sizes(node, whole_rows=False) | {"elements": elements},
+    )
+    return [Candidate(lambda: call, streaming_cycles(call.tiles, target))]
 
 
 def _updated_constant(node: Node) -> NDArray[Any]:
@@ -56,5 +81,11 @@ OPERATORS = (
         variants=only_variant("update_slice", _update),
         limits="a start is moved so that the update fits",
         **typed_like(0),
+    ),
+    Operator(
+        name=UPDATE_IN_PLACE,
+        infer=_infer,
+        variants=(Variant("update_in_place", _update_in_place),),
+        internal=True,
     ),
 )

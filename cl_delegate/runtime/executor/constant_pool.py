@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cl_delegate.cl import Buffer, CLCommandQueue, CLContext
 from cl_delegate.plan.format import ConstantBlock
+from cl_delegate.plan.mapped_file import PIECE_BYTES, file_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,7 +35,10 @@ class ConstantPool:
     def upload(self, block: ConstantBlock) -> ResidentBlock:
         """Copy a block to the device, unless it is there already."""
         if (resident := self._blocks.get(block.key)) is None:
-            buffer = Buffer.from_data(self._context, block.content())
+            if block.lies_in_file:
+                buffer = self._upload_from_file(block)
+            else:
+                buffer = Buffer.from_data(self._context, block.content())
             layout = dataclasses.replace(block, chunks=None)
             resident = self._blocks[block.key] = ResidentBlock(layout, buffer)
         return resident
@@ -44,3 +48,15 @@ class ConstantPool:
         if block.chunks is None:
             return self._blocks[block.key].buffer.read_data(queue)
         return block.content()
+
+    def _upload_from_file(self, block: ConstantBlock) -> Buffer:
+        """Copy a block piece by piece, so that the host never holds more than one piece of it."""
+        buffer, queue = Buffer(self._context, block.size), CLCommandQueue(self._context)
+        for offset, chunk in block.chunks or ():
+            for start in range(0, chunk.size, PIECE_BYTES):
+                queue.write_buffer(
+                    buffer.handle, chunk[start : start + PIECE_BYTES], offset + start
+                )
+                if (file := file_of(chunk)) is not None:
+                    file.drop_pages()
+        return buffer

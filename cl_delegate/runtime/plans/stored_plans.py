@@ -49,11 +49,12 @@ class StoredPlans:
         """Return the key of a graph's plan at those shapes, or None if it cannot be stored."""
         if graph not in self._digests:
             self._digests[graph] = fingerprints.of_graph(graph)
-        return self._digests[graph] and self._key(self._digests[graph], list(shapes))
+        return self._digests[graph] and self.key(self._digests[graph], list(shapes))
 
-    def read(self, key: str | None) -> ExecutionPlan | None:
+    def read(self, key: str | None, file: memoryview | None = None) -> ExecutionPlan | None:
+        """Return a stored plan. `file` is the mapped model, if the plan refers to its weights."""
         content = self._files.read(key) if key else None
-        return None if content is None else deserialize(bytes(content), self._files.read)
+        return None if content is None else deserialize(bytes(content), self._files.read, file)
 
     def write(
         self,
@@ -67,13 +68,13 @@ class StoredPlans:
             return content_of(block).data
 
         for block in plan.constants:
-            if self._files.read(block.key) is None:
+            if not block.lies_in_file and self._files.read(block.key) is None:
                 self._files.write(block.key, functools.partial(bytes_of, block))
         self._files.write(key, lambda: serialize(plan))
 
     def read_model(self, file_digest: str) -> tuple[Network, ExecutionPlan] | None:
         """Return a model without its nodes, and its main graph's plan at the declared shapes."""
-        outline = self._read_json(self._key(file_digest))
+        outline = self.read_json(self.key(file_digest))
         if outline is None or (plan := self.read(outline["plan"])) is None:
             return None
         graphs = [
@@ -87,7 +88,7 @@ class StoredPlans:
         """Store the outline of a model whose main graph is one plan."""
         main = network.graphs[0]
         plan = self.key_for(main, [value.shape for value in main.inputs])
-        if plan is not None and (key := self._key(file_digest)):
+        if plan is not None and (key := self.key(file_digest)):
             outline = {
                 "plan": plan,
                 "graphs": [
@@ -96,9 +97,9 @@ class StoredPlans:
                 ],
                 "signatures": {name: vars(entry) for name, entry in network.signatures.items()},
             }
-            self._files.write(key, lambda: json.dumps(outline).encode())
+            self.write_json(key, outline)
 
-    def _key(self, *subject: object) -> str | None:
+    def key(self, *subject: object) -> str | None:
         """Hash `subject` with the package, options, device and tuning results that a plan needs."""
         device, package, tuning = self._device, fingerprints.of_package(), b""
         if self._options.use_tuning:
@@ -118,7 +119,10 @@ class StoredPlans:
             hashlib.sha256(tuning).digest(),
         )
 
-    def _read_json(self, key: str | None) -> Any:
+    def write_json(self, key: str, document: Any) -> None:
+        self._files.write(key, lambda: json.dumps(document).encode())
+
+    def read_json(self, key: str | None) -> Any:
         content = key and self._files.read(key)
         return json.loads(bytes(content)) if isinstance(content, memoryview) else None
 

@@ -1,0 +1,1 @@
+"""Language models: the .litertlm file, its steps on the device, and text in and out."""

@@ -1,0 +1,1 @@
+"""The operators that the steps of a language model are compiled to."""
