@@ -3,8 +3,13 @@
 
 from . import cl as cl
 from .delegate.gpu_delegate import GpuDelegate as GpuDelegate
-from .delegate.interpreter import Interpreter as Interpreter
+from .delegate.op_resolver import OpResolverType as OpResolverType
+from .delegate.plugin.library import plugin_path as plugin_path
 from .delegate.report import DelegatedNode as DelegatedNode, DelegateReport as DelegateReport
+from .delegate.standalone.compiled_model import CompiledModel as CompiledModel
+from .delegate.standalone.delegates import load_delegate as load_delegate
+from .delegate.standalone.interpreter import Interpreter as Interpreter
+from .delegate.standalone.tensor_buffer import TensorBuffer as TensorBuffer
 from .errors import (
     DeviceError as DeviceError,
     Error as Error,
@@ -17,6 +22,7 @@ from .language.generation import Generation as Generation, Token as Token
 from .language.model import Chat as Chat, LanguageModel as LanguageModel
 from .ops.custom import register_operator as register_operator
 from .options import Options as Options, TensorStorageType as TensorStorageType
+from .patch.installation import patch_litert as patch_litert
 from .plan.summary import Plan as Plan, PlannedOperation as PlannedOperation
 from .runtime.batch_predictor import BatchPredictor as BatchPredictor
 from .runtime.eager.functions import (

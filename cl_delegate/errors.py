@@ -32,6 +32,17 @@ class DeviceError(Error):
     """There is no usable device, a limit of it is exceeded, or its driver failed."""
 
 
+class ForkError(DeviceError):
+    """The process is a fork of one that has used OpenCL."""
+
+
+def fork_error(consequence: str) -> ForkError:
+    return ForkError(
+        f"OpenCL does not survive a fork, and this process's parent has used it, {consequence}. "
+        "Start workers with the 'spawn' method, and load the model in each."
+    )
+
+
 def printable(text: str) -> str:
     """Escape the control characters in a name that comes from a file."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -23,6 +23,7 @@ PINNED = Path(__file__).parents[1] / "tests/public_interface.json"
 _HANDED = {"DelegateReport", "DelegatedNode", "GpuData", "Model", "Plan", "PlannedOperation"}
 _HANDED |= {"Chat", "Generation", "Metadata", "TensorMetadata", "Token"}
 _HANDED |= {"Tensor", "TensorInfo", "TensorRef", "cl.DeviceLimits"}
+_HANDED |= {"CompiledModel", "TensorBuffer"}
 # Other special methods come with `object` or a dataclass, or are Python's own.
 _SPECIAL = re.compile(
     r"__(enter|exit|call|len|bool|int|float|array|dlpack|dlpack_device|getitem|iter|neg|abs|invert|[lg][te]"

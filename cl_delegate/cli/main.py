@@ -13,6 +13,7 @@ from cl_delegate.cli.doctor import doctor
 from cl_delegate.cli.dump_kernels import dump_kernels
 from cl_delegate.cli.generate import chat, generate
 from cl_delegate.cli.inspect import inspect
+from cl_delegate.cli.plugin import plugin
 from cl_delegate.cli.profile import profile
 from cl_delegate.cli.run import run
 from cl_delegate.cli.tune import tune
@@ -45,6 +46,7 @@ class _Commands(click.Group):
         dump_kernels,
         verify,
         doctor,
+        plugin,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

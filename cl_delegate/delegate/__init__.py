@@ -1,1 +1,1 @@
-"""The delegate for LiteRT's interpreter, and an interpreter that needs no LiteRT."""
+"""The delegate for LiteRT's interpreter, its plug-in library, and classes that replace LiteRT's."""

@@ -15,6 +15,8 @@ ALLOW_DYNAMIC_TENSORS = 1
 MODEL_CONSTANT, ARENA, DYNAMIC = 1, 2, 4
 AFFINE, BLOCKWISE, BLOCKWISE_WITH_SHAPE = 1, 2, 4
 DELEGATE_CODE = 51
+# A slot for an external context that TFLite keeps for gemmlowp, and no longer uses.
+_SPARE_SLOT = 1
 
 ffi = cffi.FFI()
 ffi.cdef("""
@@ -39,6 +41,7 @@ typedef struct {
   IntArray* inputs; IntArray* outputs; IntArray* intermediates; IntArray* temporaries;
   void* user_data; void* builtin_data; const void* custom_data; int custom_data_size;
 } Node;
+typedef struct { int type; void* Refresh; } ExternalContext;
 typedef struct Context Context;
 typedef struct Delegate Delegate;
 typedef struct {
@@ -59,7 +62,8 @@ struct Context {
   void (*ReportError)(Context*, const char*, ...); void* AddTensors;
   int (*GetNodeAndRegistration)(Context*, int, Node**, Registration**);
   int (*ReplaceNodeSubsets)(Context*, Registration, IntArray*, Delegate*);
-  int recommended_num_threads; void* unused[9];
+  int recommended_num_threads; ExternalContext* (*GetExternalContext)(Context*, int);
+  void (*SetExternalContext)(Context*, int, ExternalContext*); void* unused[7];
   int (*PreviewPartitioning)(Context*, IntArray*, Partition**, int*);
 };
 void* malloc(size_t);
@@ -94,6 +98,17 @@ def immortal(item: Any) -> Any:
     """Keep an object alive forever: LiteRT can call back during exit, after modules are gone."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
     return item
+
+
+def interpreter_identity(context: Any) -> int:
+    """Return a number that the subgraphs of one interpreter share, and no other will ever have.
+
+    The address of a context would not do, since a later interpreter may reuse it.
+    """
+    if not context.GetExternalContext(context, _SPARE_SLOT):
+        mark = immortal(ffi.new("ExternalContext*", {"type": _SPARE_SLOT}))
+        context.SetExternalContext(context, _SPARE_SLOT, mark)
+    return address_of(context.GetExternalContext(context, _SPARE_SLOT))
 
 
 def execution_plan(context: Any) -> tuple[int, ...]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import importlib
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import flatbuffers
 
 from cl_delegate.delegate import abi
+from cl_delegate.delegate.stock import stock
 from cl_delegate.errors import UnsupportedError
 from cl_delegate.graph import Graph
 from cl_delegate.tflite import schema
@@ -48,7 +48,7 @@ def read_appended_options(context: Any, graph: Graph, runtimes: Sequence[str]) -
 def has_version(runtime: str, op: str, version: int) -> bool:
     """Return whether an interpreter module has a kernel for that version of a builtin operator."""
     try:
-        importlib.import_module(runtime).Interpreter(model_content=_model_listing(op, version))
+        stock(runtime)(model_content=_model_listing(op, version))
     except ValueError:
         return False
     return True

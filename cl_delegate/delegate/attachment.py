@@ -16,7 +16,7 @@ _Kernels = dict[frozenset[int], bridge.Kernel]
 
 
 class Attachment:
-    """One interpreter's native delegate, which decides what to claim in each subgraph.
+    """Decides what to claim in each subgraph of one interpreter.
 
     If another delegate does not allow resizing, LiteRT undoes all delegates at each resize and
     offers the subgraph again, with stale shapes. A repeated offer gets the nodes and kernels of the
@@ -34,11 +34,10 @@ class Attachment:
         self.report = DelegateReport()
         self.state = State()
         self.holds_variables: bool | None = None  # None until a subgraph with variables is seen.
-        self.pointer = bridge.native_delegate(self._answer)
         self._decide = decide
         self._answered: dict[int, tuple[Sequence[int], _Kernels]] = {}  # By context address.
 
-    def _answer(self, context: Any) -> Decision:
+    def answer(self, context: Any) -> Decision:
         address, make_kernel = abi.address_of(context), None
         if address not in self._answered:
             claimed, make_kernel = self._decide(self, context, len(self._answered))

@@ -18,6 +18,9 @@ class Kernel(Protocol):
 
     def invoke(self, context: Any) -> None: ...
 
+    def detach(self) -> None:
+        """Stop using the context, which may be about to end. A later `prepare` may follow."""
+
 
 # Creates a kernel from a partition's node, input and output indices.
 KernelFactory = Callable[[Sequence[int], Sequence[int], Sequence[int]], Kernel]
@@ -80,7 +83,9 @@ def _init(context: Any, parameters: Any, length: int) -> Any:
 
 @_callback("void(Context*, void*)", onerror=lambda *failure: None)
 def _free(context: Any, user_data: Any) -> None:
-    _kernels.pop(abi.address_of(user_data), None)
+    kernel = _kernels.pop(abi.address_of(user_data), None)
+    if kernel is not None and not isinstance(kernel, BaseException):
+        kernel.detach()
 
 
 def _kernel_of(node: Any) -> Kernel:

@@ -7,12 +7,13 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Sequence
+from types import FrameType
 from typing import Any
 
 from cl_delegate.cl import CLDevice, Environment
 from cl_delegate.compiler.composites.inlining import decompositions_in
 from cl_delegate.compiler.passes.precision import require_named_nodes
-from cl_delegate.delegate import abi
+from cl_delegate.delegate import abi, bridge
 from cl_delegate.delegate.appended_options import read_appended_options
 from cl_delegate.delegate.attachment import Attachment, Decision
 from cl_delegate.delegate.claims import Claims
@@ -20,13 +21,14 @@ from cl_delegate.delegate.decompositions import Decompositions
 from cl_delegate.delegate.importing import import_subgraph
 from cl_delegate.delegate.partition import PartitionKernel
 from cl_delegate.delegate.report import DelegatedNode, DelegateReport
-from cl_delegate.delegate.self_check import RUNTIMES, require_known_abi
+from cl_delegate.delegate.self_check import require_known_abi
+from cl_delegate.delegate.stock import loaded_runtimes
 from cl_delegate.errors import DeviceError, InputError, UnsupportedError, one_of, printable
 from cl_delegate.graph import Graph, Node
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.ops.stateful import control, variables
-from cl_delegate.options import TensorStorageType, make_options
+from cl_delegate.options import Options, TensorStorageType, make_options
 from cl_delegate.runtime.state import State
 from cl_delegate.tflite.schema import BUILTIN_OPERATORS
 
@@ -55,12 +57,10 @@ class GpuDelegate:
         **options: Any,
     ) -> None:
         self._options = make_options(device=device, precision=precision, storage=storage, **options)
-        self._excluded_operators = _checked_operators(exclude_operators)
-        self._excluded_nodes = {_at_least(0, index, "a node's index") for index in exclude_nodes}
-        self._min_size = _at_least(1, min_partition_size, "min_partition_size")
+        self._excluded_operators, self._excluded_nodes, self._min_size = check_partition_options(
+            exclude_operators, exclude_nodes, min_partition_size, max_delegated_partitions
+        )
         self._max_partitions = max_delegated_partitions
-        if max_delegated_partitions is not None:
-            _at_least(1, max_delegated_partitions, "max_delegated_partitions")
         self._whole = require_whole_graph
         self._environment = self._open(device)
         self.report = DelegateReport()
@@ -73,18 +73,20 @@ class GpuDelegate:
 
         LiteRT calls this once per interpreter, before delegating.
         """
-        caller = sys._getframe(1)  # noqa: SLF001
-        module = caller.f_globals.get("__name__")
-        loaded = [name for name in RUNTIMES if name in sys.modules]
+        return bridge.native_delegate(self._attach(sys._getframe(1)).answer)
+
+    def _attach(self, caller: FrameType | None) -> Attachment:
+        module = caller and caller.f_globals.get("__name__")
+        loaded = loaded_runtimes() if caller else []
         runtimes = [name for name in loaded if name == module or module not in loaded]
         for runtime in runtimes:
             require_known_abi(runtime)
-        arguments = caller.f_locals if module in loaded else {}
+        arguments = caller.f_locals if caller and module in loaded else {}
         attachment = Attachment(self._decide, runtimes, Decompositions(arguments))
         owner = arguments.get("self", self)
         self._attachments.setdefault(owner, []).append(attachment)
         self.report, self._state = attachment.report, weakref.ref(attachment.state)
-        return attachment.pointer
+        return attachment
 
     def _open(self, device: Any) -> Environment | None:
         global _warned_of_cpu
@@ -133,13 +135,16 @@ class GpuDelegate:
         if self._whole and left:
             raise UnsupportedError(*left)
         state = attachment.state
-        options = dataclasses.replace(self._options, device=self._environment)
+        options = self._options
+        if not isinstance(options.device, int | str):
+            options = dataclasses.replace(options, device=self._environment)
 
         def make_kernel(
             nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]
         ) -> PartitionKernel:
             whole = subgraph == 0 and len(nodes) == len(graph.nodes)
-            return PartitionKernel(*claims.partition(nodes, outputs), options, whole, state)
+            moves = whole and bool(attachment.runtimes)
+            return PartitionKernel(*claims.partition(nodes, outputs), options, moves, state)
 
         return [node.index for node in claims.nodes], make_kernel
 
@@ -193,11 +198,45 @@ class GpuDelegate:
             claims.decline(reasons)
 
 
+def attach(delegate: GpuDelegate, caller: FrameType | None) -> Attachment:
+    """Begin to serve an interpreter. `caller` is its constructor, or None in a C program."""
+    return delegate._attach(caller)
+
+
+def detach_all(delegate: GpuDelegate) -> None:
+    """Free what the delegate keeps for its interpreters, without waiting for the collector."""
+    delegate._attachments.clear()
+
+
+def options_for_whole_model(delegate: GpuDelegate) -> Options:
+    """Return the delegate's options, for an interpreter that has no CPU to leave nodes to."""
+    excludes = delegate._excluded_operators or delegate._excluded_nodes
+    if excludes or delegate._min_size > 1:
+        raise UnsupportedError("a delegate that leaves nodes to LiteRT needs LiteRT's interpreter")
+    return delegate._options
+
+
 def _record(report: DelegateReport, subgraph: int, graph: Graph, reasons: dict[Node, str]) -> None:
     for node in graph.nodes:
         operator, reason = printable(node.op.removeprefix(CUSTOM_PREFIX)), reasons.get(node)
         entry = DelegatedNode(subgraph=subgraph, index=node.index, operator=operator, reason=reason)
         (report.claimed if reason is None else report.declined).append(entry)
+
+
+def check_partition_options(
+    exclude_operators: Collection[str] = (),
+    exclude_nodes: Collection[int] = (),
+    min_partition_size: int = 1,
+    max_delegated_partitions: int | None = None,
+) -> tuple[set[str], set[int], int]:
+    """Raise if an option is wrong, and else return the first three in their plain forms."""
+    if max_delegated_partitions is not None:
+        _at_least(1, max_delegated_partitions, "max_delegated_partitions")
+    return (
+        _checked_operators(exclude_operators),
+        {_at_least(0, index, "a node's index") for index in exclude_nodes},
+        _at_least(1, min_partition_size, "min_partition_size"),
+    )
 
 
 def _checked_operators(names: Collection[str]) -> set[str]:

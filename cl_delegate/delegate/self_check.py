@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import math
 import os
 import struct
 import subprocess
@@ -16,20 +16,17 @@ import numpy as np
 from cl_delegate.delegate import abi, bridge
 from cl_delegate.delegate.abi import ffi
 from cl_delegate.delegate.importing import import_subgraph
+from cl_delegate.delegate.stock import stock
 from cl_delegate.errors import UnsupportedError
 from cl_delegate.tflite.builder import ModelBuilder
 from cl_delegate.tflite.reader import read_network
 
 _RECOMMENDED = "2.4.1"
-RUNTIMES = (
-    "ai_edge_litert.interpreter",
-    "tflite_runtime.interpreter",
-    "tensorflow.lite.python.interpreter",
-)
 # LiteRT reads the delegate's two structs before anything can be checked, so an untested version is
 # probed in a child process.
 TESTED_VERSIONS = {"ai_edge_litert": (_RECOMMENDED, "1.2.0"), "tflite_runtime": ("2.14.0",)}
 _THREADS = 3
+_CHECKED_TENSORS, _MAX_RANK, _FLOAT32 = 8, 64, 1
 _DELEGATE_ONLY = (
     "GetExecutionPlan",
     "GetNodeAndRegistration",
@@ -76,7 +73,7 @@ def probe(runtime: str) -> None:
     builder = ModelBuilder()
     x, constant = builder.input((2, 1, 3), name="x"), np.arange(4, dtype=np.float32).reshape(4, 1)
     model = builder.build(builder.op("ADD", x, constant, fused_activation_function="RELU6"))
-    interpreter_type = importlib.import_module(runtime).Interpreter
+    interpreter_type = stock(runtime)
 
     def interpreter_with(delegate: _Probe) -> Any:
         return interpreter_type(
@@ -129,6 +126,31 @@ class _Probe:
 
     def invoke(self, context: Any) -> None:
         ffi.cast("float*", context.tensors[self._output].data)[0:5] = [7.0] * 5
+
+    def detach(self) -> None:
+        pass
+
+
+def require_known_tensors(context: Any) -> None:
+    """Check the tensors' layout in a C program, whose runtime cannot be given a probe."""
+    size, start = ffi.sizeof("Tensor"), abi.address_of(context.tensors)
+    try:
+        for index in range(min(context.tensors_size, _CHECKED_TENSORS)):
+            record = _peek(start + index * size, size)
+            kind, dims = _field(record, "Tensor", "type", "i"), _field(record, "Tensor", "dims")
+            if not kind:
+                continue
+            rank = _field(_peek(dims, 4), "IntArray", "size", "I")
+            shape = _peek(dims + 4, 4 * min(rank, _MAX_RANK))
+            _expect(len(shape) == 4 * rank, "a tensor's shape moved")
+            if kind == _FLOAT32 and not _field(record, "Tensor", "sparsity"):
+                elements = math.prod(struct.unpack(f"{rank}i", shape))
+                _expect(_field(record, "Tensor", "bytes") == 4 * elements, "a tensor's size moved")
+    except RuntimeError as error:
+        raise UnsupportedError(
+            f"the C interface of this program's TFLite is not the one that cl-delegate knows "
+            f"({error})"
+        ) from None
 
 
 def _check_layout(seen: _Probe, tensors: Sequence[Any]) -> None:

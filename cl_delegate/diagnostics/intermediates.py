@@ -9,27 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.diagnostics.oracle import POOL_WITH_INDICES, Arrays
-from cl_delegate.graph import Graph, Network, Node, Value
+from cl_delegate.diagnostics.oracle import Arrays
+from cl_delegate.graph import Network, Node, Value
 from cl_delegate.options import Options
 from cl_delegate.runtime.model import Model
 
 # A run's outputs share one buffer, and every device can allocate this much.
 _MAX_INTERMEDIATE_BYTES = 96 << 20
-
-
-def observable_values(graph: Graph) -> list[Value]:
-    """Return the nodes' outputs, except constants and those in a format private to LiteRT."""
-    constant: set[Value] = set()
-    found = []
-    for node in graph.nodes:
-        if node.op == "VAR_HANDLE":
-            continue
-        if node.operands and all(v.data is not None or v in constant for v in node.operands):
-            constant.update(node.outputs)
-        results = node.outputs[:1] if node.op == POOL_WITH_INDICES else node.outputs
-        found += [v for v in results if not v.is_handle and not v.refusal and v not in constant]
-    return found
 
 
 def run_with_intermediates(

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate.delegate.stock import stock
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.diagnostics.excerpts import Excerpts
 from cl_delegate.graph import Node, Value
+from cl_delegate.runtime.observation import POOL_WITH_INDICES
 
 Arrays = dict[Value, NDArray[Any]]
-POOL_WITH_INDICES = "MaxPoolingWithArgmax2D"
 _POST_PROCESS = "TFLite_Detection_PostProcess"
 _LEAST_SECONDS = 10
 
@@ -79,9 +80,9 @@ def _invoke(
     resolver: str, model: bytes, inputs: Sequence[NDArray[Any]], calls: int
 ) -> list[list[NDArray[Any]]]:
     import ml_dtypes  # noqa: F401  # Without it, LiteRT cannot return a bfloat16 tensor.
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+    from ai_edge_litert.interpreter import OpResolverType
 
-    interpreter = Interpreter(
+    interpreter = stock("ai_edge_litert.interpreter")(
         model_content=model, experimental_op_resolver_type=OpResolverType[resolver]
     )
     interpreter.allocate_tensors()

@@ -16,7 +16,7 @@ from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.diagnostics.deviation import Deviation, deviation, worst
 from cl_delegate.diagnostics.excerpts import Excerpts
 from cl_delegate.diagnostics.float32_search import find_float32_nodes
-from cl_delegate.diagnostics.intermediates import observable_values, run_with_intermediates
+from cl_delegate.diagnostics.intermediates import run_with_intermediates
 from cl_delegate.diagnostics.node_checks import Check, Checker
 from cl_delegate.diagnostics.oracle import Arrays, Oracle
 from cl_delegate.errors import Error, UnsupportedError
@@ -25,6 +25,7 @@ from cl_delegate.ops.conv.convolution import FUSED_VARIANT_NAMES
 from cl_delegate.ops.stateful import random_numbers
 from cl_delegate.options import Options
 from cl_delegate.runtime.model import Model
+from cl_delegate.runtime.observation import observable_values
 
 # Every output is within the tolerance; or one is not, though every node is right on its inputs.
 AGREES, AMPLIFIES_ROUNDING = "agrees", "amplifies rounding"

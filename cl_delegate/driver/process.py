@@ -20,7 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from cl_delegate.errors import DeviceError
+from cl_delegate.errors import fork_error
 
 _GPU, _DEVICE_NAME, _MAX_HANDLES = 1 << 2, 0x102B, 64
 
@@ -48,14 +48,15 @@ def claim() -> None:
                 atexit.register(lambda _: None, _AfterExitHandlers())
                 at_very_end(_await_start)
     if _owner != os.getpid():
-        raise DeviceError(
-            "OpenCL does not survive a fork, and this process's parent has used it. Start workers "
-            "with the 'spawn' method, and load the model in each."
-        )
+        raise fork_error("so only a model that is already loaded can run here, on arrays")
 
 
 def owns_driver() -> bool:
     return os.getpid() == _owner
+
+
+def is_fork_of_owner() -> bool:
+    return _owner is not None and _owner != os.getpid()
 
 
 def at_very_end(step: Callable[[], object]) -> None:

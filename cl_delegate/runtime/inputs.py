@@ -107,3 +107,11 @@ def check_destinations(out: Any, regions: Sequence[Region]) -> None:
             raise InputError(
                 f"out[{position}] must be a writable {dtype} array of the shape {shape}"
             )
+
+
+def filled(out: Any, results: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Copy the results into the caller's `out`, which must suit them, and return its arrays."""
+    check_destinations(out, [Region(0, x.nbytes, x.shape, x.dtype) for x in results])
+    for destination, array in zip(out, results, strict=True):
+        destination[...] = array
+    return list(out)

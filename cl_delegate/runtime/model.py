@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLDevice, Environment
+from cl_delegate.driver.forks import keep_in_children
 from cl_delegate.driver.lifetime import release_finished
-from cl_delegate.errors import InputError, ModelError, one_of
+from cl_delegate.errors import ForkError, InputError, ModelError, one_of
 from cl_delegate.graph import Graph, Network, Shape, Signature, Value
 from cl_delegate.options import Options
 from cl_delegate.plan.format import ExecutionPlan
@@ -30,6 +31,7 @@ from cl_delegate.runtime.inputs import (
     TensorInfo,
     check_destinations,
     checked_input,
+    filled,
     in_model_order,
     info_of,
 )
@@ -93,6 +95,7 @@ class Model:
             context = load_plan(
                 session.environment, restoration.plan, session.constants, options.on_progress
             )
+            keep_in_children(context)
             self._restored = context, restoration.read_network
             self._plan, shapes = context.summary, context.output_shapes
         self._inputs = [info_of(value) for value in main.inputs]
@@ -223,7 +226,7 @@ class Model:
     def reset_state(self) -> None:
         """Restore the model's variables to their state at load, if it has any."""
         try:
-            with self._session.lock:
+            with self._session.state_lock:
                 self._open_network()
                 self._session.state.clear()
         finally:
@@ -294,6 +297,10 @@ class Model:
                 if out is not None:
                     check_destinations(out, context.output_regions)
                 return context.run(inputs, out or ())
+        except ForkError:
+            if keep_on_gpu:
+                raise
+            return self._run_in_fork(graph, inputs, out)
         finally:
             self._free_if_closed()
 
@@ -308,6 +315,12 @@ class Model:
                 return updates.run(self._session, self._whole_graph(graph), inputs, keep_on_gpu)
         finally:
             self._free_if_closed()
+
+    def _run_in_fork(self, graph: int, inputs: Inputs, out: Any) -> list[Any]:
+        if self._restored is not None:
+            self._network, self._restored = self._restored[1](), None
+        results = self._session.run(self._open_network().graphs[graph], inputs)
+        return results if out is None else filled(out, results)
 
     def _checked(self, graph: int, given: Sequence[Any]) -> Inputs:
         expected = self._open_network().graphs[graph].inputs

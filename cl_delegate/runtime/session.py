@@ -5,6 +5,8 @@ A stored model runs without the compiler, which is slow to import, so that is im
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -14,24 +16,32 @@ from numpy.typing import NDArray
 
 from cl_delegate.cl import Environment
 from cl_delegate.cl.internals import with_cache_folder
+from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.forks import keep_in_children
+from cl_delegate.driver.process import is_fork_of_owner
 from cl_delegate.driver.shutdown import would_deadlock
 from cl_delegate.driver.startup import claim_driver
-from cl_delegate.errors import InputError
+from cl_delegate.errors import ForkError, InputError
 from cl_delegate.graph import Graph, Shape
 from cl_delegate.options import Options
 from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.inference_context import InferenceContext, Inputs
+from cl_delegate.runtime.executor.transfers import pinned_array
 from cl_delegate.runtime.plans.stored_plans import StoredPlans
 from cl_delegate.runtime.state import State
 
 if TYPE_CHECKING:
     from cl_delegate.compiler.control_flow.shape_inference import StagesOf
+    from cl_delegate.runtime.fork_helper import ForkedSession
     from cl_delegate.runtime.plans.padded_run import PaddedRun
     from cl_delegate.runtime.plans.plan_cache import PlanCache
     from cl_delegate.runtime.staged_run import StagedGraph
 
     Runner = InferenceContext | PaddedRun | StagedGraph
+
+# From this many bytes, an input that the caller writes straight to pinned memory saves time.
+PIN_FROM = 32 << 10
 
 
 class Session:
@@ -41,14 +51,17 @@ class Session:
     """
 
     def __init__(self, options: Options, state: State | None = None) -> None:
-        self.environment = with_cache_folder(Environment.shared(options.device), options.cache_dir)
         self.state = State() if state is None else state
-        self.constants = ConstantPool(self.environment.context)
-        self.stored = StoredPlans(self.environment.device, options) if options.store_plans else None
         self._options, self._lock = options, threading.RLock()
         self._is_staged: dict[Graph, bool] = {}
         # The graphs made for signatures that run in place, or None where one plan cannot do that.
         self.graphs_with_state: dict[Hashable, Graph | None] = {}
+        if is_fork_of_owner() and isinstance(options.device, int | str | None):
+            return  # `run` and `shapes_for` still work, in a helper process.
+        self.environment = with_cache_folder(Environment.shared(options.device), options.cache_dir)
+        self.constants = ConstantPool(self.environment.context)
+        self.stored = StoredPlans(self.environment.device, options) if options.store_plans else None
+        keep_in_children(self)
 
     @property
     def lock(self) -> threading.RLock:
@@ -59,6 +72,11 @@ class Session:
                 "signal handler, a finalizer or a progress callback can only close it."
             )
         return self._lock
+
+    @property
+    def state_lock(self) -> contextlib.AbstractContextManager[object]:
+        """The lock to hold while changing `state`. Unlike `lock`, it serves in a fork too."""
+        return contextlib.nullcontext() if is_fork_of_owner() else self.lock
 
     @functools.cached_property
     def plans(self) -> PlanCache:
@@ -89,12 +107,63 @@ class Session:
 
     @freeing_on_failure
     def run(self, graph: Graph, inputs: Inputs) -> list[NDArray[Any]]:
+        try:
+            with self.lock:
+                return self.context_for(graph, [item.shape for item in inputs]).run(inputs)
+        except ForkError:
+            return self._forked.run(graph, inputs)
+
+    def shapes_for(
+        self, graph: Graph, shapes: Sequence[Shape]
+    ) -> tuple[Sequence[Shape | None], Sequence[Shape] | None]:
+        """Plan a graph. Return the shapes of its outputs, and of all tensors if it is one plan."""
+        if is_fork_of_owner():
+            return self._forked.shapes_for(graph, shapes)
         with self.lock:
-            return self.context_for(graph, [item.shape for item in inputs]).run(inputs)
+            context = self.context_for(graph, shapes)
+            return context.output_shapes, getattr(context, "tensor_shapes", None)
+
+    def pinned_copy(self, array: NDArray[Any]) -> NDArray[Any] | None:
+        """Return a copy that `run` uploads without copying it again, or None if none is faster."""
+        if is_fork_of_owner() or self.environment.device.shares_host_memory:
+            return None
+        with driver_errors("allocate pinned memory"):
+            pinned = pinned_array(self.environment.queue, array.shape, array.dtype)
+        pinned[...] = array
+        return pinned
+
+    @freeing_on_failure
+    def run_keeping(
+        self, graph: Graph, inputs: Inputs
+    ) -> tuple[list[NDArray[Any]], InferenceContext | None]:
+        """Run, and also return the context, if its buffer keeps the outputs until its next run."""
+        try:
+            with self.lock:
+                runner = self.context_for(graph, [item.shape for item in inputs])
+                results = runner.run(inputs)
+        except ForkError:
+            return self._forked.run(graph, inputs), None
+        if isinstance(runner, InferenceContext) and not self.environment.device.shares_host_memory:
+            return results, runner
+        return results, None
+
+    def download_again(self, context: InferenceContext) -> list[NDArray[Any]]:
+        with self.lock, driver_errors("read the outputs"):
+            return context.home.downloader.finish(context.home.downloader.start())
+
+    @functools.cached_property
+    def _forked(self) -> ForkedSession:
+        from cl_delegate.runtime.fork_helper import ForkedSession
+
+        options = self._options
+        if not isinstance(options.device, int | str | None):
+            options = dataclasses.replace(options, device=self.environment.device.name)
+        return ForkedSession(options, self.state)
 
     def if_idle(self, action: Callable[[], None]) -> None:
         """Call `action` under the lock, unless some thread holds that, this one included."""
-        claim_driver()
+        if is_fork_of_owner():  # The device's memory is the parent's.
+            return
         if not would_deadlock(self._lock) and self._lock.acquire(blocking=False):
             try:
                 action()

@@ -18,6 +18,8 @@ def three_parts(op, x):
 
 
 SUBJECT = case(three_parts, (1, 5, 6, 4))
+# Its tensors are large enough for pinned memory.
+LARGE = case(lambda op, x: op("NEG", x), (40_000,))
 
 
 class Watcher:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.delegate.c_host import RESULTS, build_host
+from tests.patch import programs
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.slow
@@ -66,3 +68,18 @@ def test_installed(distributions, tmp_path, kind):
     result, *origins = call(sys.executable, "-c", PROGRAM, cwd=tmp_path, env=variables).splitlines()
     assert result == "[0.0, 2.0]" and all(Path(origin).is_relative_to(site) for origin in origins)
     assert "cl-delegate = " in next(site.glob("*.dist-info/entry_points.txt")).read_text()
+    if kind != "sdist":
+        check_the_launcher_and_the_plugin(site, tmp_path)
+
+
+def check_the_launcher_and_the_plugin(site, folder):
+    app = """
+        import cl_delegate, tflite_runtime.interpreter
+        print(negate(tflite_runtime.interpreter.Interpreter), cl_delegate.__file__, sep="\\n")
+        print(cl_delegate.plugin_path())
+        """
+    programs.write(folder, app=app)
+    result, origin, library = programs.lines_of(programs.launch(folder, "app.py", path=[site]))
+    assert result == programs.ON_THE_DEVICE and Path(origin).is_relative_to(site)
+    paths = os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])
+    assert build_host(folder)(library, PYTHONPATH=paths).stdout == RESULTS

@@ -15,6 +15,7 @@ import pyopencl
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLCommandQueue
+from cl_delegate.driver import forks
 from cl_delegate.plan.format import Region
 from cl_delegate.runtime.executor.host_memory import MAP_FROM
 
@@ -29,6 +30,7 @@ _PARALLEL_FROM = 4 << 20
 _ZERO_COPY_FROM = 128 << 10
 _MAX_ZERO_COPY_BLOCKS = 3
 _PAGE = 4096
+_pinned_arrays: set[int] = set()  # The ids of those from `pinned_array`.
 
 
 @functools.cache
@@ -45,7 +47,16 @@ def _staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
     mapped, _ = pyopencl.enqueue_map_buffer(
         queue.handle, buffer, access, 0, (size,), np.dtype(np.uint8)
     )
+    forks.keep_in_children(mapped)
     return np.asarray(mapped)
+
+
+def pinned_array(queue: CLCommandQueue, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return an array that the device reads in place. It must not change until its run is over."""
+    array = _staging_bytes(queue, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    _pinned_arrays.add(id(array))
+    weakref.finalize(array, _pinned_arrays.discard, id(array))
+    return array
 
 
 class MappedOutputs:
@@ -88,6 +99,9 @@ class Uploader:
         if self._queue.context.device.shares_host_memory:
             # Intel's blocking write returns early, and dropping its event would hold the GIL.
             pyopencl.enqueue_copy(queue, self.buffer, array).wait()
+            return
+        if id(array) in _pinned_arrays:
+            self.pending.append(pyopencl.enqueue_copy(queue, self.buffer, array, is_blocking=False))
             return
         # After an interruption, threads may still be filling the chunks, so they are not kept.
         chunks, self._chunks = self._chunks or self._new_chunks(size), []
@@ -141,6 +155,7 @@ class Downloader:
         # Staging blocks, and the array through which a caller may still see each.
         self._blocks: list[Bytes] = []
         self._views: dict[int, weakref.ref[Bytes]] = {}
+        self._forks = forks.count
 
     def start(self, after: list[pyopencl.Event] | None = None) -> Download:
         """Start the copy once the events in `after` are complete. Downloads must not overlap."""
@@ -170,6 +185,8 @@ class Downloader:
 
         Results never stay in the last block, so one is always free.
         """
+        if self._views and self._forks != forks.count:  # A child may still read the blocks.
+            self._blocks, self._views, self._forks = [], {}, forks.count
         index = 0
         while index in self._views and self._views[index]() is not None:
             index += 1

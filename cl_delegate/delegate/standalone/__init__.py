@@ -1,0 +1,1 @@
+"""Replacements for LiteRT's Python classes, which need no LiteRT."""

@@ -1,0 +1,3 @@
+from cl_delegate.patch.launcher import main
+
+main()

@@ -1,0 +1,1 @@
+"""Runs real applications through the launcher, and compares their results with LiteRT's."""
