@@ -25,7 +25,7 @@ _MADE_BY = {
     **dict.fromkeys(("ARG_SORT", "SORT_RUNS", "MERGE_RUNS"), "TOPK_V2"),
     **dict.fromkeys(("SCAN", "SLIDE"), "CUMSUM"),
     **dict.fromkeys(("FLAT_INDEX", "SCATTER_ROWS"), "SCATTER_ND"),
-    "FFT_PASS": "RFFT2D",
+    **dict.fromkeys(("FFT_ROWS", "FFT_COLUMNS"), "RFFT2D"),
     "FIND_KEY": "HASHTABLE_LOOKUP",
     "HADAMARD_PASS": "aeq.hadamard_rotation",
     "HASH_PROJECTION": "LSH_PROJECTION",

@@ -19,7 +19,7 @@ from cl_delegate.ops.movement import (
 )
 from cl_delegate.ops.quantized import numeric_verify
 from cl_delegate.ops.reduce import normalization, reduction, scanning, searching, sorting
-from cl_delegate.ops.signal import audio, hadamard, spectral
+from cl_delegate.ops.signal import audio, fourier, hadamard, spectral
 from cl_delegate.ops.stablehlo import indexing, windows
 
 _FAMILIES = (
@@ -33,6 +33,7 @@ _FAMILIES = (
     detection,
     expressions,
     excitation,
+    fourier,
     gathering,
     generating,
     hadamard,

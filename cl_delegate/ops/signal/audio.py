@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cl_delegate.graph import Node, Value
 from cl_delegate.ops.decomposition import Decomposition, decomposed_operator, single_integer
 from cl_delegate.ops.definition import refuse_if, require, require_rank
-from cl_delegate.ops.signal.spectral import fourier_transform
+from cl_delegate.ops.signal.fourier import transform_rows
 
 # The most elements in a table of windows, filters or cosines, which the host computes.
 _MAX_TABLE = 1 << 22
@@ -48,9 +48,7 @@ def _spectrogram(node: Node, builder: Decomposition) -> Value:
     places = builder("ADD", starts, builder.count(window))
     framed = builder("GATHER", builder("TRANSPOSE", audio, [1, 0]), places, axis=1)
     hann = np.sin(np.pi * np.arange(window) / window) ** 2
-    spectrum = fourier_transform(
-        builder, builder("MUL", framed, hann.astype("f4")), 2, length, bins
-    )
+    spectrum = transform_rows(builder, builder("MUL", framed, hann.astype("f4")), length)
     magnitudes = builder("COMPLEX_ABS", spectrum)
     return builder("SQUARE", magnitudes) if node.options.magnitude_squared else magnitudes
 

@@ -1,4 +1,4 @@
-"""The Fourier transform, and the real part, imaginary part and magnitude of complex numbers."""
+"""RFFT2D, and the real part, imaginary part and magnitude of complex numbers."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,43 +7,14 @@ from typing import Any
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
-from cl_delegate.ops.decomposition import Decomposition, around, decomposed_operator, resized
+from cl_delegate.ops.decomposition import Decomposition, decomposed_operator
 from cl_delegate.ops.definition import (
-    KernelCall,
     Operator,
-    Target,
-    only_variant,
     require,
     same_shape,
 )
 from cl_delegate.ops.elementwise.expressions import IMAGINARY_PART, REAL_PART, expression_operator
-from cl_delegate.ops.movement.remap import slice_call
-
-_RADIX = 8
-
-
-@dataclasses.dataclass(frozen=True)
-class PassOptions:
-    axis: int
-    length: int
-    done: int
-    radix: int
-    kept: int
-
-
-def fourier_transform(
-    builder: Decomposition, value: Value, axis: int, length: int, kept: int
-) -> Value:
-    """Transform an axis that is cut or zero-padded to `length`, and keep the first `kept` bins."""
-    done = 1
-    while done < length or value.shape[axis] != kept or value.dtype.kind != "c":
-        radix = min(_RADIX, length // done)
-        made = kept if done * radix == length else length
-        value = builder(
-            "FFT_PASS", value, axis=axis, length=length, done=done, radix=radix, kept=made
-        )
-        done *= radix
-    return value
+from cl_delegate.ops.signal.fourier import transform_columns, transform_rows
 
 
 def _rfft2d(node: Node, builder: Decomposition) -> Value:
@@ -53,18 +24,8 @@ def _rfft2d(node: Node, builder: Decomposition) -> Value:
     require(rank >= 2 and len(lengths) == 2, f"the lengths {lengths} do not fit {source.shape}")
     require(all(n > 0 and n & (n - 1) == 0 for n in lengths), f"{lengths} are not powers of two")
     height, width = lengths
-    rows = fourier_transform(builder, source, rank - 1, width, width // 2 + 1)
-    return fourier_transform(builder, rows, rank - 2, height, height)
-
-
-def _fft_pass(node: Node, target: Target) -> KernelCall:
-    source, ints = node.input(0), dataclasses.asdict(node.options)
-    _, ints["count"], ints["inner"] = around(source.shape, ints.pop("axis"))
-    floats = {"angle_step": 2 / (ints["done"] * ints["radix"])}
-    defines = {"REAL": source.dtype.kind == "f"}
-    return slice_call(
-        "signal/fft_pass.cl", node, target, ["src"], ints=ints, floats=floats, defines=defines
-    )
+    source = builder.cut(source, rank - 2, 0, min(height, source.shape[-2]))
+    return transform_columns(builder, transform_rows(builder, source, width), height, height)
 
 
 def _infer_part(node: Node) -> list[Shape]:
@@ -87,15 +48,6 @@ OPERATORS = (
         converts=True,
         static_inputs=[1],
         limits="of floats; the lengths are powers of two, as in LiteRT",
-    ),
-    Operator(
-        name="FFT_PASS",
-        infer=lambda node: [resized(node.input(0).shape, node.options.axis, node.options.kept)],
-        options=PassOptions,
-        types=["complex64"],
-        converts=True,
-        variants=only_variant("fft_pass", _fft_pass),
-        internal=True,
     ),
     _part("REAL", REAL_PART, np.real),
     _part("IMAG", IMAGINARY_PART, np.imag),

@@ -28,7 +28,8 @@ def resampling(shape, size):
 VARIANT_SAMPLES = {
     "hadamard_pass": lambda c: rotation((3, 50, 4 * c), 4 if c % 2 else 16).answered(),
     "resample": lambda c: resampling((2, 5, 4, c), (9, 11)).answered(),
-    "fft_pass": lambda c: case(
-        lambda op, x: op("COMPLEX_ABS", op("RFFT2D", x, [16, 8])), (3, 11, c)
+    **dict.fromkeys(
+        ["fft_rows", "fft_columns"],
+        lambda c: case(lambda op, x: op("COMPLEX_ABS", op("RFFT2D", x, [16, 32])), (3, 11, 3 * c)),
     ),
 }

@@ -51,6 +51,26 @@ def test_rfft2d_of_one_column():
     np.testing.assert_allclose(found, np.fft.rfft2(x, (8, 1)), rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("shape", "lengths"),
+    [
+        ((37, 1, 2048), (1, 2048)),
+        ((3, 1, 5000), (1, 4096)),
+        ((2, 3, 8000), (2, 8192)),
+        ((1, 70000), (1, 65536)),
+        ((2, 500, 9), (512, 16)),
+        ((1500, 5), (2048, 4)),
+        pytest.param((1, 1 << 22), (1, 1 << 22), marks=pytest.mark.slow),
+    ],
+)
+def test_rfft2d_of_each_kind_of_length(shape, lengths):
+    x = noise(shape)
+    (found,), _ = run_case(case(lambda op, x: op("RFFT2D", x, lengths), x))
+    expected = np.fft.rfft2(x.astype("f8"), lengths)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6 * np.abs(expected).max())
+    assert not found[..., 0, 0].imag.any()
+
+
 @pytest.mark.parametrize("scale", [2.0**-12, 2.0**12])
 def test_a_norm_survives_half_precision(scale):
     def describe(op, x):
