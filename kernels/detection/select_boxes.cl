@@ -33,6 +33,17 @@ INLINE float suppressed_score(ARGS, float score, const int index, const int chos
   return (TENSORFLOW ? score > least : score >= least) ? score : NAN;
 }
 
+#define LEADERS 16
+#define TAKE_IF_BETTER(other)                                                              \
+  do {                                                                                     \
+    const float score = best_scores[other];                                                \
+    const int index = best_indices[other];                                                 \
+    if (index >= 0 && (found < 0 || score > best || (score == best && index < found))) {   \
+      best = score;                                                                        \
+      found = index;                                                                       \
+    }                                                                                      \
+  } while (0)
+
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   __local float* best_scores = (__local float*)scratch;
   __local int* best_indices = (__local int*)scratch + GROUP_SIZE;
@@ -58,14 +69,15 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     best_scores[LANE] = best;
     best_indices[LANE] = found;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int other = 0; other < min(slices, GROUP_SIZE); ++other) {
-      const float score = best_scores[other];
-      const int index = best_indices[other];
-      if (index >= 0 && (found < 0 || score > best || (score == best && index < found))) {
-        best = score;
-        found = index;
-      }
+    // The first few work items each merge a share of the others, and then all merge theirs.
+    const int holders = min(slices, GROUP_SIZE);
+    if (LANE < LEADERS) {
+      for (int other = LANE + LEADERS; other < holders; other += LEADERS) TAKE_IF_BETTER(other);
+      best_scores[LANE] = best;
+      best_indices[LANE] = found;
     }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int other = 0; other < min(holders, LEADERS); ++other) TAKE_IF_BETTER(other);
     chosen = found;
     if (LANE == 0)
       args.dst.WriteRow((float4)((float)chosen, best, 0.0f, 0.0f),

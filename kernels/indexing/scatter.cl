@@ -21,6 +21,15 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #else
     VECTOR result = args.base.ReadRow(row, s);
 #endif
+    // A long run of updates is taken eight at a time, so that their reads overlap.
+    for (; rank + 8 <= args.count; rank += 8) {
+      if (args.ids.ReadFlat(args.order.ReadFlat(rank + 7)) != row) break;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const VECTOR value = args.updates.ReadRow(args.order.ReadFlat(rank + i), s);
+        result = KIND == LATEST ? value : COMBINE(KIND, result, value);
+      }
+    }
     for (; rank < args.count; ++rank) {
       const int update = args.order.ReadFlat(rank);
       if (args.ids.ReadFlat(update) != row) break;

@@ -1,7 +1,7 @@
 // Fills dst from the indices in src that `source_of(ARGS, index)` returns. For a negative index,
 // dst gets zero, the scalar `fill` (HAS_FILL), or the corresponding element of `base` (HAS_BASE).
-// Indices count rows of channels with WHOLE_ROWS, and otherwise elements. A work item computes one
-// slice.
+// Indices count rows of channels with WHOLE_ROWS, slices with WHOLE_SLICES, and otherwise elements.
+// A work item computes one slice.
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int item = tile * GROUP_SIZE + LANE;
@@ -19,6 +19,11 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     if (source < 0) value = args.base.ReadRow(row, s);
 #endif
     if (source >= 0) value = args.src.ReadRow(source, s);
+#elif WHOLE_SLICES
+    const int source = source_of(PASS_ARGS, item);
+    args.dst::type value = (args.dst::type)(fill);
+    if (source >= 0)
+      value = args.src.ReadRow(DIV(source, args.src.Slices()), MOD(source, args.src.Slices()));
 #else
     args.dst::scalar_type lanes[4];
 #pragma unroll

@@ -8,9 +8,10 @@ INLINE args.keys::scalar_type key_at(ARGS, const int row, const int position) {
 }
 
 INLINE bool precedes(ARGS, const KEY a, const int i, const KEY b, const int j) {
-  if (i == args.count || j == args.count) return i < j;
+  bool is_better = DESCENDING ? a > b : a < b, is_equal = a == b;
 #if FLOATS
-  if (isnan(a) || isnan(b)) return isnan(b) && (i < j || !isnan(a));
+  is_better |= isnan(b) & !isnan(a);
+  is_equal |= isnan(a) & isnan(b);
 #endif
-  return a == b ? i < j : DESCENDING ? a > b : a < b;
+  return (is_equal | (i == args.count) | (j == args.count)) ? i < j : is_better;
 }

@@ -1,7 +1,7 @@
 // A strided copy, for every operator whose source index is linear in the output's coordinates:
 // padding, slicing, transposing, broadcasting, depth-to-space and space-to-depth.
 //
-// dst has six axes, or eight with ALL_AXES, and axis 0 is the innermost. Coordinate c of an axis is
+// dst has two axes, FOUR_AXES, or eight with ALL_AXES, and axis 0 is the innermost. Coordinate c is
 // inside the source if 0 <= c - begin < count, and then adds (c - begin) * step to the source
 // index. With MIRROR, a coordinate outside is reflected, and `edge` is 1 if the reflection repeats
 // the edge element.
@@ -24,11 +24,13 @@ INLINE int source_of(ARGS, int index) {
   bool inside = true;
   AXIS(args.size0, args.begin0, args.count0, args.step0);
   AXIS(args.size1, args.begin1, args.count1, args.step1);
+#if FOUR_AXES
   AXIS(args.size2, args.begin2, args.count2, args.step2);
   AXIS(args.size3, args.begin3, args.count3, args.step3);
+#endif
+#if ALL_AXES
   AXIS(args.size4, args.begin4, args.count4, args.step4);
   AXIS(args.size5, args.begin5, args.count5, args.step5);
-#if ALL_AXES
   AXIS(args.size6, args.begin6, args.count6, args.step6);
   AXIS(args.size7, args.begin7, args.count7, args.step7);
 #endif

@@ -17,23 +17,26 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   // Merge the sorted halves of each block of `size`: first against the mirrored other half, then at
-  // decreasing strides.
+  // decreasing strides. A half has only its first `top` keys in order, so larger blocks cost less.
   for (int size = 2, stride = 1; size <= args.length;) {
-    for (int pair = LANE; pair < SPAN / 2; pair += GROUP_SIZE) {
-      const int low = 2 * pair - (pair & (stride - 1));
-      const int high = low ^ (2 * stride == size ? size - 1 : stride);
+    const bool mirrors = 2 * stride == size;
+    const int pairs = mirrors ? min(stride, args.top) : min(size, args.top) / 2;  // In a block.
+    const int pair_bits = 31 - clz(pairs);
+    for (int pair = LANE; pair < DIV(SPAN, size) * pairs; pair += GROUP_SIZE) {
+      const int block = (pair >> pair_bits) * size, i = pair & (pairs - 1);
+      const int low = block + 2 * i - (i & (stride - 1));
+      const int high = low + stride + (mirrors ? pairs - 1 - 2 * i : 0);
       const KEY a = keys[low], b = keys[high];
-      const int i = positions[low], j = positions[high];
-      if (precedes(PASS_ARGS, b, j, a, i)) {
-        keys[low] = b;
-        keys[high] = a;
-        positions[low] = j;
-        positions[high] = i;
-      }
+      const int first = positions[low], second = positions[high];
+      const bool swaps = precedes(PASS_ARGS, b, second, a, first);
+      keys[low] = swaps ? b : a;
+      keys[high] = swaps ? a : b;
+      positions[low] = swaps ? second : first;
+      positions[high] = swaps ? first : second;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     const bool merged = stride == 1;
-    stride = merged ? size : stride / 2;
+    stride = merged ? size : min(stride, args.top) / 2;
     size = merged ? 2 * size : size;
   }
   for (int slot = 4 * LANE; slot < SPAN; slot += 4 * GROUP_SIZE) {

@@ -66,7 +66,6 @@ def sample(name, channels):
     describe = {
         "elementwise": lambda op, x: op("MUL", op("LOGISTIC", x), weights(c)),
         "concat": lambda op, x: op("CONCATENATION", x, x, axis=2),
-        "remap": lambda op, x: op("TRANSPOSE", x, [2, 0, 1, 3]),
         "pool": lambda op, x: op("AVERAGE_POOL_2D", x, filter_width=3, filter_height=2),
         "reduce": lambda op, x: op("MEAN", x, [1, 2]),
         **dict.fromkeys(

@@ -159,14 +159,14 @@ def _indexing() -> list[Case]:
     scatter: dict[str, Any] = {"update_window_dims": (1,), "inserted_window_dims": (0,)}
     scatter |= {"index_vector_dim": 1, "scatter_dims_to_operand_dims": (0,)}
     scatter |= {"update_computation_subgraph_index": "STABLEHLO_ADD"}
-    bags = indices(16384, 1, below=1024)
+    bags = indices(16384, 2, below=1024)
     return [
         Case("GATHER", "rows", words, ids),
         Case("GATHER", "columns", table(2048, 2048), indices(2048, below=2048), axis=1),
         Case("GATHER_ND", "", table(2048, 2048), pairs),
         Case("STABLEHLO_GATHER", "", words, ids, **gather),
         Case("EMBEDDING_LOOKUP", "", ids, words),
-        Case("EMBEDDING_LOOKUP_SPARSE", "", ids, bags, [1024], floats(16384), rows),
+        Case("EMBEDDING_LOOKUP_SPARSE", "", ids, bags, [1024, 1024], floats(16384), rows),
         Case("HASHTABLE_LOOKUP", "", ids, list(range(16384)), words),
         Case("LSH_PROJECTION", "", weights(64, 8), indices(4096, 2, below=999), type="SPARSE"),
         Case("SCATTER_ND", "elements", pairs, floats(1 << 18), [2048, 2048]),
@@ -189,6 +189,9 @@ def _images() -> list[Case]:
     small, boxes = floats(1, 128, 128, 64), [floats(4096, 4), floats(4096), 100, 0.5, 0.0]
     detection: dict[str, Any] = {f"{axis}_scale": 5.0 for axis in "yxhw"} | {"num_classes": 90}
     detection |= {"nms_iou_threshold": 0.5, "max_detections": 100, "max_classes_per_detection": 1}
+    crop: dict[str, Any] = {"output_width": 128, "output_height": 128}
+    around: dict[str, Any] = {"subset_idxs": (0, 2, 5, 7), "right_rotation_idx": 1}
+    around |= {"scale_x": 1.0, "scale_y": 1.0}
     anchors = [floats(1, 1917, 4), floats(1, 1917, 91), weights(1917, 4)]
     return [
         *(
@@ -206,6 +209,9 @@ def _images() -> list[Case]:
         Case("RESIZE_BILINEAR", "int8", quantized(*small.shape), [256, 256]),
         Case("RESIZE_NEAREST_NEIGHBOR", "", small, [256, 256]),
         Case("Resampler", "", MAP, floats(1, 256, 256, 2)),
+        Case("Landmarks2TransformMatrix", "", floats(1, 468, 3), **crop, **around),
+        Case("TransformTensorBilinear", "", table(*MAP.shape), floats(1, 4, 4), **crop),
+        Case("TransformLandmarks", "", floats(1, 468, 3), floats(1, 4, 4)),
         Case("NON_MAX_SUPPRESSION_V4", "", *boxes),
         Case("NON_MAX_SUPPRESSION_V5", "", *boxes, 0.5),
         Case("TFLite_Detection_PostProcess", "", *anchors, **detection),

@@ -27,6 +27,7 @@ from cl_delegate.ops.reduce.reduction import reduction_node
 
 _WITH_INDICES = "MaxPoolingWithArgmax2D"
 _LARGEST_EXACT_HALF = 2048
+_LARGE_WINDOW = 36
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,12 +63,23 @@ def _infer_pool(node: Node) -> list[Shape]:
     return [shape, shape]
 
 
-def _global_pool_as_reduction(node: Node) -> list[Node] | None:
-    source = node.input(0)
+def _large_pool_in_steps(node: Node) -> list[Node] | None:
+    """Make a global pool a reduction. Take any other large window across, and then down."""
+    source, options = node.input(0), node.options
     if all(a.steps == 1 and a.kernel - a.pad >= a.size > 1 for a in _window(node, source)):
         op = "MEAN" if node.op == "AVERAGE_POOL_2D" else "REDUCE_MAX"
         return [reduction_node(node, op, source, [1, 2], node.output)]
-    return None
+    height, width = options.filter_height, options.filter_width
+    if min(height, width) < 3 or height * width <= _LARGE_WINDOW:
+        return None
+    across = dataclasses.replace(options, filter_height=1, stride_h=1)
+    down = dataclasses.replace(options, filter_width=1, stride_w=1)
+    lines = node.output.intermediate("across", (*source.shape[:2], *node.output.shape[2:]))
+    lines.keep_float = True
+    return [
+        node.derive(node.op, [source], lines, across),
+        node.derive(node.op, [lines], node.output, down),
+    ]
 
 
 def _pool(node: Node, target: Target) -> KernelCall:
@@ -126,7 +138,7 @@ OPERATORS = (
             infer=_infer_pool,
             options=PoolOptions,
             types=FLOATS,
-            decompose=_global_pool_as_reduction,
+            decompose=_large_pool_in_steps,
             variants=only_variant("pool", _pool),
         )
         for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D")

@@ -44,11 +44,21 @@ ROW_STATISTICS = "ROW_STATISTICS"
 STATISTIC_NAMES = ("first", "second")
 # With few outputs and more terms per output than this, two passes use a GPU better than one.
 _LONG_REDUCTION = 4096
+# The first pass aims at this many slices of results, each of at least so many terms.
+_PARTIAL_RESULTS, _LEAST_CHUNK = 16_384, 128
+_LONG_ROW, _FEW_ROWS = 8192, 32  # In slices, and in rows.
 
 
 @dataclasses.dataclass(frozen=True)
 class ReducerOptions:
     keep_dims: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class PartialOptions(ReducerOptions):
+    """The first pass of a long reduction, whose last reduced axis keeps `parts` partial results."""
+
+    parts: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +79,8 @@ def _axes(node: Node) -> list[int]:
 def _infer(node: Node) -> list[Shape]:
     axes, shape = _axes(node), node.input(0).shape
     if node.options.keep_dims:
-        return [tuple(1 if axis in axes else size for axis, size in enumerate(shape))]
+        sizes = dict.fromkeys(axes, 1) | dict.fromkeys(axes[-1:], _parts(node))
+        return [tuple(sizes.get(axis, size) for axis, size in enumerate(shape))]
     return [tuple(size for axis, size in enumerate(shape) if axis not in axes)]
 
 
@@ -90,6 +101,18 @@ def _terms(node: Node) -> int:
     return math.prod(node.input(0).shape[axis] for axis in _axes(node))
 
 
+def _parts(node: Node) -> int:
+    return node.options.parts if isinstance(node.options, PartialOptions) else 1
+
+
+def _slices_read(node: Node) -> int:
+    """Count the slices that one result is made from."""
+    source = node.input(0)
+    if len(source.shape) - 1 not in _axes(node):
+        return _terms(node)
+    return _terms(node) // max(1, source.channels) * source.slices
+
+
 def _decompose(node: Node) -> list[Node] | None:
     if node.op != "MEAN" or node.output.dtype.kind == "f":
         return _in_two_steps(node)
@@ -100,25 +123,29 @@ def _decompose(node: Node) -> list[Node] | None:
 
 
 def _in_two_steps(node: Node) -> list[Node] | None:
-    source = node.input(0)
-    long_axes = [axis for axis in _axes(node) if source.shape[axis] > 1]
-    terms = math.prod(source.shape[axis] for axis in long_axes)
-    if len(long_axes) < 2 or terms <= _LONG_REDUCTION or node.output.size >= 1024:
+    source, terms, results = (
+        node.input(0),
+        _slices_read(node),
+        node.output.rows * node.output.slices,
+    )
+    # A norm can fuse the reduction of each row, if there are enough rows to fill a GPU.
+    long, few = (_LONG_ROW, _FEW_ROWS) if reduces_channels(node) else (_LONG_REDUCTION, 1024)
+    if terms <= long or not 0 < results < few or _parts(node) > 1:
         return None
-    shape = tuple(1 if axis == long_axes[-1] else size for axis, size in enumerate(source.shape))
+    parts = min(_PARTIAL_RESULTS // results, terms // _LEAST_CHUNK, _LONG_REDUCTION)
     dtype = np.dtype(np.float32) if source.dtype.kind == "f" else node.output.dtype
-    partial = Value(f"{node.output.name}/partial", shape, dtype, keep_float=True)
-    return [
-        reduction_node(node, node.op, source, long_axes[-1:], partial),
-        reduction_node(node, node.op, partial, _axes(node), node.output),
-    ]
+    partial = Value(f"{node.output.name}/partial", (), dtype, keep_float=True)
+    first = node.derive(node.op, node.inputs[:], partial, PartialOptions(True, parts))
+    (partial.shape,) = _infer(first)
+    rest = "SUM" if node.op == "MEAN" else node.op
+    return [first, reduction_node(node, rest, partial, _axes(node), node.output)]
 
 
 class _Tiling(NamedTuple):
     lanes: int  # The number of work items in a reduction group, which computes one result.
 
 
-def _group_size_candidates(
+def group_size_candidates(
     results: int,
     terms: int,
     target: Target,
@@ -164,9 +191,9 @@ def _index_ints(shape: Shape, axes: list[int]) -> dict[str, int]:
 
 def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
     source, result, axes = node.input(0), node.output, _axes(node)
-    count = _terms(node)
-    whole_rows = len(source.shape) - 1 not in axes
-    indexed = source.shape[:-1] if whole_rows else source.shape
+    count, parts = _slices_read(node), _parts(node)
+    whole_rows, indexed = len(source.shape) - 1 not in axes, source.shape[:-1]
+    chunk, outputs = ceil_div(count, parts), 1 if whole_rows or result.channels == 1 else 4
 
     def build(fields: dict[str, Any]) -> KernelCall:
         call = KernelCall(
@@ -174,17 +201,21 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
             reads={"src": source},
             writes={"dst": result},
             ints=_index_ints(indexed, axes),
-            floats={"divisor": count if node.op == "MEAN" else 1},
+            floats={"divisor": _terms(node) if node.op == "MEAN" else 1},
             **fields,
         )
-        call.ints["count"] = count
-        call.defines = call.defines | {"WHOLE_ROWS": whole_rows}
+        call.ints |= {"count": count, "chunk": chunk, "parts": parts}
+        call.ints["inner"] = math.prod(indexed[axes[-1] + 1 :]) if axes else 1
+        call.defines = call.defines | {"WHOLE_ROWS": whole_rows, "OUTPUTS": outputs}
+        call.defines |= {"PARTIAL": parts > 1, "ONE_ROW": not whole_rows and count == source.slices}
+        call.defines["ONE_RUN"] = call.ints["reduced1"] == call.ints["reduced2"] == 1
+        call.defines["ONE_RUN"] &= call.ints.get("reduced3", 1) == 1
         call.defines["FOUR_AXES"] = _may_need_four_axes(indexed)
         call.defines |= _COMBINATIONS[node.op].defines(result.dtype)
         return call
 
-    return _group_size_candidates(
-        result.rows * result.slices, count, target, build, max(4, result.dtype.itemsize)
+    return group_size_candidates(
+        result.rows * result.slices, outputs * chunk, target, build, max(4, result.dtype.itemsize)
     )
 
 
@@ -193,7 +224,8 @@ def reduces_channels(node: Node) -> bool:
     if node.op not in _COMBINATIONS or node.output.dtype != np.float32:
         return False
     source = node.input(0)
-    return len(source.shape) - 1 in _axes(node) and _terms(node) == source.channels
+    is_one_row = _terms(node) == source.channels and _parts(node) == 1
+    return len(source.shape) - 1 in _axes(node) and is_one_row
 
 
 def _row_statistics(node: Node, target: Target) -> Iterator[Candidate]:
@@ -205,12 +237,34 @@ def _row_statistics(node: Node, target: Target) -> Iterator[Candidate]:
             call.floats[f"{name}_divisor"] = _terms(part) if part.op == "MEAN" else 1
         return call
 
-    return _group_size_candidates(node.output.rows, 4 * node.output.slices, target, build)
+    return group_size_candidates(node.output.rows, 4 * node.output.slices, target, build)
 
 
 def _infer_softmax(node: Node) -> list[Shape]:
     require(node.input(0).shape, "its input is a scalar")
     return [node.input(0).shape]
+
+
+def _softmax_by_reductions(node: Node) -> list[Node] | None:
+    """Share a few long rows, such as a vocabulary's logits, among many work groups.
+
+    The scores of an attention have more axes, and stay whole so that they can fuse.
+    """
+    source, builder = node.input(0), Decomposition(node)
+    few = _FEW_ROWS if len(source.shape) <= 2 else 2
+    if source.slices <= _LONG_ROW or source.rows >= few:
+        return None
+    beta = node.options.beta if node.op == "SOFTMAX" else 1.0
+    real = builder.cast(source, np.float32)
+    real = builder("NEG", real) if beta < 0 else real
+    logits = builder("SUB", real, builder("REDUCE_MAX", real, [-1], keep_dims=True))
+    weights = builder("EXP", logits := builder("MUL", logits, abs(beta)))
+    total = builder("SUM", weights, [-1], keep_dims=True)
+    if node.op == "SOFTMAX":
+        result = builder("DIV", weights, total)
+    else:
+        result = builder("SUB", logits, builder("LOG", total))
+    return builder.finish([builder.cast(result, source.dtype)])
 
 
 def _softmax(node: Node, target: Target) -> Iterator[Candidate]:
@@ -225,7 +279,7 @@ def _softmax(node: Node, target: Target) -> Iterator[Candidate]:
         call.defines = call.defines | {"LOGARITHM": node.op == "LOG_SOFTMAX", "INTEGERS": False}
         return call
 
-    return _group_size_candidates(node.output.rows, 4 * node.output.slices, target, build)
+    return group_size_candidates(node.output.rows, 4 * node.output.slices, target, build)
 
 
 OPERATORS = (
@@ -250,6 +304,7 @@ OPERATORS = (
             infer=_infer_softmax,
             options=options,
             types=FLOATS,
+            decompose=_softmax_by_reductions,
             variants=[Variant("softmax", _softmax)],
         )
         for name, options in (("SOFTMAX", SoftmaxOptions), ("LOG_SOFTMAX", None))

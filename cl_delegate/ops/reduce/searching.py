@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from numpy.typing import NDArray
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.decomposition import Decomposition, around, single_integer
 from cl_delegate.ops.definition import (
+    Candidate,
     KernelCall,
     Operator,
     Target,
+    Variant,
     normalize_axis,
     only_variant,
     refuse_if,
@@ -20,8 +23,9 @@ from cl_delegate.ops.definition import (
 )
 from cl_delegate.ops.element_types import INDICES, REAL, SUMMABLE
 from cl_delegate.ops.movement.remap import slice_call
+from cl_delegate.ops.reduce.reduction import group_size_candidates
 
-_LONG_AXIS = 1024
+_LONG_AXIS = 32_768
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,17 +49,30 @@ def _infer(node: Node) -> list[Shape]:
     return [shape[:axis] + shape[axis + 1 :]]
 
 
-def _search(node: Node, target: Target) -> KernelCall:
-    _, count, step = around(node.input(0).shape, _axis(node))
-    ints = {"count": count, "step": step}
-    defines = {"LARGEST": node.op == "ARG_MAX", "FLOATS": node.input(0).dtype.kind == "f"}
-    return slice_call("reduce/arg_extreme.cl", node, target, ["src"], ints=ints, defines=defines)
+def _search(node: Node, target: Target) -> Iterator[Candidate]:
+    source, result = node.input(0), node.output
+    _, count, step = around(source.shape, _axis(node))
+
+    def build(fields: dict[str, Any]) -> KernelCall:
+        call = KernelCall(
+            file="reduce/arg_extreme.cl",
+            reads={"src": source},
+            writes={"dst": result},
+            ints={"count": count, "step": step},
+            **fields,
+        )
+        kind = {"LARGEST": node.op == "ARG_MAX", "FLOATS": source.dtype.kind == "f"}
+        call.defines = call.defines | kind
+        return call
+
+    lane_bytes = max(4, source.dtype.itemsize)
+    return group_size_candidates(result.rows * result.slices, 2 * count, target, build, lane_bytes)
 
 
 def _by_reductions(node: Node) -> list[Node] | None:
     """Decompose a search along a long axis into parallel reductions.
 
-    The plain kernel would have one work item search a whole vocabulary.
+    The plain kernel would have one work group search a whole vocabulary.
     """
     source, axis, builder = node.input(0), _axis(node), Decomposition(node)
     count = source.shape[axis]
@@ -103,7 +120,7 @@ OPERATORS = (
             static_inputs=[1],
             evaluate=_searched_constant,
             decompose=_by_reductions,
-            variants=only_variant("arg_extreme", _search),
+            variants=[Variant("arg_extreme", _search)],
             limits="of any real type; the first among equals, and any number before a NaN",
         )
         for name in ("ARG_MAX", "ARG_MIN")

@@ -77,6 +77,7 @@ def _pass(node: Node, **fields: Any) -> KernelCall:
             "count": keys.channels,
             "length": options.length,
             "kept": options.kept,
+            "top": 1 << (options.kept - 1).bit_length(),
             "runs": _runs(node),
         },
         defines={"DESCENDING": options.descending, "FLOATS": keys.dtype.kind == "f", "SPAN": _SPAN},

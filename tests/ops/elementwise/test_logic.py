@@ -56,7 +56,7 @@ def test_arg_extremes_take_the_first_among_equals(name, data, shape, result, dty
     check_drawn(data, case(lambda op, x: op(name, x, [axis], output_type=result), x))
 
 
-@pytest.mark.parametrize(("name", "count"), [("ARG_MAX", 3001), ("ARG_MIN", 9)])
+@pytest.mark.parametrize(("name", "count"), [("ARG_MAX", 33001), ("ARG_MIN", 9)])
 def test_arg_extremes_pass_over_nans_on_long_and_short_axes(name, count):
     x = np.rint(noise((count, 4)))
     x[0, 0] = x[7, 1] = x[:, 2] = np.nan

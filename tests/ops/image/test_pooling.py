@@ -18,11 +18,11 @@ def test_pool(name, data, image, kernel, window, channels):
 
 
 @pytest.mark.parametrize(
-    ("name", "becomes"), [("AVERAGE_POOL_2D", "MEAN"), ("MAX_POOL_2D", "REDUCE_MAX")]
+    ("name", "becomes"), [("AVERAGE_POOL_2D", ["MEAN", "SUM"]), ("MAX_POOL_2D", ["REDUCE_MAX"] * 2)]
 )
 def test_a_global_pool_is_a_reduction(name, becomes):
     plan = check(case(lambda op, x: op(name, x, **tiling_window(70, 90)), (2, 70, 90, 5)))
-    assert operators_of(plan) == [becomes] * 2
+    assert operators_of(plan) == becomes
 
 
 @given(st.data(), images, kernels, channel_counts)
@@ -67,3 +67,11 @@ def test_overlapping_windows_unpool_to_their_maxima(padding):
         expected=lambda x: [kept],
     )
     check(subject)
+
+
+@pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_a_large_window_goes_across_and_then_down(name, padding):
+    options = {"filter_height": 7, "filter_width": 8, "stride_h": 3, "stride_w": 2}
+    plan = check(case(lambda op, x: op(name, x, padding=padding, **options), (2, 17, 13, 5)))
+    assert operators_of(plan) == [name] * 2

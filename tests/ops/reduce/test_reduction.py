@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.ops.properties import Call, check_call, small_shapes
-from tests.support import case, check, check_drawn, noise, shapes
+from tests.support import case, check, check_drawn, noise, operators_of, shapes, variants_of
 
 NAMES = ["SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"]
 
@@ -77,3 +77,45 @@ def test_a_mean_in_half_precision_does_not_overflow():
 def test_softmax(data, shape, more_channels, beta):
     x = noise((*shape[:-1], shape[-1] + more_channels))
     check_drawn(data, case(lambda op, x: op("SOFTMAX", x, beta=beta), x))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((33001,), [0]), ((3, 33002), [1]), ((5003, 2, 7), [0]), ((2, 67, 3, 70, 6), [1, 3, 4])],
+)
+def test_a_long_reduction_takes_two_passes(shape, axes):
+    x = noise(shape) - 9
+    subject = case(
+        lambda op, x: [op("MEAN", x, axes), op("REDUCE_MAX", x, axes, keep_dims=True)],
+        x,
+        expected=lambda x: [
+            x.mean(tuple(axes), "f8").astype("f4"),
+            x.max(tuple(axes), keepdims=True),
+        ],
+    )
+    assert operators_of(check(subject)) == ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MAX"]
+
+
+@pytest.mark.parametrize("beta", [0.7, -2.0, None])
+def test_softmax_of_a_vocabulary(beta):
+    x = 3 * noise((2, 33001))
+    shares = np.exp(x.astype("f8") * (beta or 1))
+    shares /= shares.sum(1, keepdims=True)
+    subject = case(
+        lambda op, x: op("SOFTMAX", x, beta=beta) if beta else op("LOG_SOFTMAX", x),
+        x,
+        expected=lambda x: [(shares if beta else np.log(shares)).astype("f4")],
+    )
+    assert "softmax" not in variants_of(check(subject))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_a_reduction_group_finds_the_first_extreme(axis, dtype):
+    x = (noise((70, 45)) * 2).round().astype(dtype)
+    if dtype == "f4":
+        x[::3, ::2] = x[5] = x[:, 7] = np.nan
+    first = np.nan_to_num(x, nan=-99).argmax(axis).astype("i4")
+    subject = case(lambda op, x: op("ARG_MAX", x, axis), x, expected=lambda x: [first])
+    for pick in (0, 1, -1):
+        check(subject, lambda node, choices, pick=pick: choices[pick])
