@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from types import MethodType
+from typing import Any, Protocol, cast
 
 from cl_delegate.delegate import abi
 from cl_delegate.delegate.abi import ffi
@@ -28,7 +29,8 @@ KernelFactory = Callable[[Sequence[int], Sequence[int], Sequence[int]], Kernel]
 Claimer = Callable[[Any], tuple[Sequence[int], KernelFactory | None]]
 
 _numbers = itertools.count(1)
-_claimers: dict[int, weakref.WeakMethod[Claimer]] = {}
+# The object and the function of each method. A WeakMethod can print an error while Python exits.
+_claimers: dict[int, tuple[weakref.ref[Any], Callable[..., Any]]] = {}
 _factories: dict[int, KernelFactory] = {}  # By context address, during ReplaceNodeSubsets.
 _kernels: dict[int, Kernel | BaseException] = {}
 
@@ -36,7 +38,8 @@ _kernels: dict[int, Kernel | BaseException] = {}
 def native_delegate(claimer: Claimer) -> int:
     """Create a TfLiteDelegate and return its address. It holds the method `claimer` weakly."""
     number = next(_numbers)
-    _claimers[number] = weakref.WeakMethod(claimer, lambda _, known=_claimers: known.pop(number))  # type: ignore[misc]
+    method, known = cast(MethodType, claimer), _claimers
+    _claimers[number] = weakref.ref(method.__self__, lambda _: known.pop(number)), method.__func__
     fields = {"data": ffi.cast("void*", number), "Prepare": _claim}
     fields["flags"] = abi.ALLOW_DYNAMIC_TENSORS
     return abi.address_of(abi.immortal(ffi.new("Delegate*", fields)))
@@ -56,9 +59,10 @@ def _callback(signature: str, **on_error: Any) -> Callable[[Callable[..., Any]],
 
 @_callback("int(Context*, Delegate*)", error=abi.ERROR, onerror=_report)
 def _claim(context: Any, delegate: Any) -> int:
-    claimer = _claimers[abi.address_of(delegate.data)]()
-    assert claimer is not None
-    nodes, factory = claimer(context)
+    if (claimer := _claimers.get(abi.address_of(delegate.data))) is None:
+        raise RuntimeError("the delegate was destroyed before its interpreter")
+    owner, function = claimer
+    nodes, factory = function(owner(), context)
     if not nodes or factory is None:
         return abi.OK
     _factories[abi.address_of(context)] = factory

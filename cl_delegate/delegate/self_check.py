@@ -50,6 +50,11 @@ def _failure(runtime: str) -> str | None:
             probe(runtime)
         else:
             _probe_in_child(runtime)
+    except SystemError:
+        return (
+            f"{package} {version} cannot open any model with NumPy {np.__version__}. Install "
+            f"'numpy<2', or use ai-edge-litert {_RECOMMENDED}."
+        )
     except (RuntimeError, ValueError) as error:
         return (
             f"the C interface of {package} {version} is not the one that cl-delegate knows "

@@ -47,7 +47,7 @@ def _compile(
     ours: Callable[..., Any], source: Any, accelerators: Any, environment: Any, options: Any
 ) -> Any:
     name, arguments = fallback.name_of(source), (source, accelerators, environment, options)
-    theirs = fallback.installed([_MODULE], "CompiledModel")
+    theirs = next(fallback.installed([_MODULE], "CompiledModel"), None)
     try:
         if theirs and (getattr(options, "hardware_accelerators", accelerators) or 0) & _NPU:
             raise UnsupportedError("the program asks for an NPU")

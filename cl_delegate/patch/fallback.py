@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cl_delegate.delegate.stock import stock
@@ -16,14 +16,14 @@ from cl_delegate.patch import settings
 _log = logging.getLogger("cl_delegate")
 
 
-def installed(module_names: Iterable[str], name: str) -> Any:
-    """Return LiteRT's own class or function from the first module that is installed, or None."""
-    for module_name in module_names:
+def installed(module_names: Iterable[str], name: str) -> Iterator[Any]:
+    """Yield LiteRT's own class or function from each module that is installed."""
+    for module_name in dict.fromkeys(module_names):
         try:
-            return stock(module_name, name)
+            found = stock(module_name, name)
         except ImportError:
             continue
-    return None
+        yield found
 
 
 def may_fall_back(error: Exception) -> bool:
@@ -57,8 +57,11 @@ def _device_name() -> str:
     return Environment.shared(settings.options.get("device")).device.name
 
 
-def advise_installing(model: str) -> None:
-    _log.warning(
-        "cl-delegate cannot run all of %s. Install ai-edge-litert, which will run the rest.",
-        model,
-    )
+def explain_failure(model: str, literts_error: Exception | None) -> None:
+    """Say why LiteRT did not take over. There is no error of its own if it is not installed."""
+    if literts_error is None:
+        _log.warning(
+            "cl-delegate cannot run all of %s. Install ai-edge-litert for the rest.", model
+        )
+    else:
+        _log.warning("cl-delegate: LiteRT cannot run %s either: %s", model, literts_error)

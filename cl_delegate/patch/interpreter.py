@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cl_delegate.delegate.stock import RUNTIMES, stock
@@ -37,7 +38,7 @@ class Interpreter:
         try:
             if settings.leaves_nodes_to_litert():
                 raise UnsupportedError("the options leave nodes to LiteRT")
-            if self._registerers and self._stock_class():
+            if self._registerers and any(self._stock_classes()):
                 raise UnsupportedError("the program registers operators of its own")
             self._backend: Any = Ours(**given, **({} if delegates else settings.load_options()))
             self._uses_gpu = self._is_ours = True
@@ -114,21 +115,26 @@ class Interpreter:
 
     def _fall_back(self, error: Exception, action: Callable[[], Any]) -> Any:
         """Do `action` with the first of LiteRT's interpreters that can, or raise `error`."""
-        make = self._stock_class() if fallback.may_fall_back(error) else None
-        if make is None:
-            if isinstance(error, UnsupportedError) and fallback.may_fall_back(error):
-                fallback.advise_installing(self._name)
+        path = self._arguments.get("model_path")
+        if not fallback.may_fall_back(error) or (path and not os.path.exists(path)):
             raise error
         before, has_tried_delegate = dict(vars(self)), self._uses_gpu and not self._is_ours
-        for with_delegate in (False,) if has_tried_delegate else (True, False):
-            try:
-                place = self._open_stock(make, with_delegate)
-                result = action()
-            except Exception:  # LiteRT may itself be broken, as tflite-runtime is by NumPy 2.
-                vars(self).update(before)
-                continue
-            fallback.warn(self._name, place, error)
-            return result
+        failure: Exception | None = None
+        for make in self._stock_classes():
+            for with_delegate in (False,) if has_tried_delegate else (True, False):
+                try:
+                    place = self._open_stock(make, with_delegate)
+                    result = action()
+                except Exception as raised:
+                    failure = raised
+                    vars(self).update(before)
+                    continue
+                fallback.warn(self._name, place, error)
+                return result
+            if not isinstance(failure, SystemError):  # Which tflite-runtime raises with NumPy 2.
+                break
+        if isinstance(error, UnsupportedError):
+            fallback.explain_failure(self._name, failure)
         raise error
 
     def _open_stock(self, make: Any, with_delegate: bool) -> str:
@@ -159,7 +165,7 @@ class Interpreter:
         claimed, declined = len(ours[0].report.claimed), len(ours[0].report.declined)
         return f"in LiteRT, with {claimed} of its {claimed + declined} nodes delegated"
 
-    def _stock_class(self) -> Any:
+    def _stock_classes(self) -> Iterator[Any]:
         return fallback.installed((self._runtime, *RUNTIMES), "Interpreter")
 
 
@@ -208,5 +214,5 @@ def load_delegate(library: Any, options: Mapping[str, Any] | None = None) -> Any
     """Load a delegate for a package that is not installed, with another's function if need be."""
     from cl_delegate.delegate.standalone.delegates import load_delegate as load_ours
 
-    load = fallback.installed(RUNTIMES, "load_delegate") or load_ours
+    load = next(fallback.installed(RUNTIMES, "load_delegate"), load_ours)
     return load(library, options)

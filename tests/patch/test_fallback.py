@@ -55,6 +55,12 @@ def test_a_failure_of_the_delegate_too_leaves_litert_alone(monkeypatch, caplog):
     assert "in LiteRT, without the GPU, because: planted" in caplog.text
 
 
+def test_a_broken_litert_is_passed_over(lacks_tanh, monkeypatch):
+    broken = type("Interpreter", (), {"__init__": lambda *_, **__: failing(SystemError())()})
+    monkeypatch.setattr(fallback, "installed", lambda *_: iter([broken, stock.Interpreter]))
+    assert_close(run(Interpreter(model_content=SUBJECT.model), SUBJECT.inputs), SUBJECT.oracle())
+
+
 def test_options_that_leave_nodes_to_litert(monkeypatch, caplog):
     monkeypatch.setattr(settings, "options", {"exclude_operators": ["TANH"]})
     assert_close(run(Interpreter(model_content=SUBJECT.model), SUBJECT.inputs), SUBJECT.oracle())
@@ -63,7 +69,7 @@ def test_options_that_leave_nodes_to_litert(monkeypatch, caplog):
 
 def test_without_litert_or_on_request_it_is_an_error(lacks_tanh, monkeypatch, caplog):
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="TANH"):
-        patch.setattr(fallback, "installed", lambda *arguments: None)
+        patch.setattr(fallback, "installed", lambda *arguments: iter(()))
         Interpreter(model_content=SUBJECT.model).allocate_tensors()
     assert "Install ai-edge-litert" in caplog.text
     monkeypatch.setattr(settings, "options", {"require_whole_graph": True})

@@ -150,3 +150,10 @@ def test_litert_2_without_litert(tmp_path):
         """
     write(tmp_path, app=app)
     assert lines_of(python(tmp_path, "app.py")) == [f"[-1.0, 2.0] {ON_THE_DEVICE}"]
+
+
+def test_another_python_without_this_package_goes_on_and_says_so(tmp_path):
+    (tmp_path / "cl_delegate.py").write_text("raise ImportError")
+    startup, record = ROOT / "cl_delegate/patch/startup", '{"prefix": "another"}'
+    result = python(tmp_path, "-c", "print(1)", path=(startup, tmp_path), _CL_DELEGATE_PATCH=record)
+    assert lines_of(result) == ["1"] and "stay on the CPU" in result.stderr

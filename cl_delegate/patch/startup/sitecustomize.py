@@ -9,6 +9,8 @@ import json
 import os
 import sys
 
+_PACKAGES = "ai_edge_litert", "tflite_runtime", "tensorflow"
+
 
 def _patch(folder: str) -> None:
     inherited = os.environ.get("_CL_DELEGATE_PATCH")
@@ -22,6 +24,9 @@ def _patch(folder: str) -> None:
         importlib.import_module("cl_delegate").patch_litert()
     except Exception as error:
         if not is_parents_python and isinstance(error, (ImportError, SyntaxError)):
+            if any(map(importlib.util.find_spec, _PACKAGES)):
+                sys.stderr.write("cl-delegate cannot be imported by " + sys.executable + ", ")
+                sys.stderr.write("so the LiteRT models of this process stay on the CPU.\n")
             return
         # Python would print the error and go on, leaving the models on the CPU.
         sys.stderr.write("cl-delegate cannot patch this process: " + str(error) + "\n")
