@@ -20,17 +20,16 @@ INLINE float intersection_over_union(ARGS, const float4 a, const float4 b) {
 }
 
 // Return a box's score after suppression by the box `chosen` (-1: none yet), or NaN if it is out.
-INLINE float suppressed_score(ARGS, float score, const int index, const int chosen) {
-  if (isnan(score) || index >= args.scores.Channels() || index == chosen) return NAN;
+// `limits` has the limits of the overlap and of the score, and sigma.
+INLINE float suppressed_score(ARGS, float score, const int index, const float4 box,
+                              const int chosen, const float4 chosen_box, const float4 limits) {
+  if (index >= args.scores.Channels() || index == chosen) return NAN;
   if (chosen >= 0) {
-    const float iou =
-        intersection_over_union(PASS_ARGS, corners(PASS_ARGS, index), corners(PASS_ARGS, chosen));
-    const float most = args.overlap_limit.ReadFlat(0), sigma = args.sigma.ReadFlat(0);
-    if (TENSORFLOW ? iou >= most : iou > most) return NAN;
-    if (sigma > 0.0f && iou > 0.0f) score *= exp(-0.5f / sigma * iou * iou);
+    const float iou = intersection_over_union(PASS_ARGS, box, chosen_box);
+    if (TENSORFLOW ? iou >= limits.x : iou > limits.x) return NAN;
+    if (limits.z > 0.0f && iou > 0.0f) score *= exp(-0.5f / limits.z * iou * iou);
   }
-  const float least = args.score_limit.ReadFlat(0);
-  return (TENSORFLOW ? score > least : score >= least) ? score : NAN;
+  return (TENSORFLOW ? score > limits.y : score >= limits.y) ? score : NAN;
 }
 
 #define LEADERS 16
@@ -47,18 +46,27 @@ INLINE float suppressed_score(ARGS, float score, const int index, const int chos
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   __local float* best_scores = (__local float*)scratch;
   __local int* best_indices = (__local int*)scratch + GROUP_SIZE;
+  const float4 limits = (float4)(args.overlap_limit.ReadFlat(0), args.score_limit.ReadFlat(0),
+                                 args.sigma.ReadFlat(0), 0.0f);
   int chosen = -1;
   for (int iteration = 0; iteration < args.max_boxes; ++iteration) {
     const int slices = iteration == 0 || chosen >= 0 ? args.scores.Slices() : 0;
+    const float4 chosen_box = chosen >= 0 ? corners(PASS_ARGS, chosen) : (float4)(0.0f);
     float best = 0.0f;
     int found = -1;
     for (int s = LANE; s < slices; s += GROUP_SIZE) {
       const float4 before =
           iteration ? as_float4(args.workspace.ReadRow(tile, s)) : args.scores.ReadRow(tile, s);
+      if (iteration && all(isnan(before))) continue;
+      float4 boxes[4];  // They are read together, so that their latencies overlap.
+#pragma unroll
+      for (int lane = 0; lane < 4; ++lane)
+        boxes[lane] = corners(PASS_ARGS, min(4 * s + lane, args.scores.Channels() - 1));
       float left[4];
 #pragma unroll
       for (int lane = 0; lane < 4; ++lane) {
-        left[lane] = suppressed_score(PASS_ARGS, lane_float(before, lane), 4 * s + lane, chosen);
+        left[lane] = suppressed_score(PASS_ARGS, lane_float(before, lane), 4 * s + lane,
+                                      boxes[lane], chosen, chosen_box, limits);
         if (!isnan(left[lane]) && (found < 0 || left[lane] > best)) {
           best = left[lane];
           found = 4 * s + lane;

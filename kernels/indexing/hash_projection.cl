@@ -1,6 +1,6 @@
-// For each of the `seeds`, gives 1 if the weighted sum of the hashes of the rows of `bytes` is
-// positive, and else 0. A row's hash is FarmHash's Fingerprint64, as a signed number, of the seed's
-// four bytes followed by the row.
+// For each seed, the weighted sums of the hashes of the rows of `bytes`, a chunk at a time.
+// A row's hash is FarmHash's Fingerprint64, as a signed number, of the seed's four bytes followed
+// by the row.
 
 #define K0 0xC3A5C85C97CB3127ul
 #define K1 0xB492B66FBE98F273ul
@@ -87,10 +87,12 @@ INLINE ulong fingerprint(ARGS, const uint seed, const int row) {
 #endif
 }
 
-INLINE int element(ARGS, const int index) {
-  const uint seed = as_uint(args.seeds.ReadFlat(index));
+// Sum one seed's terms for `chunk` rows.
+INLINE float element(ARGS, const int index) {
+  const uint seed = as_uint(args.seeds.ReadFlat(DIV(index, args.dst.Channels())));
+  const int first = MOD(index, args.dst.Channels()) * args.chunk;
   float score = 0.0f, lost = 0.0f;  // Kahan's summation, since only the sign counts.
-  for (int row = 0; row < args.bytes.Rows(); ++row) {
+  for (int row = first; row < min(first + args.chunk, args.bytes.Rows()); ++row) {
     float term = (float)as_long(fingerprint(PASS_ARGS, seed, row)) * 0x1p-63f;
 #if WEIGHTED
     term *= args.weights.ReadFlat(row);
@@ -99,7 +101,7 @@ INLINE int element(ARGS, const int index) {
     lost = (sum - score) - (term - lost);
     score = sum;
   }
-  return score > 0.0f ? 1 : 0;
+  return score;
 }
 
 #include "lib/by_element.cl"

@@ -7,12 +7,14 @@ INLINE args.dst::scalar_type element(ARGS, const int index) {
   const int place = DIV(index, args.inner), begin = MOD(place, args.steps) * args.stride - args.pad;
   const int first = DIV(place, args.steps) * args.count * args.inner + MOD(index, args.inner);
   VECTOR result = (VECTOR)(NEUTRAL(KIND));  // Only the first lane is used, so only it is computed.
-  for (int tap = 0; tap < args.window; ++tap) {
+  // The loop has no branch, so that its reads overlap.
+  const int skipped = begin < 0 ? DIV(-begin - 1, args.dilation) + 1 : 0;
+  const int reached = begin < args.count ? DIV(args.count - 1 - begin, args.dilation) + 1 : 0;
+#pragma unroll 8
+  for (int tap = skipped; tap < min(reached, args.window); ++tap) {
     const int at = begin + tap * args.dilation;
-    if (INSIDE(at, args.count)) {
-      const VECTOR value = (VECTOR)(args.src.ReadFlat(first + at * args.inner));
-      result = COMBINE(KIND, result, value);
-    }
+    const VECTOR value = (VECTOR)(args.src.ReadFlat(first + at * args.inner));
+    result = COMBINE(KIND, result, value);
   }
   return result.x;
 }

@@ -21,6 +21,20 @@ INLINE float4 activate(ARGS, const float4 x) {
 
 INLINE float4 logistic(ARGS, const float4 x) { return 1.0f / (1.0f + exp(-x)); }
 
+// Add to `sum` the first `count` elements of a row of the workspace, times slice s of the matrix
+// that READ gives. Sixteen reads are in flight, since their latency bounds a time step.
+#define ADD_PRODUCT(sum, row, count, READ)                                                  \
+  for (int k = 0; k + 16 <= (count); k += 16) {                                             \
+    float4 factors[4], lines[16];                                                           \
+    _Pragma("unroll") for (int i = 0; i < 4; ++i)                                           \
+      factors[i] = load(PASS_ARGS, row, k / 4 + i);                                         \
+    _Pragma("unroll") for (int i = 0; i < 16; ++i) lines[i] = READ(k + i);                  \
+    _Pragma("unroll") for (int i = 0; i < 16; ++i)                                          \
+      sum += lane_float(factors[i / 4], i % 4) * lines[i];                                  \
+  }                                                                                         \
+  _Pragma("unroll 4") for (int k = (count) & ~15; k < (count); ++k)                         \
+    sum += load_element(PASS_ARGS, row, k) * READ(k)
+
 INLINE float4 gate_sum(ARGS, const int state, const int row, const int gate, const int s) {
 #define FROM_INPUT(at) args.src.ReadFlat((row * args.gates + gate) * args.cells + (at))
   float4 sum = GATHERED(FROM_INPUT, slice_channels(s, args.cells));
@@ -28,9 +42,8 @@ INLINE float4 gate_sum(ARGS, const int state, const int row, const int gate, con
   sum += load(PASS_ARGS, state, s) * args.recurrent.ReadRow(gate, s);
 #endif
 #if MATRIX
-#pragma unroll 4
-  for (int k = 0; k < args.outputs; ++k)
-    sum += load_element(PASS_ARGS, state, k) * args.recurrent.ReadRow(gate * args.outputs + k, s);
+#define RECURRENT(k) args.recurrent.ReadRow(gate * args.outputs + (k), s)
+  ADD_PRODUCT(sum, state, args.outputs, RECURRENT);
 #endif
   return sum;
 }
@@ -70,9 +83,8 @@ INLINE float4 hidden_of(ARGS, const float4 output, const float4 cell) {
 #if PROJECTED
 INLINE float4 projection(ARGS, const int hidden, const int s) {
   float4 sum = args.projection_bias.ReadRow(0, s);
-#pragma unroll 4
-  for (int k = 0; k < args.cells; ++k)
-    sum += load_element(PASS_ARGS, hidden, k) * args.projection.ReadRow(k, s);
+#define PROJECTION(k) args.projection.ReadRow((k), s)
+  ADD_PRODUCT(sum, hidden, args.cells, PROJECTION);
   return clipped(PASS_ARGS, sum, -args.projection_clip, args.projection_clip);
 }
 #endif

@@ -31,10 +31,12 @@ INLINE int4 logistic(ARGS, const int4 x) {
 INLINE int4 gate_sum(ARGS, const int state, const int row, const int gate, const int s) {
   const int inputs = args.src.Channels();
   int4 from_input = NORMALIZED ? (int4)(0) : args.bias.ReadRow(gate, s), from_state = (int4)(0);
+#pragma unroll 8
   for (int k = 0; k < inputs; ++k) {
     from_input += (args.src.ReadFlat(row * inputs + k) - args.input_zero) *
                   args.weights.ReadRow(gate * inputs + k, s);
   }
+#pragma unroll 8
   for (int k = 0; k < args.outputs; ++k) {
     from_state += (load_element(PASS_ARGS, state, k) - args.state_zero) *
                   args.recurrent.ReadRow(gate * args.outputs + k, s);

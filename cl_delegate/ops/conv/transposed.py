@@ -3,6 +3,7 @@
 import dataclasses
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.ops.conv.sub_pixel import as_convolution
 from cl_delegate.ops.definition import (
     KernelCall,
     Operator,
@@ -85,6 +86,7 @@ _BUILTIN = Operator(
     options=TransposeConvOptions,
     static_inputs=[0],
     weights_input=1,
+    decompose=lambda node: as_convolution(node, *_operands(node), _window(node, node.output.shape)),
     variants=only_variant("transposed", _gather),
 )
 OPERATORS = (

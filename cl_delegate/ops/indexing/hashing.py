@@ -1,6 +1,7 @@
 """HASHTABLE_LOOKUP, and LSH_PROJECTION's locality-sensitive hashing."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from cl_delegate.ops.definition import (
     KernelCall,
     Operator,
     Target,
+    ceil_div,
     only_variant,
     refuse_if,
     require,
@@ -20,6 +22,7 @@ from cl_delegate.ops.element_types import EVERY_TYPE
 from cl_delegate.ops.movement.remap import slice_call
 
 _SEED_BYTES = 4
+_CHUNK = 16  # The rows that a work item hashes for one seed.
 # FarmHash switches to another algorithm for inputs longer than this many bytes.
 _LONGEST_SHORT_TEXT = 64
 
@@ -66,7 +69,8 @@ def _project(node: Node, builder: Decomposition) -> Value:
     items = builder.cast(items, np.uint8) if items.dtype == np.bool_ else items
     content = builder("BITCAST", builder.reshape(items, items.size), dtype=np.uint8)
     content = builder.reshape(content, items.shape[0], content.size // items.shape[0])
-    bits = builder("HASH_PROJECTION", builder("BITCAST", seeds, dtype=np.int32), content, weights)
+    sums = builder("HASH_PROJECTION", builder("BITCAST", seeds, dtype=np.int32), content, weights)
+    bits = builder.cast(builder("GREATER", builder("SUM", sums, [2]), 0), np.int32)
     if node.options.type == "DENSE":
         return builder.reshape(bits, bits.size)
     places = (1 << np.arange(seeds.channels, dtype=np.int64)[::-1]).astype(np.int32)
@@ -82,9 +86,8 @@ def _projection_call(node: Node, target: Target) -> KernelCall:
         "WEIGHTED": node.optional(2) is not None,
     }
     names = ["seeds", "bytes", "weights"][: len(node.operands)]
-    return slice_call(
-        "indexing/hash_projection.cl", node, target, names, defines=defines, instructions=2000
-    )
+    fields: dict[str, Any] = {"ints": {"chunk": _CHUNK}, "defines": defines, "instructions": 2000}
+    return slice_call("indexing/hash_projection.cl", node, target, names, **fields)
 
 
 def _find_call(node: Node, target: Target) -> KernelCall:
@@ -122,9 +125,8 @@ OPERATORS = (
     ),
     Operator(
         name="HASH_PROJECTION",
-        infer=same_shape,
+        infer=lambda node: [(*node.input(0).shape, ceil_div(node.input(1).rows, _CHUNK))],
         inputs=range(2, 4),
-        types=["int32"],
         converts=True,
         variants=only_variant("hash_projection", _projection_call),
         internal=True,
