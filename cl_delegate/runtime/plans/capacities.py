@@ -160,11 +160,12 @@ class Capacities:
             return False
         try:
             added = Capacity(capacity, variables, *pad_graph(graph, capacity, variables))
-        except Unprovable:
-            self._unprovable.add(variables)
-            return False
-        except (ModelError, UnsupportedError):
+        except (Unprovable, ModelError, UnsupportedError) as error:
             self._refused.add(capacity)
+            if isinstance(error, Unprovable) and all(
+                known.variables != variables for known in self._capacities
+            ):
+                self._unprovable.add(variables)  # No other size is likely to do better.
             return False
         if (point := added.point_of(shapes)) is None:
             return False
