@@ -132,11 +132,13 @@ def test_a_built_library_needs_no_compiler(library, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_c_program(library, tmp_path):
+def test_a_c_program(library, tmp_path, monkeypatch):
     host = build_host(tmp_path)
-    result = host(library, "precision", "f32", "require_whole_graph", "true")
+    result = host(library, "require_whole_graph", "true", "cache_dir", tmp_path / "é", LC_ALL="C")
     assert (result.returncode, result.stdout) == (0, RESULTS), result.stderr
-    refusal = "cl-delegate: unknown precision 'f8'"
-    assert host(library, "precision", "f8").stdout.startswith(f"refused: {refusal}")
-    assert refusal in host(library, "precision", "f8", NO_CALLBACK="1").stderr
+    refusal = "cl-delegate: unknown precision 'é'"
+    assert host(library, "precision", "é", LC_ALL="C").stdout.startswith(f"refused: {refusal}")
+    assert refusal in host(library, "precision", "é", NO_CALLBACK="1").stderr
     assert "not the one that cl-delegate knows" in host(library, SHIFTED="1").stdout
+    monkeypatch.setattr("cl_delegate.delegate.plugin.library.python_library", lambda: "absent.so")
+    assert "needs Python's shared library (absent.so" in host(cld.plugin_path()).stdout

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from cl_delegate import files
@@ -25,9 +26,9 @@ def plugin_path() -> str:
     if sys.platform == "win32":
         raise UnsupportedError(f"the plug-in library cannot be built on Windows. {_OTHER_WAYS}")
     settings = {
-        "PYTHON_EXECUTABLE": sys.executable,
-        "PYTHON_LIBRARY": python_library(),
-        "PACKAGE_PARENT": str(Path(__file__).absolute().parents[3]),
+        "PYTHON_EXECUTABLE": "L" + _c_string(map(ord, sys.executable)),
+        "PYTHON_LIBRARY": _c_string(os.fsencode(python_library())),
+        "PACKAGE_PARENT": _c_string(os.fsencode(Path(__file__).absolute().parents[3])),
     }
     key = key_of(_SOURCE.read_bytes(), settings, sysconfig.get_platform())
     path = cache_directory() / "plugin" / key[:16] / "libcl_delegate.so"
@@ -59,7 +60,7 @@ def _compile(settings: dict[str, str]) -> bytes:
             "found. Install one (`apt install gcc libc6-dev` on Debian and Ubuntu), or name it in "
             f"the variable CC. {_OTHER_WAYS}"
         )
-    defines = [f"-D{name}={_c_string(text)}" for name, text in settings.items()]
+    defines = [f"-D{name}={text}" for name, text in settings.items()]
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "library")
         command = [*compiler, "-shared", "-fPIC", "-O1", *defines, str(_SOURCE), "-o", str(output)]
@@ -74,5 +75,5 @@ def _compile(settings: dict[str, str]) -> bytes:
         return output.read_bytes()
 
 
-def _c_string(path: str) -> str:
-    return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(path)) + '"'
+def _c_string(characters: Iterable[int]) -> str:
+    return '"' + "".join(f"\\x{character:x}" for character in characters) + '"'

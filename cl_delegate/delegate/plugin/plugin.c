@@ -6,11 +6,14 @@
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <locale.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 typedef void Object;
 typedef void (*Report)(const char*);
@@ -18,7 +21,6 @@ typedef unsigned long long Number; /* The "K" of Python's argument formats. */
 
 #define PYTHON_FUNCTIONS(X)                                                \
   X(int, Py_IsInitialized, void)                                           \
-  X(wchar_t*, Py_DecodeLocale, const char*, size_t*)                       \
   X(void, Py_SetProgramName, const wchar_t*)                               \
   X(void, Py_InitializeEx, int)                                            \
   X(void, Py_DecRef, Object*)                                              \
@@ -47,9 +49,15 @@ static const char ENTRY[] = "cl_delegate.delegate.plugin.entry";
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static char start_failure[1024];
 
-static void start_python(void) {
-  Py_SetProgramName(Py_DecodeLocale(PYTHON_EXECUTABLE, NULL));
+static void start_python(void* python) {
+  /* A service often has no locale, and Python would then take its paths for ASCII. */
+  int* utf8_mode = dlsym(python, "Py_UTF8Mode");
+  if (utf8_mode) *utf8_mode = 1;
+  char* locale = strdup(setlocale(LC_CTYPE, NULL));
+  Py_SetProgramName(PYTHON_EXECUTABLE);
   Py_InitializeEx(0);
+  setlocale(LC_CTYPE, locale);
+  free(locale);
   /* The first import of this module takes over Ctrl-C, which must stay the host's. */
   struct sigaction interrupt;
   sigaction(SIGINT, NULL, &interrupt);
@@ -78,7 +86,7 @@ static void find_python(void) {
     return;                                                                   \
   }
   PYTHON_FUNCTIONS(FIND)
-  if (!Py_IsInitialized()) start_python();
+  if (!Py_IsInitialized()) start_python(python);
 }
 
 /* TFLite's own loader passes no callback. */

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -208,7 +209,7 @@ class CompiledModel:
 
 
 def _pick(items: Sequence[Any], index: int, what: str) -> Any:
-    if not isinstance(index, int) or not 0 <= index < len(items):
+    if not isinstance(index, numbers.Integral) or not 0 <= index < len(items):
         raise also(RuntimeError, InputError(f"there is no {what} {index!r}, of {len(items)}"))
     return items[index]
 
