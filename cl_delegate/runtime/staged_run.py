@@ -17,10 +17,9 @@ from cl_delegate.errors import InputError, ModelError
 from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.ops.stateful.control import arguments_of
 from cl_delegate.ops.stateful.random_numbers import RandomStream
-from cl_delegate.plan.format import Region
 from cl_delegate.plan.summary import Plan, join_plans
 from cl_delegate.runtime.executor.inference_context import Inputs
-from cl_delegate.runtime.inputs import check_destinations
+from cl_delegate.runtime.inputs import filled
 from cl_delegate.runtime.plans.plan_cache import PlanCache
 from cl_delegate.runtime.state import State
 from cl_delegate.runtime.tensor import Tensor, tensor
@@ -73,12 +72,7 @@ class StagedGraph:
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] | None = None) -> list[NDArray[Any]]:
         def fetch(results: list[Any]) -> list[Any]:
             arrays = [x.numpy() if isinstance(x, Tensor) else x.copy() for x in results]
-            if out is None:
-                return arrays
-            check_destinations(out, [Region(0, x.nbytes, x.shape, x.dtype) for x in arrays])
-            for destination, array in zip(out, arrays, strict=True):
-                destination[...] = array
-            return list(out)
+            return arrays if out is None else filled(out, arrays)
 
         return self._transaction(inputs, fetch)
 

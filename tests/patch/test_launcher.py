@@ -46,7 +46,7 @@ def test_a_mistake_stops_it_before_the_program_starts(monkeypatch, arguments, va
     monkeypatch.setattr(os, "environ", os.environ | {"CL_DELEGATE_OPTIONS": variable})
     monkeypatch.delattr(os, "execv")
     result = CliRunner().invoke(launcher.launch, arguments)
-    assert result.exit_code == 2 and cause in result.stderr
+    assert result.exit_code == 2 and cause in result.output
 
 
 @lacks_tensorflow
