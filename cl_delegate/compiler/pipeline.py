@@ -9,6 +9,7 @@ from cl_delegate.cl import Environment
 from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.codegen.chain_probe import chaining_works
 from cl_delegate.compiler.compilation import Compilation, Observer, Pass, Settings, run_passes
+from cl_delegate.compiler.decoder.rewriting import fuse_decoder
 from cl_delegate.compiler.elimination import remove_dead_nodes, remove_no_ops
 from cl_delegate.compiler.fusion import attention, excitation
 from cl_delegate.compiler.fusion.convolution_pairs import fuse_convolution_pairs
@@ -30,6 +31,7 @@ from cl_delegate.compiler.passes import (
 from cl_delegate.compiler.passes.boundary import isolate_boundary
 from cl_delegate.compiler.passes.decomposition import decompose
 from cl_delegate.compiler.passes.specialization import specialize
+from cl_delegate.compiler.passes.stored_weights import keep_stored_weights
 from cl_delegate.compiler.passes.value_ranges import estimate_ranges
 from cl_delegate.compiler.schedule import scheduling
 from cl_delegate.compiler.schedule.lowering import Step, lower
@@ -143,6 +145,16 @@ def _has_state(state: Compilation) -> bool:
     return any(value.state for value in state.graph.inputs)
 
 
+def _may_keep_stored_weights(state: Compilation) -> bool:
+    """Not every variant that can be forced reads weights as they are stored."""
+    return state.options.conv_variant is None
+
+
+def _keep_stored_weights(state: Compilation) -> None:
+    half, named = state.options.precision != "f32", state.options.float32_nodes
+    state.graph = keep_stored_weights(state.graph, half, named)
+
+
 def _specialize(state: Compilation) -> None:
     state.graph = specialize(state.graph, state.input_shapes, state.declines)
 
@@ -248,6 +260,9 @@ def _cut_into_launches(state: Compilation) -> None:
 
 # docs/adding-a-fusion.md describes each pass.
 PASSES = [
+    Pass(
+        "keep_stored_weights", _keep_stored_weights, _may_keep_stored_weights, changes_nodes=False
+    ),
     Pass("specialize", _specialize),
     Pass("configure", _configure, changes_nodes=False),
     rewrite("unpad_sums", padded_sums.RULE),
@@ -263,6 +278,11 @@ PASSES = [
     Pass("check_capabilities", _check_capabilities, changes_nodes=False),
     Pass("isolate_boundary", _isolate_boundary),
     Pass("keep_in_float", _keep_in_float, _in_half, changes_nodes=False),
+    Pass(
+        "fuse_decoder",
+        lambda state: fuse_decoder(state.graph, state.settings.targets, state.declines),
+        lambda state: state.options.fusion and _has_state(state),
+    ),
     Pass(
         "use_winograd",
         _use_winograd,

@@ -79,6 +79,8 @@ class Value:
     keep_float: bool = False  # Stored in float32 at every precision.
     # 2 or 4 if the file packs several elements into a byte. `data` has a byte for each.
     packed_bits: int | None = None
+    # The file's bytes of such a matrix in a language model, whose `data` is made only if needed.
+    packed_data: NDArray[np.uint8] | None = dataclasses.field(default=None, repr=False)
     blocks: BlockQuantization | None = None  # Never set together with `quantization`.
     has_rank: bool = True  # False if the rank is unknown. `shape` is then ().
     is_variable: bool = False  # State that recurrent operators update and that lasts between runs.

@@ -9,6 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from cl_delegate.cl.buffer import align
+from cl_delegate.compiler.composites.inlining import decompositions_in
+from cl_delegate.compiler.passes.stored_weights import keep_stored_weights
 from cl_delegate.errors import InputError, ModelError, UnsupportedError, one_of
 from cl_delegate.graph import Graph, Network, Node, Shape, Signature, StateSlot, Value
 from cl_delegate.graph.state import store_node, stored_bytes
@@ -23,6 +25,7 @@ from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import require
 from cl_delegate.ops.language import sampling
 from cl_delegate.ops.movement.reshaping import reshape_node
+from cl_delegate.tflite.decoding import unpack_deferred
 from cl_delegate.tflite.reader import read_section
 
 # The names that inputs have had in different exporters.
@@ -38,7 +41,7 @@ class StepGraphs:
 
     def __init__(self, container: Container, metadata: Metadata, half: bool, max_buffer: int):
         """With `half`, caches are stored in half. No buffer of state exceeds `max_buffer` bytes."""
-        self._metadata = metadata
+        self._metadata, self._half = metadata, half
         self._networks = {
             role: read_section(content, f"its {role} model")
             for role in (sections.DECODER, *_EMBEDDERS.values())
@@ -114,7 +117,12 @@ class StepGraphs:
             stores += [store_node(token, tokens), store_node(after, start)]
             results = [token, logits] if step == DECODE_WITH_LOGITS else [token]
         state = [start, count, settings, tokens, *self._caches.values()]
-        return Graph(nodes + stores, state, results + [store.output for store in stores])
+        graph = Graph(nodes + stores, state, results + [store.output for store in stores])
+        graph = keep_stored_weights(graph, self._half)
+        for part in (graph, *decompositions_in(graph)):
+            for value in (value for node in part.nodes for value in node.operands):
+                unpack_deferred(value)
+        return graph
 
     def _named(self, signature: Signature) -> tuple[dict[str, Value], dict[str, Value]]:
         graph = self._networks[sections.DECODER].graphs[signature.graph]

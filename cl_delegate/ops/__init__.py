@@ -6,7 +6,7 @@ from cl_delegate.ops.definition import Operator
 from cl_delegate.ops.elementwise import arithmetic, bitcast, expressions, logic
 from cl_delegate.ops.image import landmarks, pooling, resizing
 from cl_delegate.ops.indexing import gathering, hashing, scattering, updating
-from cl_delegate.ops.language import sampling
+from cl_delegate.ops.language import cached_attention, dense, matrix_vector, sampling
 from cl_delegate.ops.matmul import attention, batched
 from cl_delegate.ops.movement import (
     concatenation,
@@ -63,6 +63,9 @@ _FAMILIES = (
     transposed,
     updating,
     conv3d,
+    cached_attention,
+    dense,
+    matrix_vector,
 )
 
 REGISTRY: dict[str, Operator] = {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -51,25 +50,35 @@ def type_name_of(value: Value) -> str:
 
 
 def refuse_packed_activation(value: Value) -> None:
-    if value.packed_bits and value.data is None:
+    if value.packed_bits and value.data is None and value.packed_data is None:
         value.refusal = value.refusal or f"has the type {type_name_of(value)}, and is no constant"
 
 
-def elements_of(value: Value, stored: NDArray[np.uint8], is_sparse: bool) -> NDArray[Any]:
-    """Return the stored numbers as a vector.
+def used_bytes(value: Value, stored: NDArray[np.uint8], is_sparse: bool) -> NDArray[np.uint8]:
+    """Return a constant's bytes.
 
     Unless they are sparse, they must fill the shape. As in LiteRT, bytes beyond it are ignored.
     """
-    count = math.prod(value.shape)
-    needed = stored.size if is_sparse else -(-count * value.stored_bits // 8)
+    needed = stored.size if is_sparse else -(-value.size * value.stored_bits // 8)
     if stored.size < needed or needed % value.dtype.itemsize:
         raise ModelError(f"{stored.size} bytes are not a {value.dtype} tensor of {value.shape}")
     if value.is_variable:
         raise ModelError("it is a variable, and has constant data")
-    stored = stored[:needed]
+    return stored[:needed]
+
+
+def unpack_deferred(value: Value) -> None:
+    """Give a constant its `data`, if the reader has left it packed."""
+    if value.data is None and value.packed_data is not None:
+        value.data = elements_of(value, value.packed_data, is_sparse=False).reshape(value.shape)
+
+
+def elements_of(value: Value, stored: NDArray[np.uint8], is_sparse: bool) -> NDArray[Any]:
+    """Return the stored numbers as a vector."""
+    stored = used_bytes(value, stored, is_sparse)
     if value.packed_bits:
         numbers = unpack_bits(stored, value.packed_bits, value.dtype)
-        return numbers if is_sparse else numbers[:count]
+        return numbers if is_sparse else numbers[: value.size]
     if value.dtype == np.bool_:  # Kernels rely on 0 and 1.
         return np.asarray(stored != 0)
     return np.require(stored.view(value.dtype), requirements="A")

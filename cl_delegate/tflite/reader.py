@@ -36,11 +36,14 @@ def read_network(
 
 
 def read_section(content: memoryview, origin: str) -> Network:
-    """Read a model that is a part of a larger file. Its constants stay views of that file."""
+    """Read a model that is a part of a larger file. Its constants stay views of that file.
+
+    Matrices of 2 or 4 bits have only their `packed_data`, until `decoding.unpack_deferred`.
+    """
     try:
         if content[4:8] != schema.IDENTIFIER:
             raise ModelError("it is damaged: it lacks the TFL3 identifier")
-        return _Reader(content).network()
+        return _Reader(content, keeps_matrices_packed=True).network()
     except ModelError as error:
         raise ModelError(f"{origin}: {error}") from None
 
@@ -64,8 +67,8 @@ def _naming(value: Value) -> Iterator[None]:
 
 
 class _Reader:
-    def __init__(self, content: bytes | memoryview) -> None:
-        self._content = content
+    def __init__(self, content: bytes | memoryview, keeps_matrices_packed: bool = False) -> None:
+        self._content, self._keeps_matrices_packed = content, keeps_matrices_packed
         self._model = Table.root(content)
         self._expansion = limits.expansion_budget(len(content))
         self._buffers = self._model.tables(schema.Model.BUFFERS)
@@ -178,6 +181,15 @@ class _Reader:
         stored = self._buffer(tensor.scalar(schema.Tensor.BUFFER, "I"))
         sparsity = tensor.table(schema.Tensor.SPARSITY)
         if not stored.size and sparsity is None:
+            return
+        if (
+            self._keeps_matrices_packed
+            and value.packed_bits
+            and len(value.shape) == 2
+            and sparsity is None
+        ):
+            self._expansion.spend(value.size)
+            value.packed_data = decoding.used_bytes(value, stored, is_sparse=False)
             return
         data = decoding.elements_of(value, stored, sparsity is not None)
         if not np.may_share_memory(data, stored):

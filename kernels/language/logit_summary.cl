@@ -40,8 +40,8 @@ INLINE float4 join_group(ARGS, const float4 summary, const float sharpness,
   barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 1
   for (int half_size = GROUP_SIZE / 2; half_size > 0; half_size /= 2) {
-    if (LANE < half_size)
-      scratch[LANE] = join_summaries(PASS_ARGS, scratch[LANE], scratch[LANE + half_size], sharpness);
+    __local float4* own = scratch + LANE;
+    if (LANE < half_size) *own = join_summaries(PASS_ARGS, *own, own[half_size], sharpness);
     barrier(CLK_LOCAL_MEM_FENCE);
   }
   const float4 whole = scratch[0];

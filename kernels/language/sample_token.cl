@@ -72,7 +72,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       const float4 logits = read_logits(PASS_ARGS, s);
       const int4 kept = ranks_of(PASS_ARGS, logits, whole, sharpness) <= last & logits > -FLT_MAX;
       if (any(kept)) {
-        const float4 uniform = (convert_float4(philox(PASS_ARGS, first_block + s) >> 9) + 0.5f) * 0x1p-23f;
+        const uint4 bits = philox(PASS_ARGS, first_block + s);
+        const float4 uniform = (convert_float4(bits >> 9) + 0.5f) * 0x1p-23f;
         const float4 noisy = (logits - whole.x) * sharpness - log(-log(uniform));
         best = add_slice(PASS_ARGS, best, select((float4)(-FLT_MAX), noisy, kept), s, 1.0f);
       }

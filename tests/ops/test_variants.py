@@ -10,7 +10,7 @@ import cl_delegate as cld
 from cl_delegate.cl.tensor_descriptor import as_bhwc
 from cl_delegate.codegen.matrix_units import NVIDIA
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, INTEGER_FORMATS
-from tests.ops.language.samples import WRITE_STATE
+from tests.ops.language.samples import WRITE_STATE, stored_layer
 from tests.ops.variants import OFFERED, VARIANTS, forcing, sample
 from tests.support import STORAGES, check, compile_case, is_full, require_device_for
 
@@ -67,6 +67,7 @@ def test_every_kernel_file_is_used(h100):
         for name in VARIANTS
         for step in compile_case(sample(name, 8), chaining=False, **forcing(name)).steps
     ]
+    calls += [step.candidate.build() for step in compile_case(stored_layer("int8", 19)).steps]
     used = {file for call in calls for file in (call.file, *call.parts)}
     used |= {weight_format.decoder for weight_format in (FLOAT16, *INTEGER_FORMATS)}
     used.add(NVIDIA.emulated().kernel_file)

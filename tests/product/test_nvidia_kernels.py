@@ -7,6 +7,7 @@ import importlib.metadata
 import re
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
+from tests.ops.language.decoders import Layer
+from tests.ops.language.samples import choice, stored_layer
 from tests.ops.quantized.samples import inverted_residual
 from tests.ops.variants import VARIANTS, forcing, sample
 from tests.processes import require
@@ -52,7 +55,8 @@ def assemble(ptxas, tmp_path):
 
     def build(program):
         source, ptx = tmp_path / "kernel.cl", tmp_path / "kernel.ptx"
-        source.write_text(program.source)
+        # libclc lacks this function. Any zero that the compiler does not know will do.
+        source.write_text(program.source.replace("get_global_offset(0)", "get_group_id(1)"))
         registers = re.findall(r"-cl-nv(-maxrregcount=\d+)", " ".join(program.build_options))
         for command in (
             [*CLANG, source, "-o", ptx],
@@ -136,6 +140,21 @@ def test_compact_weights(assemble, h100, variant, kind, chained):
     launch = launch_of(h100, compact_sample(variant, kind), variant, chained, precision=precision)
     assert DECODERS[kind] in launch.program.source
     assert operand_types(assemble(launch.program))
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        Layer(gemma=True).case,
+        Layer(tokens=32).case,
+        partial(stored_layer, "int4 blocks", 1),
+        partial(choice, 7),
+    ],
+    ids=["one token", "many tokens", "int4", "sampling"],
+)
+def test_the_steps_of_a_language_model(assemble, h100, subject):
+    (launch,) = emit_plan(compile_case(subject(), precision="f16"), h100).launches
+    assert "ld.acquire.gpu" in assemble(launch.program)
 
 
 def test_a_chain_with_timestamps(assemble, h100):

@@ -1,0 +1,191 @@
+// Multiplies one vector by matrices that matmul/decode_rows.cl reads, at the memory's speed.
+//
+// A unit is the UNIT_SLICES slices of a row that one read brings. DEPTH_LANES work items share a
+// row, and take a unit each in each of `steps` steps. An item holds four rows of each of BATCH
+// slices of the result, and SLICE_LANES such teams work side by side. That is a round, and a tile
+// has several. The next step's weights are always on their way while one step is multiplied.
+//
+// The results of several matrices follow each other, unless the product is GATED: it is then
+// ACTIVATE(first) * second. With NORM, the vector is first divided by its root mean square. With
+// MERGES, it is the attention that merge_splits.cl puts together.
+
+#if MERGES
+#include "language/merge_splits.cl"
+#endif
+
+#if FLOAT_ROWS
+#define UNIT float4
+#define UNIT_SLICE(unit, j) (unit)
+#elif HALF_ROWS
+#define UNIT uint4
+#define UNIT_SLICE(unit, j)                                  \
+  (float4)(decode_halves(PASS_ARGS, (j) ? (unit).z : (unit).x), \
+           decode_halves(PASS_ARGS, (j) ? (unit).w : (unit).y))
+#elif BITS == 8
+#define UNIT uint4
+#define UNIT_SLICE(unit, j) decode_integers(PASS_ARGS, lane_int(as_int4(unit), j), 0)
+#elif BITS == 4
+#define UNIT uint2
+#define UNIT_SLICE(unit, j) decode_integers(PASS_ARGS, (j) < 2 ? (unit).x : (unit).y, (j) % 2 * 16)
+#else
+#define UNIT uint
+#define UNIT_SLICE(unit, j) decode_integers(PASS_ARGS, unit, 8 * (j))
+#endif
+
+#define ROW_UNITS (ROW_SLICES / UNIT_SLICES)
+#define TEAMS_SIZE (SLICE_LANES * DEPTH_LANES)
+#define DEPTH_LANE MOD(LANE, DEPTH_LANES)
+#define ROUND_SLICES (BATCH / (1 + GATED) * SLICE_LANES)
+// Each team sums its batch, and with NORM the squares of the vector too.
+#define TEAM_SUMS (SLICE_LANES * (BATCH + NORM))
+#define SUM_OF(v) (((v).x + (v).y) + ((v).z + (v).w))
+
+// Start to read this item's units of four rows, for step number `turn` of all rounds.
+INLINE void fetch_rows(ARGS, const int tile, const int turn, const int b, UNIT* units, uint* scales,
+                       float* zero_points) {
+  const int unit = min(MOD(turn, args.steps) * DEPTH_LANES + DEPTH_LANE, ROW_UNITS - 1);
+  const int first_slice = (tile * args.rounds + DIV(turn, args.steps)) * ROUND_SLICES;
+  const int slice = first_slice + (GATED ? 0 : b * SLICE_LANES) + DIV(LANE, DEPTH_LANES);
+#pragma unroll
+  for (int r = 0; r < 4; ++r) {
+    const int line = min(4 * slice + r, args.dst.Channels() - 1) + GATED * b * args.dst.Channels();
+    const int m = (line >= args.second) + (line >= args.third);
+    const int row = line - (m == 0 ? 0 : m == 1 ? args.second : args.third);
+    units[r] = ((const __global UNIT*)ROWS_OF(m))[row * ROW_UNITS + unit];
+#if SCALED
+    scales[r] = READ_SCALE(m, BLOCK_INDEX(row, UNIT_SLICES * unit));
+#endif
+#if ZERO_POINTS
+    zero_points[r] = ZERO_POINTS_OF(m)[BLOCK_INDEX(row, UNIT_SLICES * unit)];
+#endif
+  }
+}
+
+INLINE void read_gains(ARGS, const int step, float4* gains) {
+  const int unit = min(step * DEPTH_LANES + DEPTH_LANE, ROW_UNITS - 1);
+#pragma unroll
+  for (int j = 0; j < UNIT_SLICES; ++j) {
+#if HAS_GAIN
+    gains[j] = args.gain.Read(UNIT_SLICES * unit + j);
+#else
+    gains[j] = (float4)(1.0f);
+#endif
+  }
+}
+
+// Multiply `inputs`, which hold the gains, by a step's unit of the vector. Return its squares.
+INLINE float4 read_inputs(ARGS, const int step, float4* inputs) {
+  const int any_unit = step * DEPTH_LANES + DEPTH_LANE, unit = min(any_unit, ROW_UNITS - 1);
+  float4 squares = (float4)(0.0f);
+#pragma unroll
+  for (int j = 0; j < UNIT_SLICES; ++j) {
+#if MERGES
+    const int units = (args.src.Slices() - 1) / UNIT_SLICES;
+    float4 x = merged_slice(PASS_ARGS, DIV(unit, units), UNIT_SLICES * MOD(unit, units) + j);
+#else
+    float4 x = args.src.ReadRow(0, UNIT_SLICES * unit + j);
+#endif
+    x = any_unit == unit ? x : (float4)(0.0f);
+    squares += x * x;
+    inputs[j] *= x;
+  }
+  return squares;
+}
+
+INLINE float multiply_unit(ARGS, const UNIT unit, const uint scale, const float zero_point,
+                           const float4* inputs) {
+  float4 terms = (float4)(0.0f);
+#pragma unroll
+  for (int j = 0; j < UNIT_SLICES; ++j)
+    terms += (UNIT_SLICE(unit, j) - (ZERO_POINTS ? zero_point : 0.0f)) * inputs[j];
+#if SCALED
+  return SUM_OF(terms) * DECODE_SCALE(scale);
+#else
+  return SUM_OF(terms);
+#endif
+}
+
+INLINE float4 team_sum(ARGS, const __local float4* parts, const int b, const int team) {
+  float4 sum = (float4)(0.0f);
+#pragma unroll
+  for (int i = 0; i < PARTS; ++i) sum += parts[(b * SLICE_LANES + team) * PARTS + i];
+  return sum;
+}
+
+INLINE void write_result(ARGS, const __local float4* parts, const int index, const int slice) {
+  const int team = MOD(index, SLICE_LANES);
+  float factor = 1.0f;
+#if NORM
+  const float4 squares = team_sum(PASS_ARGS, parts, BATCH, team);
+  factor = rsqrt(SUM_OF(squares) / (float)DEPTH + args.epsilon);
+#endif
+  float4 result = team_sum(PASS_ARGS, parts, DIV(index, SLICE_LANES), team) * factor;
+#if HAS_BIAS
+  result += args.bias.Read(slice);
+#endif
+#if GATED
+  result = ACTIVATE(result) * (team_sum(PASS_ARGS, parts, 1, team) * factor);
+#endif
+  args.dst.WriteRow(result, 0, slice);
+}
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+  __local float4* parts = scratch + TEAM_SUMS * DEPTH_LANES;
+  const bool is_active = LANE < TEAMS_SIZE;
+  UNIT units[BATCH][4];
+  uint scales[BATCH][4] = {{0}};
+  float zero_points[BATCH][4] = {{0.0f}};
+  float4 inputs[UNIT_SLICES], squares;
+  if (is_active) {
+#pragma unroll
+    for (int b = 0; b < BATCH; ++b)
+      fetch_rows(PASS_ARGS, tile, 0, b, units[b], scales[b], zero_points[b]);
+    if (ONE_STEP) read_gains(PASS_ARGS, 0, inputs);
+  }
+  AWAIT_INPUTS;
+  if (is_active && ONE_STEP) squares = read_inputs(PASS_ARGS, 0, inputs);
+
+#pragma unroll 1
+  for (int turn = 0; turn < args.rounds * args.steps; turn += args.steps) {
+    if (is_active) {
+      float sums[BATCH][4] = {{0.0f}};
+      if (!ONE_STEP) squares = (float4)(0.0f);
+#pragma unroll 1
+      for (int step = 0; step < args.steps; ++step) {
+        if (!ONE_STEP) {
+          read_gains(PASS_ARGS, step, inputs);
+          squares += read_inputs(PASS_ARGS, step, inputs);
+        }
+#pragma unroll
+        for (int b = 0; b < BATCH; ++b) {
+#pragma unroll
+          for (int r = 0; r < 4; ++r)
+            sums[b][r] +=
+                multiply_unit(PASS_ARGS, units[b][r], scales[b][r], zero_points[b][r], inputs);
+          if (turn + step + 1 < args.rounds * args.steps)
+            fetch_rows(PASS_ARGS, tile, turn + step + 1, b, units[b], scales[b], zero_points[b]);
+        }
+      }
+#pragma unroll
+      for (int b = 0; b < BATCH; ++b)
+        scratch[b * TEAMS_SIZE + LANE] = (float4)(sums[b][0], sums[b][1], sums[b][2], sums[b][3]);
+      if (NORM) scratch[BATCH * TEAMS_SIZE + LANE] = squares;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    // A team's sums meet in two levels: in PARTS parts, and then in the item that writes them.
+    for (int part = LANE; part < TEAM_SUMS * PARTS; part += GROUP_SIZE) {
+      const __local float4* shares = scratch + DIV(part, PARTS) * DEPTH_LANES;
+      float4 sum = (float4)(0.0f);
+#pragma unroll
+      for (int i = 0; i < DEPTH_LANES; i += PARTS) {
+        if (i + MOD(part, PARTS) < DEPTH_LANES) sum += shares[i + MOD(part, PARTS)];
+      }
+      parts[part] = sum;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int index = LANE; index < ROUND_SLICES; index += GROUP_SIZE) {
+      const int slice = (tile * args.rounds + DIV(turn, args.steps)) * ROUND_SLICES + index;
+      if (slice < args.dst.Slices()) write_result(PASS_ARGS, parts, index, slice);
+    }
+  }
+}
