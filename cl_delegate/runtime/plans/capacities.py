@@ -22,7 +22,7 @@ _LEAST_CAPACITY = 8
 _MAX_CAPACITIES, _MAX_FITS, _MAX_HISTORY = 32, 4096, 16
 # The arithmetic operations that a compute unit does while a plan is built, roughly. A GPU's plan
 # has kernels of its own, which take seconds to build; a CPU's plans share theirs.
-_BUILD_WORK_ON_GPU, _BUILD_WORK_ON_CPU = 5e11, 3e10
+_BUILD_WORK_ON_GPU, _BUILD_WORK_ON_CPU = 2e11, 3e10
 # Padding on the host costs at least this share of a build in each run.
 _LEAST_WASTE = 1e-5
 # A capacity that wastes more than this share in one run would soon be replaced.
