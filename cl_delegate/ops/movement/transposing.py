@@ -20,6 +20,8 @@ def transposing_call(
     channels = source.channels
     if min(channels, result.channels) < 2 or (channels, 1) not in loops[:-1]:
         return None
+    if target.is_gpu and result.channels < 8:  # A patch's writes would be scattered.
+        return None
     *leading, (size, step) = loops
     sizes, steps = map(list, zip(*leading, strict=True))
     dst_steps, moved = row_major_steps(sizes), leading.index((channels, 1))
