@@ -37,11 +37,18 @@ INLINE void start_sequence(ARGS, const int batch) {
 }
 
 // The output gate's peephole reads the new cell, so update_cells adds it later.
-INLINE void sum_gates(ARGS, const int batch, const int row) {
+INLINE void sum_gates(ARGS, const int batch, const int row, __local float4* scratch) {
+#if SPLIT
+  multiply_state(PASS_ARGS, WORK_ROW(STATE), scratch);
+  barrier(CLK_LOCAL_MEM_FENCE);
+#endif
   const int slices = DIV(args.cells + 3, 4);
   for (int item = LANE; item < args.gates * slices; item += GROUP_SIZE) {
     const int gate = DIV(item, slices), s = MOD(item, slices);
     VECTOR sum = gate_sum(PASS_ARGS, WORK_ROW(STATE), row, gate, s);
+#if SPLIT
+    for (int part = 0; part < args.parts; ++part) sum += scratch[part * args.gates * slices + item];
+#endif
 #if PEEPHOLES
     if (gate == FORGET || gate == INPUT)
       sum = add_peephole(PASS_ARGS, sum, load(PASS_ARGS, WORK_ROW(CELL), s), gate, s);
@@ -105,8 +112,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   barrier(CLK_GLOBAL_MEM_FENCE);
   for (int step = 0; step < args.steps; ++step) {
     const int row = args.first_row + batch * args.batch_step + step * args.time_step;
-    sum_gates(PASS_ARGS, batch, row);
-    barrier(CLK_GLOBAL_MEM_FENCE);
+    sum_gates(PASS_ARGS, batch, row, scratch);
+    barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
 #if !SIMPLE
     update_cells(PASS_ARGS, batch);
 #endif

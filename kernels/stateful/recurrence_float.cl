@@ -21,19 +21,33 @@ INLINE float4 activate(ARGS, const float4 x) {
 
 INLINE float4 logistic(ARGS, const float4 x) { return 1.0f / (1.0f + exp(-x)); }
 
-// Add to `sum` the first `count` elements of a row of the workspace, times slice s of the matrix
-// that READ gives. Sixteen reads are in flight, since their latency bounds a time step.
-#define ADD_PRODUCT(sum, row, count, READ)                                                  \
-  for (int k = 0; k + 16 <= (count); k += 16) {                                             \
-    float4 factors[4], lines[16];                                                           \
-    _Pragma("unroll") for (int i = 0; i < 4; ++i)                                           \
-      factors[i] = load(PASS_ARGS, row, k / 4 + i);                                         \
-    _Pragma("unroll") for (int i = 0; i < 16; ++i) lines[i] = READ(k + i);                  \
-    _Pragma("unroll") for (int i = 0; i < 16; ++i)                                          \
-      sum += lane_float(factors[i / 4], i % 4) * lines[i];                                  \
+// Add to `sum` the elements `begin` (a multiple of four) to `end` of a row of the workspace, times
+// slice s of the matrix that READ gives. Reads go in batches, since their latency bounds a step.
+#define ADD_PRODUCT(sum, row, begin, end, READ)                                             \
+  int k = (begin);                                                                          \
+  for (; k + 8 <= (end); k += 8) {                                                          \
+    const float4 low = load(PASS_ARGS, row, k / 4), high = load(PASS_ARGS, row, k / 4 + 1); \
+    float4 lines[8];                                                                        \
+    _Pragma("unroll") for (int i = 0; i < 8; ++i) lines[i] = READ(k + i);                   \
+    _Pragma("unroll") for (int i = 0; i < 8; ++i)                                           \
+      sum += lane_float(i < 4 ? low : high, i % 4) * lines[i];                              \
   }                                                                                         \
-  _Pragma("unroll 4") for (int k = (count) & ~15; k < (count); ++k)                         \
-    sum += load_element(PASS_ARGS, row, k) * READ(k)
+  for (; k < (end); ++k) sum += load_element(PASS_ARGS, row, k) * READ(k)
+#if MATRIX
+#define RECURRENT(k) args.recurrent.ReadRow(gate * args.outputs + (k), s)
+#endif
+
+#if SPLIT
+// Each slice of a gate is shared among `parts` work items, which leave their sums in scratch.
+INLINE void multiply_state(ARGS, const int state, __local float4* scratch) {
+  const int slices = DIV(args.cells + 3, 4), items = args.gates * slices, part = DIV(LANE, items);
+  const int gate = DIV(MOD(LANE, items), slices), s = MOD(LANE, slices);
+  const int share = DIV(args.outputs + 8 * args.parts - 1, 8 * args.parts) * 8;
+  float4 sum = (float4)(0.0f);
+  ADD_PRODUCT(sum, state, part * share, min((part + 1) * share, args.outputs), RECURRENT);
+  scratch[LANE] = sum;
+}
+#endif
 
 INLINE float4 gate_sum(ARGS, const int state, const int row, const int gate, const int s) {
 #define FROM_INPUT(at) args.src.ReadFlat((row * args.gates + gate) * args.cells + (at))
@@ -42,8 +56,9 @@ INLINE float4 gate_sum(ARGS, const int state, const int row, const int gate, con
   sum += load(PASS_ARGS, state, s) * args.recurrent.ReadRow(gate, s);
 #endif
 #if MATRIX
-#define RECURRENT(k) args.recurrent.ReadRow(gate * args.outputs + (k), s)
-  ADD_PRODUCT(sum, state, args.outputs, RECURRENT);
+#if !SPLIT
+  ADD_PRODUCT(sum, state, 0, args.outputs, RECURRENT);
+#endif
 #endif
   return sum;
 }
@@ -84,7 +99,7 @@ INLINE float4 hidden_of(ARGS, const float4 output, const float4 cell) {
 INLINE float4 projection(ARGS, const int hidden, const int s) {
   float4 sum = args.projection_bias.ReadRow(0, s);
 #define PROJECTION(k) args.projection.ReadRow((k), s)
-  ADD_PRODUCT(sum, hidden, args.cells, PROJECTION);
+  ADD_PRODUCT(sum, hidden, 0, args.cells, PROJECTION);
   return clipped(PASS_ARGS, sum, -args.projection_clip, args.projection_clip);
 }
 #endif

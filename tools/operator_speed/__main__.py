@@ -25,12 +25,13 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.operator_speed", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the names")
     parser.add_argument("--precision", default="f32", choices=PRECISIONS)
+    parser.add_argument("--chained", action="store_true", help="allow chains, as `load` does")
     arguments = parser.parse_args()
     if not (names := [name for name in CASES if re.search(arguments.pattern, name)]):
         parser.error(f"no case matches {arguments.pattern!r}")
 
     environment = cld.cl.Environment.shared()
-    attempt = functools.partial(try_case, precision=arguments.precision)
+    attempt = functools.partial(try_case, precision=arguments.precision, chained=arguments.chained)
     if environment.device.is_gpu:  # Fills the program cache side by side, and reports nothing.
         workers = min(16, os.cpu_count() or 1, len(names))
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:

@@ -23,17 +23,19 @@ class Timing(NamedTuple):
         return 1e6 * max(self.bytes / peak.bytes_per_second, self.flops / peak.flops_per_second)
 
 
-def time_case(case: Case, precision: str = "f32") -> Timing:
+def time_case(case: Case, precision: str = "f32", chained: bool = False) -> Timing:
     graph, inputs = case.build()
-    options = cld.Options(precision=precision, chaining=False, use_tuning=False)
+    options = cld.Options(
+        precision=precision, chaining=None if chained else False, use_tuning=False
+    )
     kernels = profile_graph(graph, cld.cl.Environment.shared(), options, inputs)
     flops = 2 * case.terms * sum(value.size for value in graph.outputs)
     return Timing(case.name, kernels, case.least_bytes(graph), flops)
 
 
-def try_case(name: str, precision: str) -> Timing | str:
+def try_case(name: str, precision: str, chained: bool) -> Timing | str:
     try:
-        return time_case(CASES[name], precision)
+        return time_case(CASES[name], precision, chained)
     except cld.Error as error:
         return f"{name} failed: {error}"
 

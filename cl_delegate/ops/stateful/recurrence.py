@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -158,12 +159,16 @@ def _lower(node: Node) -> list[Node]:
     ]
 
 
+class _Tiling(NamedTuple):
+    parts: int  # The work items that share the product for one slice of a gate.
+
+
 def _loop(integer: bool, node: Node, target: Target) -> list[Candidate]:
     options, batch = node.options, node.outputs[2].shape[0]
     if options.defines["INTEGER"] != integer:
         return []
 
-    def build() -> KernelCall:
+    def build(parts: int) -> KernelCall:
         return KernelCall(
             file="stateful/recurrence.cl",
             tiles=batch,
@@ -171,15 +176,23 @@ def _loop(integer: bool, node: Node, target: Target) -> list[Candidate]:
             writes=dict(
                 zip(("dst", "workspace", "new_state", "new_cell"), node.outputs, strict=False)
             ),
-            ints=dict(options.ints),
+            ints=options.ints | {"parts": parts},
             floats=dict(options.floats),
-            defines=dict(options.defines),
+            defines=options.defines | {"SPLIT": parts > 1},
+            scratch_bytes=16 * target.group_size * (parts > 1),
         )
 
+    def candidate(parts: int) -> Candidate:
+        reads = ceil_div(items, target.group_size) * ceil_div(sizes["outputs"], parts)
+        cycles = streaming_cycles(batch, target, sizes["steps"] * (2000 + 20 * reads))
+        cycles *= 1 if target.is_gpu else parts  # A CPU runs a group's items one after another.
+        return Candidate(lambda: build(parts), cycles, _Tiling(parts) if parts > 1 else ())
+
     sizes = options.ints
-    iterations = ceil_div(sizes["gates"] * sizes["cells"], 4 * target.group_size)
-    per_step = 2000 + 20 * iterations * sizes["outputs"]
-    return [Candidate(build, streaming_cycles(batch, target, sizes["steps"] * per_step))]
+    items = max(1, sizes["gates"] * ceil_div(sizes["cells"], 4))
+    parts = min(target.group_size // items, ceil_div(sizes["outputs"], 8))
+    can_split = parts > 1 and options.defines["MATRIX"] and not integer
+    return [candidate(1), *([candidate(parts)] if can_split else [])]
 
 
 _VARIANTS = [

@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_delegate as cld
+from cl_delegate.compiler.select.selection import cheapest
 from cl_delegate.ops.stateful.int16_functions import logistic_table, tanh_table
 from cl_delegate.tflite.reader import read_network
 from tests.entrances import check_calls, delegated, reference_of, run
 from tests.ops.stateful.samples import SEQUENCE, Lstm, calls_of, first_lstm_call, scale
-from tests.support import assert_close, compile_case, noise, weights
+from tests.support import assert_close, check, compile_case, noise, weights
 
 activations = st.sampled_from(["TANH", "TANH", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"])
 sizes = st.sampled_from([1, 3, 4, 9, 40])
@@ -63,6 +64,20 @@ def test_an_lstm_without_an_activation_follows_its_definition():
 )
 def test_lstm_step(lstm):
     check_layer(lstm.model("LSTM", (2,)))
+
+
+@pytest.mark.parametrize("lstm", [Lstm(5, 13, peepholes=True), Lstm(5, 6, 37, coupled=True)])
+def test_work_items_share_the_recurrent_product(lstm):
+    shared = []
+
+    def choose(node, choices):
+        if node.op == "RECURRENCE":
+            shared.append(choices[-1].candidate.tiling.parts)
+            return choices[-1]
+        return cheapest(node, choices)
+
+    check(first_lstm_call(lstm), choose)
+    assert shared
 
 
 @pytest.mark.parametrize("kind", ["float", "integer"])
