@@ -84,6 +84,11 @@ def keep_for_ever() -> None:
 def depend_on(view: Any, memory: pyopencl.MemoryObjectHolder) -> None:
     """Make a sub-buffer or an image hold the object under it, and so that object's host array."""
     view._underlying_memory = memory  # noqa: SLF001
+    vars(memory)["_has_had_views"] = True
+
+
+def has_had_views(memory: pyopencl.MemoryObjectHolder) -> bool:
+    return "_has_had_views" in vars(memory)
 
 
 def parent_of(buffer: Any) -> Any:

@@ -25,6 +25,7 @@ from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.executable import Executable
 from cl_delegate.runtime.executor.host_memory import ZeroCopyInputs
+from cl_delegate.runtime.executor.output_pool import OutputPool
 from cl_delegate.runtime.executor.transfers import (
     Download,
     Downloader,
@@ -98,6 +99,7 @@ class InferenceContext:
         ]
         self._regions = [*plan.outputs, Region(plan.fault_offset, 4, (), np.dtype(np.int32))]
         self._maps_outputs = MappedOutputs.pays(environment.queue, executable.io_buffers[-1].size)
+        self._resident_outputs = OutputPool(environment.context, executable.io_buffers[-1].size)
         self.home = Channel(environment.queue, executable.io_buffers, self._regions)
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] = ()) -> list[NDArray[Any]]:
@@ -134,7 +136,7 @@ class InferenceContext:
     def run_resident(self, inputs: Inputs) -> list[Tensor]:
         """Enqueue a run, and return Tensors with memory of their own, without waiting."""
         environment, executable = self._environment, self.executable
-        outputs = cl.Buffer(environment.context, executable.io_buffers[-1].size).handle
+        outputs = self._resident_outputs.take()
         fault = faults.shared_word(environment) if executable.chains else self.home.fault
         with driver_errors("run the model"):
             if driver_quirks(environment.device).limits_runs_in_flight:
