@@ -26,6 +26,8 @@ MODELS = {
     "hair_segmentation": 0,
     "ssd_mobilenet_v2_oid": -1,
 }
+# Stands for any model whose outputs are plain numbers, such as an encoder's hidden states.
+FEATURES = "features"
 
 
 def model_path(name: str) -> Path:
@@ -71,7 +73,9 @@ def faults(name: str, half: bool, outputs: Arrays, expected: Arrays) -> list[str
         return ["an output is not finite"]
     rules = (_half_rules if half else _float_rules)(name, outputs, expected)
     return [
-        f"{what} is {error:.3g}, above {bound}" for what, error, bound in rules if error > bound
+        f"{what} is {error:.3g}, above {bound}"
+        for what, error, bound in rules
+        if not error <= bound
     ]
 
 
@@ -102,7 +106,9 @@ def _float_rules(name: str, outputs: Arrays, expected: Arrays) -> Iterator[Rule]
 
 def _half_rules(name: str, outputs: Arrays, expected: Arrays) -> Iterator[Rule]:
     found, wanted = outputs[0], expected[0]
-    if name in ("face_landmark", "ssd_mobilenet_v2_oid") or name.startswith("hand_landmark"):
+    if name in (FEATURES, "face_landmark", "ssd_mobilenet_v2_oid") or name.startswith(
+        "hand_landmark"
+    ):
         yield from (
             _relative_error(index, outputs, expected, 0.03) for index in range(len(expected))
         )

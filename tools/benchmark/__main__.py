@@ -1,18 +1,18 @@
 """Times cl-delegate beside its peers, and checks the outputs. See docs/performance.md."""
 
 import argparse
+import contextlib
 import dataclasses
-import functools
 import itertools
 import json
 import multiprocessing
 import os
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from tools.benchmark import chart, footprint, quantized
+from tools.benchmark import chart, encoders, footprint, products, quantized
 from tools.benchmark.engines import ENGINES, OURS, XNNPACK_THREADS, applies, device_name
 from tools.benchmark.measurement import Job, measure
 from tools.benchmark.report import Measurements, report
@@ -26,26 +26,31 @@ def _pool(workers: int) -> ProcessPoolExecutor:
 def _measure_all(workloads: list[Workload], engines: list[str], seconds: float) -> Measurements:
     grid = itertools.product(engines, workloads, (False, True), (False, True))
     jobs = [Job(*point) for point in grid if applies(*point)]
-    cores = os.cpu_count() or 1
-    with _pool(min(16, cores)) as pool:
-        machine = f"{pool.submit(device_name).result()}; XNNPACK on {XNNPACK_THREADS} threads"
-        list(pool.map(Workload.prepare, workloads))
-        # Fills the program caches side by side. Nothing from this pass is reported.
-        builds = [
-            job for job in jobs if job.engine in ("cl-delegate", "portable") and not job.resident
-        ]
-        list(pool.map(functools.partial(measure, seconds=0), builds))
-        own = workloads if "cl-delegate" in engines else []
-        arenas = pool.map(footprint.arena_of, own)
-        measured = Measurements(
-            machine, [], {}, {}, {w.name: a for w, a in zip(own, arenas, strict=True)}
-        )
-    for engine in engines:  # One at a time, each in a process of its own.
-        print(f"timing {engine}", file=sys.stderr, flush=True)
-        with _pool(1) as pool:
-            turn = [job for job in jobs if job.engine == engine]
-            measured.results += pool.map(functools.partial(measure, seconds=seconds), turn)
-    return measured
+    with contextlib.ExitStack() as stack:
+        # An engine is timed in a process of its own. PyTorch gets one for each graph to compile.
+        workers = {key: stack.enter_context(_pool(1)) for key in set(map(_worker_of, jobs))}
+        with _pool(min(16, os.cpu_count() or 1)) as pool:
+            machine = f"{pool.submit(device_name).result()}; XNNPACK on {XNNPACK_THREADS} threads"
+            list(pool.map(Workload.prepare, workloads))
+            # Compiles and fills the program caches side by side. Nothing of this is reported.
+            builders = {"cl-delegate": pool, "portable": pool}
+            builds = {(job.engine, job.workload, job.half): job for job in reversed(jobs)}
+            wait(
+                builders.get(job.engine, workers[_worker_of(job)]).submit(measure, job, 0)
+                for job in builds.values()
+                if job.engine in (*builders, "pytorch")
+            )
+            own = workloads if "cl-delegate" in engines else []
+            arenas = dict(
+                zip((w.name for w in own), pool.map(footprint.arena_of, own), strict=True)
+            )
+        print("timing", file=sys.stderr, flush=True)
+        results = [workers[_worker_of(job)].submit(measure, job, seconds).result() for job in jobs]
+    return Measurements(machine, results, {}, {}, arenas)
+
+
+def _worker_of(job: Job) -> object:
+    return (job.workload, job.half) if job.engine == "pytorch" else job.engine
 
 
 def _measure_starts(measured: Measurements, workloads: list[Workload], engines: list[str]) -> None:
@@ -64,7 +69,14 @@ def _measure_starts(measured: Measurements, workloads: list[Workload], engines: 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.benchmark", description=__doc__)
-    everything = [*BENCHMARK_SET, *quantized.NAMES, *SEEDED, *SCALED]
+    everything = [
+        *BENCHMARK_SET,
+        *quantized.NAMES,
+        *SEEDED,
+        *SCALED,
+        *encoders.NAMES,
+        *products.NAMES,
+    ]
     parser.add_argument(
         "--models", nargs="+", default=everything, metavar="NAME", help=Workload.__doc__
     )
@@ -78,11 +90,15 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CL_DELEGATE_CACHE_DIR"] = folder  # So that no tuning result is used.
         workloads = [Workload(name, Path(folder)) for name in arguments.models]
-        if missing := [w.path for w in workloads if not w.network and not w.path.exists()]:
+        if missing := [w.path for w in workloads if not w.is_generated and not w.path.exists()]:
             parser.error(f"{missing[0]} is missing; set CL_DELEGATE_SHARED, or choose --models")
         measured = _measure_all(workloads, arguments.engines, arguments.seconds)
         if "cl-delegate" in arguments.engines and not arguments.no_starts:
-            _measure_starts(measured, [w for w in workloads if not w.network], arguments.engines)
+            _measure_starts(
+                measured,
+                [w for w in workloads if not w.is_generated or w.name in encoders.FOUR],
+                arguments.engines,
+            )
 
     print(report(measured))
     if arguments.json:

@@ -6,9 +6,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from examples.networks import seeded_weights
-from tools.benchmark import quantized
-from tools.benchmark.workloads import SCALED, Workload
+from tools.benchmark import encoders, products, pytorch_peer, quantized
+from tools.benchmark.workloads import SCALED, Arrays, Workload
 
 XNNPACK_THREADS = min(8, os.cpu_count() or 1)
 
@@ -25,6 +24,7 @@ class Runner:
     stage: Callable[[Any], Any] = _unchanged
     fetch: Callable[[Any], Any] = _unchanged
     before_run: Callable[[Any], Any] = _unchanged
+    expected: list[Arrays] | None = None  # For each case, if they are not the workload's.
 
 
 def project(workload: Workload, half: bool, resident: bool, **options: Any) -> Runner:
@@ -34,12 +34,14 @@ def project(workload: Workload, half: bool, resident: bool, **options: Any) -> R
     if not resident:
         return Runner(lambda xs: model.run(*xs))
 
-    def run(x: cld.Tensor) -> list[cld.Tensor]:
-        results = model.run(x, keep_on_gpu=True)
+    def run(xs: list[cld.Tensor]) -> list[cld.Tensor]:
+        results = model.run(*xs, keep_on_gpu=True)
         cld.synchronize()
         return results
 
-    return Runner(run, lambda xs: cld.tensor(xs[0]), lambda results: [y.numpy() for y in results])
+    return Runner(
+        run, lambda xs: list(map(cld.tensor, xs)), lambda results: [y.numpy() for y in results]
+    )
 
 
 def streamed(workload: Workload, half: bool, resident: bool) -> Runner:
@@ -136,47 +138,37 @@ def xnnpack(workload: Workload, half: bool, resident: bool) -> Runner:
 
 
 def pytorch(workload: Workload, half: bool, resident: bool) -> Runner:
-    """torchvision's network with the same weights, batch norm folded, as a CUDA graph."""
     import torch
-    import torchvision
 
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    network = getattr(torchvision.models, str(workload.network))().eval()
-    for name, module in list(network.named_modules()):
-        if isinstance(module, torch.nn.BatchNorm2d):
-            network.set_submodule(name, torch.nn.Identity())
-        elif isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
-            arrays = seeded_weights(name, tuple(module.weight.shape))
-            module.weight, module.bias = (torch.nn.Parameter(torch.from_numpy(a)) for a in arrays)
-    dtype = torch.float16 if half else torch.float32
-    network = network.to("cuda", dtype, memory_format=torch.channels_last)
-    source = torch.zeros(workload.cases()[0][0][0].shape, device="cuda")
+    peer = pytorch_peer.prepared(workload, half)
+    best = min(peer.captures, key=pytorch_peer.Capture.seconds)
 
-    def forward() -> Any:
-        return network(source.permute(0, 3, 1, 2).to(dtype)).float()
+    def run(xs: Any) -> Any:
+        for source, x in zip(best.sources, xs, strict=True):
+            source.copy_(x)
+        best.graph.replay()
+        return [best.result.cpu().numpy()]
 
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            forward()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = forward()
+    if not resident:
+        return Runner(run, lambda xs: list(map(torch.from_numpy, xs)), expected=peer.expected)
 
-    # `forward` is passed along to keep the weights, which the graph only points at, alive.
-    def run(x: Any, keep: Any = forward) -> Any:
-        source.copy_(x)
-        graph.replay()
-        if resident:
-            torch.cuda.synchronize()
-            return result
-        return [result.cpu().numpy()]
+    # A resident input is already where the graph reads it, so that copy is not timed.
+    def place(xs: Any) -> None:
+        for source, x in zip(best.sources, xs, strict=True):
+            source.copy_(x)
+        torch.cuda.synchronize()
 
-    if resident:
-        return Runner(run, lambda xs: torch.from_numpy(xs[0]).cuda(), lambda y: [y.cpu().numpy()])
-    return Runner(run, lambda xs: torch.from_numpy(xs[0]))
+    def replay(xs: Any) -> None:
+        best.graph.replay()
+        torch.cuda.synchronize()
+
+    return Runner(
+        replay,
+        stage=lambda xs: [torch.from_numpy(x).cuda() for x in xs],
+        fetch=lambda _: [best.result.cpu().numpy()],
+        before_run=place,
+        expected=peer.expected,
+    )
 
 
 ENGINES: dict[str, Callable[[Workload, bool, bool], Runner]] = {
@@ -194,10 +186,17 @@ OURS = ("cl-delegate", "stream", "delegate", "portable")
 def applies(engine: str, workload: Workload, half: bool, resident: bool) -> bool:
     if workload.name in SCALED:
         return engine == "cl-delegate" and not half
+    against_pytorch = engine in ("pytorch", "cl-delegate")
+    if workload.name.startswith(products.PREFIX):
+        return against_pytorch and half and resident
+    if workload.name in encoders.NAMES:
+        return (
+            against_pytorch and not resident and not (half and workload.name == encoders.FLOAT_ONLY)
+        )
     if (engine, workload.name) == ("litert-gpu", quantized.DYNAMIC_RANGE):
         return False  # It takes only fixed shapes.
     if engine == "pytorch" or resident:
-        return workload.network is not None and engine in ("pytorch", "cl-delegate")
+        return workload.network is not None and against_pytorch
     return not half or engine not in ("xnnpack", "portable", "delegate")
 
 

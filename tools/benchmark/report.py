@@ -4,6 +4,7 @@ import dataclasses
 import statistics
 from collections.abc import Iterable, Sequence
 
+from tools.benchmark import encoders
 from tools.benchmark.engines import OURS
 from tools.benchmark.measurement import Result
 from tools.benchmark.workloads import BENCHMARK_SET
@@ -57,8 +58,20 @@ def _means(measured: Measurements) -> str:
         for half in (False, True)
     }
     means["process start to first result"] = _mean(map(measured.start_speedup, BENCHMARK_SET))
-    rows = [(name, f"{mean:.1f}x") for name, mean in means.items() if mean]
-    return _table(["Benchmark set", "Geometric mean against litert-gpu"], rows)
+    of_four = {
+        _precision(half): _mean(
+            measured.speedup("pytorch", (name, half, False)) for name in encoders.FOUR
+        )
+        for half in (False, True)
+    }
+    tables = (
+        _table(header, [(name, f"{mean:.3g}x") for name, mean in found.items() if mean])
+        for header, found in (
+            (["Benchmark set", "Geometric mean against litert-gpu"], means),
+            (["Four encoders", "Geometric mean against pytorch"], of_four),
+        )
+    )
+    return "\n\n".join(filter(None, tables))
 
 
 def _latencies(measured: Measurements) -> str:

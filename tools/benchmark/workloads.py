@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cl_delegate.tflite.reader import read_network
 from examples import networks
 from tools import accuracy
-from tools.benchmark import quantized
+from tools.benchmark import encoders, products, quantized
 
 BENCHMARK_SET = (
     "deeplabv3_257_f32",
@@ -31,7 +31,7 @@ Arrays = list[NDArray[Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """`name` is a shared model, or NETWORK@BATCH[@SIZE] from examples/networks.py."""
+    """`name` is a shared or hollow model, product_TYPE_SIZE, or NETWORK@BATCH[@SIZE]."""
 
     name: str
     folder: Path
@@ -41,10 +41,14 @@ class Workload:
         return self.name.partition("@")[0] if "@" in self.name else None
 
     @property
+    def is_generated(self) -> bool:
+        return bool(self.network) or self.name.startswith((products.PREFIX, *encoders.NAMES))
+
+    @property
     def path(self) -> Path:
-        return (
-            self.folder / f"{self.name}.tflite" if self.network else accuracy.model_path(self.name)
-        )
+        if self.is_generated:
+            return self.folder / f"{self.name}.tflite"
+        return accuracy.model_path(self.name)
 
     def case_path(self, number: int) -> Path:
         return self.folder / f"{self.name}.{number}.npz"
@@ -58,6 +62,10 @@ class Workload:
     def _make_cases(self) -> list[tuple[Arrays, Arrays]]:
         if self.name in quantized.NAMES:
             return [quantized.case(self.name, number) for number in range(2)]
+        if self.name in encoders.NAMES:
+            return encoders.cases(self.name, self.path)
+        if self.name.startswith(products.PREFIX):
+            return products.cases(self.name, self.path)
         if self.network:
             batch, size = map(int, [*self.name.split("@")[1:], "224"][:2])
             architecture = getattr(networks, self.network)
@@ -79,6 +87,8 @@ class Workload:
         return cases
 
     def faults(self, half: bool, outputs: Arrays, expected: Arrays) -> list[str]:
+        if self.is_generated and not self.network:
+            return accuracy.faults(accuracy.FEATURES, half, outputs, expected)
         rules = quantized if self.name in quantized.NAMES else accuracy
         found: list[str] = rules.faults(self.name, half, outputs, expected)
         return found
