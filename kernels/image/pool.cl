@@ -13,10 +13,11 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
         const bool inside = INSIDE(in_x, args.src.Width()) & INSIDE(in_y, args.src.Height());
         const float4 read = args.src.Read(inside ? in_x : 0, inside ? in_y : 0, s, b);
         // Zeros from a PAD that was folded in count as input, unlike the window's own padding.
-        if (!INSIDE(in_x + args.zeros_left, args.padded_width) ||
-            !INSIDE(in_y + args.zeros_above, args.padded_height)) continue;
-        const float4 value = inside ? read : (float4)(0.0f);
-        count += 1.0f;
+        const bool counts = INSIDE(in_x + args.zeros_left, args.padded_width) &
+                            INSIDE(in_y + args.zeros_above, args.padded_height);
+        // Without a branch, the reads of a window overlap.
+        const float4 value = inside ? read : (float4)(AVERAGE || counts ? 0.0f : -INFINITY);
+        count += counts;
         index = select(index, (float4)(ky * args.kernel_width + kx), value > result);
         result = AVERAGE ? result + value : fmax(result, value);
       }
