@@ -141,10 +141,12 @@ def h100(environment, pretend, monkeypatch):
         supports_ptx=True,
         supports_half_arithmetic=True,
         _accepts_register_limit=True,
+        _has_warp_groups=True,
         compute_units=132,
         max_work_group_size=1024,
         local_memory_size=48 << 10,
         max_allocation_size=20 << 30,
+        max_parameter_size=32764,
         sub_buffer_alignment=512,
     )
     monkeypatch.setattr(pipeline, "chaining_works", lambda *arguments: True)

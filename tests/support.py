@@ -9,12 +9,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
+from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.compiler.select.selection import cheapest
 from cl_delegate.diagnostics.state_memory import provide_state
 from cl_delegate.graph import Node, StateSlot
 from cl_delegate.graph.state import with_state
+from cl_delegate.ops import REGISTRY
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.executor.executable import Executable
 from cl_delegate.runtime.executor.inference_context import InferenceContext
@@ -223,9 +225,11 @@ def variants_of(plan):
 
 def algorithms_of(plan):
     """Returns the plan's variants, without the suffix of those that use a matrix unit."""
-    return [variant.removesuffix("_mma") for variant in variants_of(plan)]
+    return [name.removesuffix("_mma").removesuffix("_pipelined") for name in variants_of(plan)]
 
 
-def require_device_for(variant, environment):
-    if variant.endswith("mma") and not environment.device.supports_ptx:
-        pytest.skip(f"the variant {variant} needs an NVIDIA GPU")
+def require_device_for(name, environment):
+    capabilities = capabilities_of(environment.device)
+    for variant in (v for operator in REGISTRY.values() for v in operator.variants):
+        if variant.name == name and (need := variant.unmet_need(capabilities)):
+            pytest.skip(f"the variant {name} needs {need.description}")

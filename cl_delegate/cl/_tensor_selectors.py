@@ -22,7 +22,7 @@ class Addressing(NamedTuple):
     whole_slices: bool  # The number of channels is a multiple of four.
 
 
-class _Position(NamedTuple):
+class Position(NamedTuple):
     """Locates a pixel with C expressions, both by coordinates and by its row-major index."""
 
     x: str
@@ -75,6 +75,8 @@ class TensorSelectors:
             "WriteRow": ["value", "row", "s"],
             "StoreRow": ["value", "row", "s"],
         }
+        for read in ("Read", "ReadRow", "ReadHalvesPair", "ReadRowHalvesPair"):
+            signatures[f"{read}To"] = ["destination", "exists", *signatures[read]]
         if selector not in signatures:
             raise InputError(f"a tensor has no selector {selector}")
         dtypes.require_arguments(selector, arguments, signatures[selector])
@@ -84,6 +86,8 @@ class TensorSelectors:
         if selector == "StoreFlat":
             return f"store1_{self._stored}({named['value']}, $buffer, {named['index']})"
         position = self._at_row(named["row"]) if "row" in named else self._at(named)
+        if "destination" in named:
+            return self._read_to(position, named, in_half="Halves" in selector)
         if selector.endswith("Halves"):
             return self._read_halves(position, named["s"])
         if selector.endswith("HalvesPair"):
@@ -114,14 +118,14 @@ class TensorSelectors:
             "zero_value": f"({self._scalar}4)(0)",
         }.get(selector)
 
-    def _at(self, named: dict[str, str]) -> _Position:
+    def _at(self, named: dict[str, str]) -> Position:
         x, y, z, b = (named.get(axis, "0") for axis in "xyzb")
-        return _Position(x, y, z, b, _nest(b, "$height", y, "$width", x, self._depth, z))
+        return Position(x, y, z, b, _nest(b, "$height", y, "$width", x, self._depth, z))
 
-    def _at_row(self, row: str) -> _Position:
+    def _at_row(self, row: str) -> Position:
         column = f"DIV({row}, $depth)" if self._has_depth else row
         line = f"DIV({column}, $width)"
-        return _Position(
+        return Position(
             x=f"MOD({column}, $width)",
             y=f"MOD({line}, $height)",
             z=f"MOD({row}, $depth)" if self._has_depth else "0",
@@ -129,7 +133,7 @@ class TensorSelectors:
             row=row,
         )
 
-    def _address(self, at: _Position, s: str) -> str:
+    def _address(self, at: Position, s: str) -> str:
         storage = self._tensor.storage
         if self._tensor.is_dense:
             return _nest(at.row, "$slices", s)
@@ -142,14 +146,14 @@ class TensorSelectors:
         line = at.y if storage is Storage.SINGLE_TEXTURE_2D else _nest(at.y, "$slices", s)
         return f"(int2)({_nest(column, self._depth, at.z)}, {line})"
 
-    def _partial_slice(self, at: _Position, s: str) -> str:
+    def _partial_slice(self, at: Position, s: str) -> str:
         """Return the pointer, offset and lane count for a dense row that ends inside a slice."""
         return f"$buffer, {_term(at.row)} * $channels + 4 * {s}, $channels - 4 * {s}"
 
     def _image(self) -> tuple[str, str]:
         return "f" if self._scalar == "float" else "i", f"${IMAGE_KINDS[self._tensor.storage][1]}"
 
-    def _read(self, at: _Position, s: str) -> str:
+    def _read(self, at: Position, s: str) -> str:
         storage = self._tensor.storage
         if self._tensor.is_dense and not self._whole_slices:
             return f"load_lanes_{self._stored}({self._partial_slice(at, s)})"
@@ -162,18 +166,28 @@ class TensorSelectors:
             return f"first_lanes_{self._scalar}({pixel}, $channels)"  # A missing alpha reads as 1.
         return pixel
 
-    def _read_halves(self, at: _Position, s: str) -> str:
+    def _read_halves(self, at: Position, s: str) -> str:
         """Return code for a slice as the bits of four halves. Stored halves are not converted."""
         is_vector = self._whole_slices or not self._tensor.is_dense
         if self._stored == "half" and self._tensor.storage is Storage.BUFFER and is_vector:
             return f"load_half_bits($buffer, {self._address(at, s)})"
         return f"pack_half4(convert_float4({self._read(at, s)}))"
 
-    def _read_halves_pair(self, at: _Position, s: str) -> str:
+    def _read_halves_pair(self, at: Position, s: str) -> str:
         """Return code for slices `s` and `s + 1` as halves. `s` and `Slices()` must be even."""
         if self._stored == "half" and self._tensor.is_dense and self._whole_slices:
             return f"load_half_bits_pair($buffer, {self._address(at, s)})"
         return f"(uint4)({self._read_halves(at, s)}, {self._read_halves(at, f'({s} + 1)')})"
+
+    def _read_to(self, at: Position, named: dict[str, str], in_half: bool) -> str:
+        """Return code that brings 16 bytes to local memory, if possible by a plain copy."""
+        destination, exists, s = named["destination"], named["exists"], named["s"]
+        is_plain = self._tensor.is_dense and self._whole_slices
+        if is_plain and self._stored == ("half" if in_half else "float"):
+            source = f"(const __global {'uint2' if in_half else 'uint4'}*)$buffer"
+            return f"start_copy({destination}, {source} + {_term(self._address(at, s))}, {exists})"
+        words = self._read_halves_pair(at, s) if in_half else f"as_uint4({self._read(at, s)})"
+        return f"store_or_zero({destination}, {words}, {exists})"
 
     def _read_flat(self, index: str) -> str:
         if self._tensor.is_dense:
@@ -182,7 +196,7 @@ class TensorSelectors:
         pixel = self._read(self._at_row(f"DIV({index}, $channels)"), f"({channel} / 4)")
         return f"lane_{self._scalar}({pixel}, {channel} % 4)"
 
-    def _store(self, value: str, at: _Position, s: str) -> str:
+    def _store(self, value: str, at: Position, s: str) -> str:
         if not self._whole_slices:
             if self._tensor.is_dense:
                 return f"store_lanes_{self._stored}({value}, {self._partial_slice(at, s)})"

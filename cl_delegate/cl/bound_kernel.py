@@ -45,8 +45,9 @@ class BoundKernel:
             )
         self.counters: Buffer | None = None
         if launch.chain:
-            zeros = np.zeros(launch.chain.counter_bytes, np.uint8)
-            self.counters = Buffer.from_data(environment.context, zeros)
+            _, size, table_offset, table = launch.chain
+            content = (bytes(table_offset) + table).ljust(size, b"\0")
+            self.counters = Buffer.from_data(environment.context, np.frombuffer(content, np.uint8))
             self.kernel.set_argument(_COUNTERS, self.counters.handle)
         self.references: list[tuple[int, MemoryRef]] = []  # With their parameters' indices.
         for index, argument in enumerate(launch.arguments, _COUNTERS + 1 if launch.chain else 0):

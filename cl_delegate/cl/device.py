@@ -108,6 +108,13 @@ class CLDevice:
         may_take_ptx = "cl_nv_device_attribute_query" in self.extensions
         return may_take_ptx and self._passes_probe("PTX", ["-cl-nv-maxrregcount=128"])
 
+    @functools.cached_property
+    def _has_warp_groups(self) -> bool:
+        """Whether Hopper's warp-group products work. No other generation has them."""
+        if "cl_nv_device_attribute_query" not in self.extensions or not self.supports_ptx:
+            return False
+        return self.handle.compute_capability_major_nv == 9 and self._passes_probe("WARP_GROUP")
+
     def _fault_in(self, feature: str, *forms: str) -> bool:
         """Return whether `doctor` saw the feature fail, or one of those forms of it."""
         return not self._failed_features.isdisjoint([feature, *(f"{feature} {f}" for f in forms)])
@@ -118,7 +125,7 @@ class CLDevice:
         flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
         with contextlib.suppress(DeviceError, pyopencl.Error), driver_call:
             buffer = pyopencl.Buffer(context, flags, hostbuf=answer)
-            items = 32 if capability == "PTX" else 1
+            items = {"PTX": 32, "WARP_GROUP": 128}.get(capability, 1)
             queue = self._run_probe(capability, "", items, buffer, options=options)
             pyopencl.enqueue_copy(queue, answer, buffer)
         return bool(answer[0] == 42)
@@ -146,7 +153,10 @@ class CLDevice:
         self, capability: str, macros: str, items: int, *memory: Any, options: Sequence[str] = ()
     ) -> pyopencl.CommandQueue:
         context = self._ready_context()
-        source = f"#define PROBE_{capability} 1\n{macros}\n{read_kernel_file('probes/features.cl')}"
+        probes = read_kernel_file("probes/features.cl")
+        if capability == "WARP_GROUP":  # Its marks would make every other probe build twice.
+            probes = read_kernel_file("probes/warp_group.cl")
+        source = f"#define PROBE_{capability} 1\n{macros}\n{probes}"
         kernel = pyopencl.Kernel(build_from_source(context, self.handle, source, options), "probe")
         for index, argument in enumerate(memory):
             kernel.set_arg(index, argument)

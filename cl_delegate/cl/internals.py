@@ -44,6 +44,11 @@ def accepts_register_limit(device: CLDevice) -> bool:
     return device._accepts_register_limit
 
 
+def has_warp_groups(device: CLDevice) -> bool:
+    """Return whether the device has passed the probe of Hopper's warp-group products."""
+    return device._has_warp_groups
+
+
 def with_cache_folder(
     environment: Environment, folder: str | os.PathLike[str] | None
 ) -> Environment:

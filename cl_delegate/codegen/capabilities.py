@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.cl.internals import failed_features
-from cl_delegate.codegen import matrix_units
+from cl_delegate.codegen import matrix_units, panel_units
 from cl_delegate.codegen.matrix_units import MatrixUnit
+from cl_delegate.codegen.panel_units import PanelUnit
 
 # The extensions through which drivers tell their sub-group sizes, and pyopencl's names for those.
 _SUB_GROUP_QUERIES = {
@@ -26,6 +27,7 @@ class Capabilities:
 
     sub_group_sizes: tuple[int, ...] = ()  # Empty if the driver does not tell.
     matrix_unit: MatrixUnit | None = None
+    panel_unit: PanelUnit | None = None
     integer_dot_products: bool = False
     half_arithmetic: bool = False
     # Work groups of one launch can order their memory accesses with acquire and release.
@@ -46,16 +48,24 @@ class Need(NamedTuple):
 
 
 MATRIX_UNIT = Need("a matrix unit, such as NVIDIA's", lambda found: found.matrix_unit is not None)
+PANEL_UNIT = Need("NVIDIA's matrix unit", lambda found: found.panel_unit is not None)
+LARGE_PANELS = Need(
+    "the matrix unit of NVIDIA's Hopper",
+    lambda found: found.panel_unit is not None and found.panel_unit.extended_memory > 0,
+)
 
 
 def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabilities:
     """Queries and probes a device. Without `vendor_kernels`, only standard OpenCL counts."""
     ptx = vendor_kernels and device.supports_ptx
     units = (u for u in matrix_units.MATRIX_UNITS if vendor_kernels and u.is_present(device))
+    unit = next(units, None)
+    panels = (u for u in panel_units.PANEL_UNITS if unit is not None and u.is_present(device))
     may_have_half = ptx or "cl_khr_fp16" in device.extensions  # NVIDIA does not list it.
     return Capabilities(
         sub_group_sizes=_sub_group_sizes(device),
-        matrix_unit=next(units, None),
+        matrix_unit=unit,
+        panel_unit=next(panels, None),
         integer_dot_products=ptx or not device.extensions.isdisjoint(_DOT_PRODUCT_EXTENSIONS),
         half_arithmetic=may_have_half and device.supports_half_arithmetic,
         memory_ordering=ptx,

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cl import BufferResource, CLDevice
-from cl_delegate.cl.arguments import Parameter
+from cl_delegate.codegen.chain_table import Place, Record, Table
 from cl_delegate.codegen.operation import (
     GPUOperation,
     kernel_signature,
@@ -35,6 +35,8 @@ _TIMESTAMP_BYTES = 16  # A task's start and end.
 # Polls before a wait gives up: some seconds on a GPU. A CPU gets more, as its threads can sleep.
 GPU_TIMEOUT_POLLS = 1 << 24
 CPU_TIMEOUT_POLLS = (1 << 31) - 1
+# The local memory that a chain needs beside its stages', and a pointer for each of its buffers.
+WRAPPER_BYTES, POINTER_BYTES = 768, 8
 
 
 class Prefetch(NamedTuple):
@@ -69,39 +71,46 @@ def chained_launch(
     if any(stage.operation.group_size != group_size for stage in stages):
         raise InputError("the operations of a chain must have one group size")
     code = _StageCode(stages, groups, ptx)
+    table, table_offset = Table(code.records), (len(stages) + 2) * _CACHE_LINE
+    timestamps_offset = table_offset + len(table.content)
     defines = {
         "PTX": ptx,
         "TIMESTAMPS": timestamps and ptx,
+        "TIMESTAMPS_START": timestamps_offset // 4,
         "STAGES": len(stages),
+        "PLACES": table.places,
+        "BUFFER_COUNT": len(code.buffers),
         "COUNTER_STRIDE": _COUNTER_STRIDE,
         "TIMEOUT_POLLS": GPU_TIMEOUT_POLLS if device.is_gpu else CPU_TIMEOUT_POLLS,
     }
+    numbers = code.buffers.values()
     parameters = [
         "__global uchar* fault_base",
         "const ulong fault_offset",
         "__global int* counters",
-        *(f"__global uchar* {name}" for name in code.buffer_names.values()),
+        *(f"__global uchar* memory{number}" for number in numbers),
     ]
-    scratch_bytes = max(stage.operation.scratch_bytes for stage in stages)
     wrapper = (
         specialized_file("launch/chain.cl", defines)
         .replace("SIGNATURE", kernel_signature("chain", parameters))
-        .replace("DECLARE_SCRATCH;", scratch_declaration(scratch_bytes))
-        .replace("STAGE_TABLE", "\n  ".join(code.entries))
+        .replace("DECLARE_SCRATCH;", scratch_declaration([stage.operation for stage in stages]))
+        .replace(
+            "  LIST_BUFFERS", "\n  ".join(f"  buffers[{n}] = (ulong)memory{n};" for n in numbers)
+        )
+        .replace("  BODY_CALLS", "\n    ".join(code.calls))
         .replace("DEFINITIONS", "\n".join(code.definitions))  # Last: it may hold a user's code.
     )
     source = "\n".join([preamble(group_size, ptx=ptx, coherent=not ptx), wrapper])
     resident_items = group_size * -(-groups // device.limits.compute_units)
     options = register_limit(device, resident_items) if ptx else []
-    counter_bytes = (len(stages) + 2) * _CACHE_LINE
-    counter_bytes += _TIMESTAMP_BYTES * code.tasks[-1].stop * timestamps
+    counter_bytes = timestamps_offset + _TIMESTAMP_BYTES * code.tasks[-1].stop * timestamps
     return Launch(
         program=Program(source, tuple(options)),
         kernel_name="chain",
         groups=groups,
         group_size=group_size,
-        arguments=tuple(code.buffer_names),
-        chain=Chain(tuple(map(len, code.tasks)), counter_bytes),
+        arguments=tuple(code.buffers),
+        chain=Chain(tuple(map(len, code.tasks)), counter_bytes, table_offset, table.content),
     )
 
 
@@ -135,61 +144,64 @@ def _number_tasks(stages: Sequence[Stage], groups: int) -> list[range]:
     return tasks
 
 
-def _waits(stage: Stage, tasks: Sequence[range]) -> list[tuple[int, int]]:
-    """Return (position, number of tasks) for each stage that `stage` waits for, in order."""
-    return [(earlier, len(tasks[earlier])) for earlier in sorted(stage.waits_for)]
-
-
 class _StageCode:
-    """Generates the functions of a chain's stages, and the table entries that call them.
+    """Generates the bodies of a chain, and the record of each stage.
 
-    Stages that differ only in their buffers share a function, which is then compiled once.
+    Stages that differ only in their buffers share a body, which is then compiled once.
     """
 
     def __init__(self, stages: Sequence[Stage], groups: int, ptx: bool) -> None:
         self.tasks = _number_tasks(stages, groups)
-        self.buffer_names: dict[Hashable, str] = {}  # The kernel parameter of each allocation.
+        self.buffers: dict[Hashable, int] = {}  # The number of each allocation's parameter.
         self.definitions: list[str] = []
+        self.calls: list[str] = []
         self._groups, self._ptx = groups, ptx
-        self._functions: dict[tuple[str, int], str] = {}
-        self.entries = [self._entry(index, stage) for index, stage in enumerate(stages)]
+        self._bodies: dict[tuple[str, int], int] = {}
+        self.records = [self._record(index, stage) for index, stage in enumerate(stages)]
 
-    def _entry(self, index: int, stage: Stage) -> str:
-        own, used = self.tasks[index], stage.operation.parameters()
+    def _record(self, index: int, stage: Stage) -> Record:
+        operation, used = stage.operation, stage.operation.parameters()
         buffers = passed_parameters(used, baked=True)
         if not all(parameter.is_buffer for parameter in buffers):
             raise InputError("a chain cannot use images: they are not coherent in a launch")
-        lines = []
-        if self._ptx and stage.prefetch is not None:
-            start, size = self._address(stage.prefetch.start), stage.prefetch.size_in_bytes
-            lines.append(f"prefetch_lines({start}, {size // _CACHE_LINE}, stage_task, {len(own)});")
-        *others, (awaited, count) = _waits(stage, self.tasks) or [(0, 0)]
-        lines += [f"wait_for(TASKS_DONE({other}), {n}, fault);" for other, n in others]
-        function = self._function(index, stage, used)
-        addresses = ", ".join(self._address(parameter.value) for parameter in buffers)
-        tiles = stage.operation.tiles, _tiles_per_task(stage, self._groups)
-        fields = ", ".join(
-            map(str, (index, own.start, own.stop, *tiles, " ".join(lines), awaited, count))
-        )
-        return f"STAGE_ENTRY({fields},\n    {function}(TASK_ARGUMENTS, {addresses}))"
-
-    def _function(self, index: int, stage: Stage, used: Sequence[Parameter]) -> str:
-        operation, buffers = stage.operation, passed_parameters(used, baked=True)
         key = operation.definition(used, baked=True), operation.tiles
-        if key not in self._functions:
-            name = self._functions[key] = f"stage_{index}"
-            declared = ", ".join(f"STAGE_PLACE({p.name})" for p in buffers)
-            passed = ", ".join(f"STAGE_POINTER({p.c_type}, {p.name})" for p in buffers)
-            share = _tiles_per_task(stage, self._groups)
-            body_waits = self._ptx and "AWAIT_INPUTS" in operation.code
-            self.definitions += [
-                operation.definition(used, baked=True, suffix=f"_{index}"),
-                f"DEFINE_STAGE({name}(TASK_PARAMETERS, {declared}),",
-                f"  {operation.tiles}, {share}, {body_waits:d}, {operation.scratch_bytes > 0:d},",
-                f"  compute_tile_{index}(lane, &gate, {passed}, tile, scratch))\n",
-            ]
-        return self._functions[key]
+        if key not in self._bodies:
+            self._bodies[key] = len(self._bodies)
+            self._add_body(stage, self._bodies[key])
+        record = Record(
+            tasks=self.tasks[index],
+            body=self._bodies[key],
+            tiles=operation.tiles,
+            tiles_per_task=_tiles_per_task(stage, self._groups),
+            waits=[(earlier, len(self.tasks[earlier])) for earlier in sorted(stage.waits_for)],
+            places=[self._place(parameter.value) for parameter in buffers],
+        )
+        if not self._ptx or stage.prefetch is None:
+            return record
+        lines = stage.prefetch.size_in_bytes // _CACHE_LINE
+        return record._replace(prefetched=self._place(stage.prefetch.start), prefetched_lines=lines)
 
-    def _address(self, resource: BufferResource) -> str:
-        name = self.buffer_names.setdefault(resource.handle, f"memory{len(self.buffer_names)}")
-        return f"{name}, {resource.offset}UL"
+    def _add_body(self, stage: Stage, number: int) -> None:
+        operation, used = stage.operation, stage.operation.parameters()
+        buffers = passed_parameters(used, baked=True)
+        addresses = (
+            f"{p.c_type} {p.name} = ({p.c_type})record->places[{i}]" for i, p in enumerate(buffers)
+        )
+        passed = ", ".join(parameter.name for parameter in buffers)
+        traits = (
+            operation.needs_hopper,
+            operation.tiles,
+            _tiles_per_task(stage, self._groups),
+            self._ptx and "AWAIT_INPUTS" in operation.code,
+            operation.scratch_bytes > 0,
+        )
+        self.definitions += [
+            operation.definition(used, baked=True, suffix=f"_{number}"),
+            f"DEFINE_BODY(body_{number}, {', '.join(str(int(trait)) for trait in traits)},",
+            "  " + ";\n  ".join(addresses) + ",",
+            f"  compute_tile_{number}(lane, &gate, {passed}, tile, scratch))\n",
+        ]
+        self.calls.append(f"  case {number}: CALL_BODY(body_{number}); break;")
+
+    def _place(self, resource: BufferResource) -> Place:
+        return Place(self.buffers.setdefault(resource.handle, len(self.buffers)), resource.offset)

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from cl_delegate.cl.arguments import Arguments, Parameter
 from cl_delegate.cl.device import CLDevice
 from cl_delegate.cl.internals import accepts_register_limit, used_parameters
-from cl_delegate.driver.kernel_files import apply_switches, specialized_file
+from cl_delegate.driver import hopper
+from cl_delegate.driver.kernel_files import apply_switches, read_kernel_file, specialized_file
 
 _FUNCTION = re.compile(r"^INLINE \w+ (\w+)\(ARGS\b", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
@@ -28,10 +29,15 @@ class GPUOperation:
     defines: dict[str, int] = dataclasses.field(default_factory=dict)
     links: dict[str, str] = dataclasses.field(default_factory=dict)
     scratch_bytes: int = 0
+    resident_items: int = 512  # The work items that share a compute unit's registers, if alone.
 
     @functools.cached_property
     def code(self) -> str:
         return self.arguments.expand(apply_switches(self.source, self.defines), self.links)
+
+    @property
+    def needs_hopper(self) -> bool:
+        return hopper.MARK in self.source
 
     def parameters(self) -> list[Parameter]:
         """Return the parameters that the body uses, with the values of the objects now set."""
@@ -79,5 +85,9 @@ def kernel_signature(name: str, parameters: Iterable[str]) -> str:
     return f"{attribute}\nvoid {name}(" + ",".join(f"\n    {p}" for p in parameters) + ")"
 
 
-def scratch_declaration(size_in_bytes: int) -> str:
-    return f"__local float4 scratch[{max(1, -(-size_in_bytes // 16))}];"
+def scratch_declaration(operations: Sequence[GPUOperation]) -> str:
+    """Return the statement that declares the local memory which the operations take turns in."""
+    size = max(operation.scratch_bytes for operation in operations)
+    if any(operation.needs_hopper for operation in operations):
+        return f"\n{read_kernel_file('nvidia/large_scratch.cl')}  DECLARE_LARGE_SCRATCH({size});"
+    return f"__local float4 scratch[{max(1, -(-size // 16))}];"

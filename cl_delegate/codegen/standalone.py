@@ -27,12 +27,12 @@ def standalone_launch(
     wrapper = (
         read_kernel_file("launch/alone.cl")
         .replace("SIGNATURE", kernel_signature(operation.name, declared))
-        .replace("DECLARE_SCRATCH;", scratch_declaration(operation.scratch_bytes))
+        .replace("DECLARE_SCRATCH;", scratch_declaration([operation]))
         .replace("BODY_ARGUMENTS", ",\n               ".join(passed))
     )
     header = preamble(operation.group_size, ptx=ptx)
     source = "\n".join([header, operation.definition(used, bake_sizes), wrapper])
-    options = register_limit(device, 512) if ptx else []
+    options = register_limit(device, operation.resident_items) if ptx else []
     options += driver_quirks(device).build_options(operation.name)
     return Launch(
         program=Program(source, tuple(options)),

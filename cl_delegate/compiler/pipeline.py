@@ -19,11 +19,14 @@ from cl_delegate.compiler.fusion.norms import find_norms
 from cl_delegate.compiler.fusion.rules import NodeReplacements, Rule, apply_fusion, apply_rewrite
 from cl_delegate.compiler.passes import (
     device_checks,
+    half_operands,
     in_place,
     layer_reshapes,
     padded_sums,
     padding,
     precision,
+    sibling_layers,
+    strided_views,
     tiny_weights,
     transposes,
     winograd,
@@ -211,6 +214,22 @@ def _keep_in_float(state: Compilation) -> None:
     state.unrounded = precision.keep_in_float(state.graph, named, state.ranges)
 
 
+def _may_make_views(state: Compilation) -> bool:
+    return state.options.fusion and state.settings.forced_storage is None
+
+
+def _merge_sibling_layers(state: Compilation) -> None:
+    sibling_layers.merge_sibling_layers(state.graph, state.unrounded)
+
+
+def _multiplies_half_panels(state: Compilation) -> bool:
+    return _in_half(state) and state.settings.targets[0].capabilities.panel_unit is not None
+
+
+def _round_operands(state: Compilation) -> None:
+    half_operands.round_operands(state.graph, state.unrounded)
+
+
 def _use_winograd(state: Compilation) -> None:
     rule = winograd.rule_for(state.graph, state.selector, state.environment.device, state.options)
     apply_rewrite(rule, state.graph, state.declines)
@@ -235,8 +254,13 @@ def _fuse_convolution_pairs(state: Compilation) -> None:
     state.groups = fuse_convolution_pairs(index, state.selector, state.storage, state.declines)
 
 
+def _fold_moves(state: Compilation) -> None:
+    state.groups = strided_views.fold_moves(state.groups or [], state.storage, state.declines)
+
+
 def _select_kernels(state: Compilation) -> None:
     selector, groups = state.selector, state.groups or []
+    selector.assign_launches([group.lead for group in groups])
     state.steps = [lower(group, selector.choose(group.lead), state.storage) for group in groups]
     selector.require_forced_variant_used()
 
@@ -255,7 +279,8 @@ def _plan_memory(state: Compilation) -> None:
 
 
 def _cut_into_launches(state: Compilation) -> None:
-    state.launches = scheduling.cut_into_launches(state.steps, state.memory)
+    limits = state.environment.device.limits
+    state.launches = scheduling.cut_into_launches(state.steps, state.memory, limits)
 
 
 # docs/adding-a-fusion.md describes each pass.
@@ -283,6 +308,8 @@ PASSES = [
         lambda state: fuse_decoder(state.graph, state.settings.targets, state.declines),
         lambda state: state.options.fusion and _has_state(state),
     ),
+    Pass("merge_sibling_layers", _merge_sibling_layers, _may_make_views),
+    Pass("round_operands", _round_operands, _multiplies_half_panels),
     Pass(
         "use_winograd",
         _use_winograd,
@@ -299,6 +326,7 @@ PASSES = [
         _fuse_convolution_pairs,
         lambda state: state.options.fusion and state.settings.tactics.separable,
     ),
+    Pass("fold_moves", _fold_moves, _may_make_views),
     Pass("select_kernels", _select_kernels),
     Pass("schedule", _schedule),
     Pass("plan_memory", _plan_memory),

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from cl_delegate.cl import CLContext, TensorDescriptor
 from cl_delegate.cl.storage_choice import describe
+from cl_delegate.cl.strided_descriptor import Strides
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops.movement import reshaping
 from cl_delegate.ops.movement.concatenation import axis_of
 from cl_delegate.options import TensorStorageType as Storage
+
+
+class StridedView(NamedTuple):
+    """A tensor that has no memory. Kernels read its slices where they lie in `owner`."""
+
+    owner: Value
+    strides: Strides
 
 
 class StorageMap:
@@ -24,6 +34,7 @@ class StorageMap:
         self._parents: dict[Value, tuple[Value, int]] = {}
         self._descriptors: dict[Value, TensorDescriptor] = {}
         self._float_roots: set[Value] = set()
+        self._strided: dict[Value, StridedView] = {}
         self.view_nodes: set[Node] = set()
         if state := {value.state: value for value in graph.inputs if value.state}:
             updated = (value for node in graph.nodes for value in node.outputs if value.state)
@@ -52,6 +63,18 @@ class StorageMap:
             dtype = self.stored_type(value)
             self._descriptors[value] = describe(value.shape, dtype, storage, self._context)
         return self._descriptors[value]
+
+    def may_be_view(self, value: Value) -> bool:
+        """Return whether nothing requires the value to lie in memory of its own, or of another."""
+        return self._storage is None and self._is_free(value)
+
+    def add_strided_views(self, node: Node, views: Mapping[Value, StridedView]) -> None:
+        """Record that a node needs no kernel. `views` has its result in each shape that is read."""
+        self.view_nodes.add(node)
+        self._strided |= views
+
+    def strided_view(self, value: Value) -> StridedView | None:
+        return self._strided.get(value)
 
     def _is_fixed(self, value: Value) -> bool:
         return value in self._boundary or value.data is not None or value.state is not None

@@ -61,6 +61,11 @@ def known_answers() -> Iterator[KnownAnswer]:
         yield KnownAnswer(f"{name} {health.IN_HALF}", moves, in_half, (name, health.HALF))
     for name in _VARIANTS:
         yield from _of_variant(name)
+    pipelined = {"conv_variant": "pipelined"} | vendor
+    large = partial(problems.float_layers, (problems.WINDOW,))
+    yield KnownAnswer("pipelined", large, pipelined, (health.VENDOR_KERNELS,))
+    both = "pipelined", health.HALF
+    yield KnownAnswer(f"pipelined {health.IN_HALF}", large, pipelined | half, both)
     transformed = {"conv_variant": "winograd"}
     yield KnownAnswer("winograd", problems.in_whole_slices, transformed)
     yield KnownAnswer(

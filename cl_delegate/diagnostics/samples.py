@@ -12,7 +12,7 @@ from cl_delegate.ops.conv import winograd
 from cl_delegate.ops.conv.excitation import EXCITATION
 from cl_delegate.ops.conv.problem import EXPANDED, SEPARABLE
 from cl_delegate.ops.matmul.attention import ATTENTION
-from cl_delegate.ops.reduce.reduction import ROW_STATISTICS
+from cl_delegate.ops.reduce.row_statistics import ROW_STATISTICS
 
 _IMAGE = (1, 8, 8, 8)
 _STRIDES = {"stride_w": 2, "stride_h": 2}

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import pyopencl
 
-from cl_delegate.driver import process
+from cl_delegate.driver import hopper, process
 from cl_delegate.driver.calls import driver_errors
 from cl_delegate.driver.shutdown import driver_call
 from cl_delegate.errors import DeviceError
@@ -32,6 +32,10 @@ def build_from_source(
         options = [*options, "-w"]
     try:
         build_program(program, device, options)
+        if hopper.MARK in source:
+            ptx = bytes(program.binaries[program.devices.index(device)])
+            program = pyopencl.Program(context, [device], [hopper.retargeted(ptx)])
+            build_program(program, device, options)
     except pyopencl.Error as error:
         log = read_build_log(program, device) or str(error)
         lines = source.splitlines()

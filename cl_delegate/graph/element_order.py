@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
+import operator
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from cl_delegate.graph import Shape
 
@@ -55,3 +59,46 @@ def _by_axis(loops: Loops | None, shape: Shape) -> list[list[tuple[int, int]]] |
             size //= count
         axes.append(own)
     return axes
+
+
+class Selection(NamedTuple):
+    """Some of a tensor's elements, in the order of `loops` from the flat index `origin`."""
+
+    origin: int
+    loops: Loops
+
+
+def within(selected: Selection, origin: int, *axes: Loops) -> tuple[int, list[Loops]] | None:
+    """Translate loops over a selection into loops over its tensor, or return None if none do that.
+
+    A position in the selection has a digit for each of its loops. A loop translates if it only
+    moves one digit forwards, and all loops together make no digit overflow.
+    """
+    digits = list(reversed(merged(selected.loops)))
+    weights = [1, *itertools.accumulate((count for count, _ in digits), operator.mul)]
+    highest = [
+        origin // weight % count for weight, (count, _) in zip(weights, digits, strict=False)
+    ]
+    start = selected.origin + sum(map(operator.mul, highest, (step for _, step in digits)))
+    translated = []
+    for axis in axes:
+        pending, found = list(merged(axis)), list[tuple[int, int]]()
+        while pending:
+            count, step = pending.pop()
+            if step == 0:
+                found.append((count, 0))
+                continue
+            digit = bisect.bisect(weights, step) - 1
+            if step < 0 or step % weights[digit]:
+                return None
+            size, stride = digits[digit][0], step // weights[digit]
+            if (count - 1) * stride >= size:  # It goes on in the next digit.
+                if size % stride or count % (size // stride):
+                    return None
+                pending.append((count // (size // stride), weights[digit + 1]))
+                count = size // stride
+            highest[digit] += (count - 1) * stride
+            found.append((count, stride * digits[digit][1]))
+        translated.append(merged(reversed(found)))
+    fits = all(reached < count for reached, (count, _) in zip(highest, digits, strict=True))
+    return (start, translated) if fits else None

@@ -18,7 +18,14 @@ from cl_delegate.ops.movement import (
     tiling,
 )
 from cl_delegate.ops.quantized import numeric_verify
-from cl_delegate.ops.reduce import normalization, reduction, scanning, searching, sorting
+from cl_delegate.ops.reduce import (
+    normalization,
+    reduction,
+    row_statistics,
+    scanning,
+    searching,
+    sorting,
+)
 from cl_delegate.ops.signal import audio, fourier, hadamard, spectral
 from cl_delegate.ops.stablehlo import indexing, windows
 
@@ -49,6 +56,7 @@ _FAMILIES = (
     reduction,
     reshaping,
     resizing,
+    row_statistics,
     sampling,
     scanning,
     scattering,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cl_delegate.codegen.capabilities import Capabilities, Need
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.graph.element_order import Selection
 from cl_delegate.ops.cost.model import CostModel, Work
 
 # Keeps a custom operator from being mistaken for a builtin of the same name.
@@ -81,11 +82,16 @@ class KernelCall:
     tiles: int
     reads: dict[str, Value] = dataclasses.field(default_factory=dict)
     writes: dict[str, Value] = dataclasses.field(default_factory=dict)
+    # For a tensor whose rows are only ever reached by sums of steps: the name of each step in
+    # `ints`, and how many positions it has. A strided view then costs no division.
+    row_steps: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
     packed: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)  # Read as 4-vectors.
     ints: dict[str, int] = dataclasses.field(default_factory=dict)
     floats: dict[str, float] = dataclasses.field(default_factory=dict)
     defines: dict[str, int] = dataclasses.field(default_factory=dict)
     scratch_bytes: int = 0
+    # A launch of its own may differ from the target in its group size and groups per compute unit.
+    occupancy: tuple[int, int] | None = None
     instructions: int = 100  # The estimated instruction count, which predicts the build time.
     includes: list[str] = dataclasses.field(default_factory=list)  # Files that fused code needs.
 
@@ -149,6 +155,8 @@ class Operator:
     evaluate: Callable[[Node], NDArray[Any]] | None = None
     reads_data: bool = True  # False if `evaluate` needs only shapes.
     expression: Callable[[Node], Expression] | None = None
+    # For an operator that only picks elements of its first input: which ones, in their new order.
+    selection: Callable[[Node], Selection] | None = None
     variants: Sequence[Variant] = ()
     decompose: Callable[[Node], list[Node] | None] | None = None
     # Replaces the node before shape inference, for example to compute a data-dependent size.

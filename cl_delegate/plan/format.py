@@ -37,7 +37,9 @@ class Chain(NamedTuple):
     """Describes a persistent kernel, which runs many operations in one launch."""
 
     stage_tasks: tuple[int, ...]  # The number of tasks in each stage.
-    counter_bytes: int  # The size of its task counters, which start as zeros.
+    counter_bytes: int  # The size of the buffer with its task counters, which start as zeros.
+    table_offset: int  # The place in that buffer of `table`, which describes the stages.
+    table: bytes
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

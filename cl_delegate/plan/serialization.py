@@ -24,7 +24,7 @@ from cl_delegate.plan.format import (
 from cl_delegate.plan.mapped_file import bytes_in_file, is_key_in_file
 from cl_delegate.plan.summary import Plan, PlannedOperation
 
-VERSION = 2
+VERSION = 3
 
 
 def serialize(plan: ExecutionPlan) -> bytes:
@@ -44,6 +44,7 @@ def serialize(plan: ExecutionPlan) -> bytes:
             | {
                 "program": programs[launch.program],
                 "arguments": list(map(_encode_argument, launch.arguments)),
+                "chain": launch.chain and [*launch.chain[:-1], launch.chain.table.hex()],
             }
             for launch in plan.launches
         ],
@@ -122,7 +123,7 @@ def _decode_launch(fields: dict[str, Any], programs: list[Program]) -> Launch:
         groups=fields["groups"],
         group_size=fields["group_size"],
         arguments=tuple(_decode_argument(*argument) for argument in fields["arguments"]),
-        chain=chain and Chain(tuple(chain[0]), chain[1]),
+        chain=chain and Chain(tuple(chain[0]), chain[1], chain[2], bytes.fromhex(chain[3])),
     )
 
 

@@ -10,40 +10,46 @@ INLINE void wait_for(__global int* counter, const int tasks, __global int* fault
 
 typedef int Gate;  // Bodies do not wait.
 // The tiles come from local memory. Where it can drop the loop over them, PoCL's compiler crashes.
-#define TASK_PARAMETERS const int first_tile, const int end_tile, __local float4* scratch
-#define TASK_ARGUMENTS claim[1], claim[2], scratch
-#define DEFINE_STAGE(signature, tiles, share, body_waits, has_scratch, work)   \
-  INLINE void signature {                                                      \
-    Gate gate;                                                                 \
-    _Pragma("unroll 1") for (int tile = first_tile; tile < end_tile; ++tile) { \
-      const int lane = TILE_LANE;                                              \
-      work;                                                                    \
-      if (has_scratch) barrier(CLK_LOCAL_MEM_FENCE);                           \
-    }                                                                          \
+#define TASK_PARAMETERS                                              \
+  const int first_tile, const int end_tile, __local float4* scratch, \
+      const __local Record* record
+#define TASK_ARGUMENTS claim[1], claim[2], scratch, &own.fields
+#define DEFINE_BODY(name, must_inline, tiles, share, body_waits, has_scratch, addresses, work) \
+  INLINE void name(TASK_PARAMETERS) {                                                          \
+    addresses;                                                                                 \
+    Gate gate;                                                                                 \
+    _Pragma("unroll 1") for (int tile = first_tile; tile < end_tile; ++tile) {                 \
+      const int lane = TILE_LANE;                                                              \
+      work;                                                                                    \
+      if (has_scratch) barrier(CLK_LOCAL_MEM_FENCE);                                           \
+    }                                                                                          \
   }
 
 DEFINITIONS
 
-// Claims a task and waits for its dependencies. `claim` gets the stage (-1 if no task is left), the
-// first tile and the end tile.
-INLINE void claim_task(__global int* counters, __global int* fault, __local int* claim) {
+// Claims a task of `stage` or a later one, and waits for its dependencies. `claim` gets the stage,
+// the first tile and the end tile.
+INLINE void claim_task(__global int* counters, __global int* fault, int stage, __local int* claim) {
   const int task = atomic_inc(NEXT_TASK);
-  claim[0] = -1;
-#define STAGE_ENTRY(index, first, end, tiles, share, before, awaited, tasks, call) \
-  if (first <= task && task < end) {                                               \
-    claim[0] = index;                                                              \
-    claim[1] = (task - first) * share;                                             \
-    claim[2] = min(claim[1] + share, tiles);                                       \
-    before;                                                                        \
-    if (tasks) wait_for(TASKS_DONE(awaited), tasks, fault);                        \
-  }
-  STAGE_TABLE
-#undef STAGE_ENTRY
+  while (task >= RECORDS[stage].end_task) ++stage;
+  const __global Record* record = RECORDS + stage;
+  claim[0] = stage;
+  claim[1] = (task - record->first_task) * record->tiles_per_task;
+  claim[2] = min(claim[1] + record->tiles_per_task, record->tiles);
+  for (int i = record->first_wait; i < record->end_wait; ++i)
+    wait_for(TASKS_DONE(EARLIER_WAITS[i].x), EARLIER_WAITS[i].y, fault);
+  if (record->awaited_tasks)
+    wait_for(TASKS_DONE(record->awaited_stage), record->awaited_tasks, fault);
 }
 
 SIGNATURE {
   DECLARE_SCRATCH;
+  __local ulong buffers[BUFFER_COUNT];
+  __local OwnRecord own;
   __local int claim[3];
+  if (LOCAL_ID == 0) {
+    LIST_BUFFERS
+  }
   int stage = -1;
   do {
     if (LOCAL_ID == 0) {
@@ -51,16 +57,17 @@ SIGNATURE {
         device_fence();
         atomic_inc(TASKS_DONE(stage));
       }
-      claim_task(counters, (__global int*)(fault_base + fault_offset), claim);
+      claim_task(counters, (__global int*)(fault_base + fault_offset), max(stage, 0), claim);
+      for (int i = 0; i < RECORD_WORDS; ++i)
+        own.words[i] = record_word(counters, claim[0], i, buffers);
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     stage = claim[0];
-#define STAGE_ENTRY(index, first, end, tiles, share, before, awaited, tasks, call) \
-  case index: call; break;
-    switch (stage) {
-      STAGE_TABLE
+#define CALL_BODY(name) name(TASK_ARGUMENTS)
+    switch (own.fields.body) {
+      BODY_CALLS
     }
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-  } while (stage >= 0);
+  } while (stage < STAGES);
   if (LOCAL_ID == 0) leave(counters);
 }

@@ -147,6 +147,38 @@ INLINE float4 round_to_half(float4 v) {
   return vloada_half4(0, (const half*)&bits);
 }
 
+// Both are within 2 ulp. They may take numbers below FLT_MIN for zero, which saves most of the
+// instructions.
+#if PTX
+#define DEFINE_APPROXIMATION(name, instruction)                                          \
+  INLINE float name##_one(float v) {                                                     \
+    __asm__(instruction ".approx.ftz.f32 %0, %0;" : "+f"(v));                            \
+    return v;                                                                            \
+  }                                                                                      \
+  INLINE float4 name(const float4 v) {                                                   \
+    return (float4)(name##_one(v.x), name##_one(v.y), name##_one(v.z), name##_one(v.w)); \
+  }
+DEFINE_APPROXIMATION(normal_exp2, "ex2")
+DEFINE_APPROXIMATION(normal_reciprocal, "rcp")
+#else
+#define normal_exp2(v) exp2(v)
+#define normal_reciprocal(v) (1.0f / (v))
+#endif
+
+// These put 16 bytes into local memory, or zeros unless `exists`. The source must be valid anyway.
+INLINE void store_or_zero(__local uint4* to, const uint4 words, const bool exists) {
+  *to = exists ? words : (uint4)(0);
+}
+// On NVIDIA the copy goes on in the background, until AWAIT_COPIES of matmul/panels.cl.
+INLINE void start_copy(__local uint4* to, const __global void* from, const bool exists) {
+#if PTX
+  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                   : : "r"((uint)(size_t)to), "l"(from), "r"(exists ? 16 : 0));
+#else
+  store_or_zero(to, *(READABLE uint4*)from, exists);
+#endif
+}
+
 // Unlike fmax and fmin, these keep a NaN.
 #if PTX
 #define DEFINE_BOUND(name, instruction, comparison)                                     \

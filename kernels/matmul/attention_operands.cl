@@ -44,22 +44,28 @@ INLINE OPERAND read_values(ARGS, const int first_row, const int key, const int s
 }
 
 // Run the fused code, such as a scale and a mask, on slice `any_s` of a query's scores. As in
-// softmax.cl, a negative beta negates them. Keys past the end get minus infinity.
-INLINE float4 finish_scores(ARGS, float4 scores, const int batch, const int query,
-                            const int any_s) {
+// softmax.cl, a negative beta negates them.
+INLINE float4 link_scores(ARGS, float4 scores, const int batch, const int query, const int any_s) {
   const int s = min(any_s, DIV(args.key_count - 1, 4));
   args.scores.Link(scores, batch * args.query_count + min(query, args.query_count - 1), s);
-  const int4 exists = 4 * any_s + (int4)(0, 1, 2, 3) < args.key_count;
-  return select((float4)(-INFINITY), args.beta < 0.0f ? -scores : scores, exists);
+  return args.beta < 0.0f ? -scores : scores;
+}
+
+// Give the keys past the end minus infinity.
+INLINE float4 without_spare_keys(ARGS, const float4 scores, const int s) {
+  return select((float4)(-INFINITY), scores, 4 * s + (int4)(0, 1, 2, 3) < args.key_count);
+}
+
+INLINE float4 finish_scores(ARGS, const float4 scores, const int batch, const int query,
+                            const int s) {
+  return without_spare_keys(PASS_ARGS, link_scores(PASS_ARGS, scores, batch, query, s), s);
 }
 
 // Return the softmax's unnormalized weight for scores at `distance` from the running maximum.
 INLINE float4 weight_at(ARGS, const float4 distance) {
   if (args.beta == 0.0f) return select((float4)(1.0f), (float4)(0.0f), distance == -INFINITY);
-#if HALF_PRODUCTS
-  return native_exp2(distance * (fabs(args.beta) * M_LOG2E_F));
-#elif MATRIX_UNIT
-  return exp2(distance * (fabs(args.beta) * M_LOG2E_F));
+#if MATRIX_UNIT
+  return normal_exp2(distance * (fabs(args.beta) * M_LOG2E_F));
 #else
   return exp(distance * fabs(args.beta));
 #endif

@@ -43,3 +43,15 @@ INLINE INPUT_SLICE read_input(ARGS, const int4 cursor, const int any_k) {
   return k == any_k ? stored : (float4)(0.0f);
 #endif
 }
+
+#if PANELS
+INLINE void copy_input(ARGS, const int4 cursor, const int k, const bool row_exists,
+                       __local uint4* to) {
+  const bool exists = !args.ragged || k < args.depth;
+#if HALF_PRODUCTS
+  args.src.ReadRowHalvesPairTo(to, row_exists & exists, cursor.z * args.rows + cursor.w, exists ? k : 0);
+#else
+  args.src.ReadRowTo(to, row_exists & exists, cursor.z * args.rows + cursor.w, exists ? k : 0);
+#endif
+}
+#endif

@@ -20,3 +20,16 @@ INLINE INPUT_SLICE read_input(ARGS, const int4 cursor, const int any_k) {
 #endif
   return exists ? value : (INPUT_SLICE)(0);
 }
+
+#if PANELS
+INLINE void copy_input(ARGS, const int4 cursor, const int any_k, const bool row_exists,
+                       __local uint4* to) {
+  const bool exists = !args.ragged || any_k < args.depth;
+  const int k = (exists ? any_k : 0) + (GROUPED ? cursor.z : 0);
+#if HALF_PRODUCTS
+  args.src.ReadRowHalvesPairTo(to, row_exists & exists, cursor.w, k);
+#else
+  args.src.ReadRowTo(to, row_exists & exists, cursor.w, k);
+#endif
+}
+#endif

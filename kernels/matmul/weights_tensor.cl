@@ -61,3 +61,15 @@ INLINE void read_weight_fragment(ARGS, const int index, const int matrix, const 
   READ_TENSOR_FRAGMENT(fragment, read_unit_line, TRANSPOSED_WEIGHTS, matrix, step, block);
 }
 #endif
+
+#if PANELS
+INLINE void copy_weight_chunk(ARGS, const int matrix, const int line, const int s,
+                              __local uint4* to) {
+  const int4 at = locate_weights(PASS_ARGS, matrix, line, s);
+#if HALF_PRODUCTS
+  args.weights.ReadRowHalvesPairTo(to, at.z, at.x, at.y & ~1);
+#else
+  args.weights.ReadRowTo(to, at.z, at.x, at.y);
+#endif
+}
+#endif

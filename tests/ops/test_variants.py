@@ -9,6 +9,7 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.cl.tensor_descriptor import as_bhwc
 from cl_delegate.codegen.matrix_units import NVIDIA
+from cl_delegate.codegen.panel_units import BY_TILES
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, INTEGER_FORMATS
 from tests.ops.language.samples import WRITE_STATE, stored_layer
 from tests.ops.variants import OFFERED, VARIANTS, forcing, sample
@@ -34,7 +35,8 @@ def test_variant(environment, name, storage, precision, channels):
     require_device_for(name, environment)
     if storage == "SINGLE_TEXTURE_2D":
         channels = 1 if precision == "f32" else 4
-    plan = check(sample(name, channels), storage=storage, precision=precision, **forcing(name))
+    options = {"storage": storage, "precision": precision} | forcing(name)
+    plan, precision = check(sample(name, channels), **options), options["precision"]
     operation = next(
         o for o in plan.operations[::-1] if o.variant == name and o.operators != ("COPY",)
     )
@@ -70,7 +72,7 @@ def test_every_kernel_file_is_used(h100):
     calls += [step.candidate.build() for step in compile_case(stored_layer("int8", 19)).steps]
     used = {file for call in calls for file in (call.file, *call.parts)}
     used |= {weight_format.decoder for weight_format in (FLOAT16, *INTEGER_FORMATS)}
-    used.add(NVIDIA.emulated().kernel_file)
+    used |= {unit.kernel_file for unit in (NVIDIA.emulated(), BY_TILES)}
     for module in Path(cld.__file__).parent.rglob("*.py"):
         named = r"""(?:_file\(|include=|file=(?="[\w/]*custom))["']([\w/]+\.cl)"""
         used.update(re.findall(named, module.read_text()))

@@ -20,6 +20,7 @@ VARIANTS = {
     for variant in (*operator.variants, *expressions.VARIANTS)
     if variant.name != "custom"
 }
+HALF_ONLY = {"attention_pipelined"}
 # The samples.py of each family of operators offers cases for its variants, given the channels.
 OFFERED = {
     name: make
@@ -34,6 +35,8 @@ def sample(name, channels):
     """Returns a case that needs the variant. Its tensors cross slices and tiles where they may."""
     if name in OFFERED:
         return OFFERED[name](channels)
+    if name.endswith("pipelined") and channels <= 4:  # It takes only pairs of slices.
+        channels += 4
     c, image = channels, (2, 9, 11, channels)
     filters = c if c <= 4 else 21
 
@@ -49,6 +52,8 @@ def sample(name, channels):
     def less(op, reduction, x):
         return op("SUB", x, op(reduction, x, [3], keep_dims=True))
 
+    if name in ("batch_pipelined", "attention_pipelined"):  # Enough to fill a chain's work group.
+        image = (1, 2, 70, c)
     if name == "row_statistics" and c == 1:  # One channel is no row to normalize.
         image = (2, 9, 11, 4)
 
@@ -72,10 +77,12 @@ def sample(name, channels):
             ["batch_matmul", "batch_direct", "batch_staged", "batch_mma"],
             lambda op, x: op("BATCH_MATMUL", op("TANH", x), x, adj_x=True),
         ),
+        "batch_pipelined": lambda op, x: op("BATCH_MATMUL", op("TANH", x), x, adj_y=True),
         "arg_extreme": lambda op, x: op("ARG_MAX", x, [1]),
         "row_statistics": lambda op, x: less(op, "REDUCE_MAX", op("TANH", less(op, "MEAN", x))),
         **dict.fromkeys(
-            ["attention", "attention_mma"], lambda op, x: attend(op, x, op("TANH", x), x)
+            ["attention", "attention_mma", "attention_pipelined"],
+            lambda op, x: attend(op, x, op("TANH", x), x),
         ),
         "excitation": lambda op, x: squeeze_and_excite(op, x, hidden=3),
         "softmax": lambda op, x: op("SOFTMAX", x),
@@ -86,7 +93,9 @@ def sample(name, channels):
         ),
         "pointwise": conv(1),
         "depthwise": depthwise,
-        **dict.fromkeys(["naive", "matmul", "direct", "wide", "mma"], conv(3, stride_w=2)),
+        **dict.fromkeys(
+            ["naive", "matmul", "direct", "wide", "mma", "pipelined"], conv(3, stride_w=2)
+        ),
         **dict.fromkeys(
             ["separable", "separable_mma"], lambda op, x: conv(1)(op, depthwise(op, x))
         ),
@@ -99,8 +108,8 @@ def forcing(name):
     """Returns the options that make a plan use the variant."""
     if name in convolution.VARIANT_NAMES:
         return {"conv_variant": name}
-    return {
-        "chooser": lambda node, choices: cheapest(
-            node, [c for c in choices if c.variant.name == name] or choices
-        )
-    }
+
+    def choose(node, choices):
+        return cheapest(node, [c for c in choices if c.variant.name == name] or choices)
+
+    return {"chooser": choose} | ({"precision": "f32_f16"} if name in HALF_ONLY else {})

@@ -4,6 +4,7 @@ The front end is Clang's and not that of NVIDIA's driver, but the assembler is N
 """
 
 import importlib.metadata
+import itertools
 import re
 import shutil
 import subprocess
@@ -14,8 +15,12 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
+from cl_delegate.codegen.capabilities import MATRIX_UNIT
 from cl_delegate.compiler.emission import emit_plan
+from cl_delegate.driver import hopper
+from cl_delegate.driver.kernel_files import read_kernel_file
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
+from cl_delegate.plan.format import Program
 from tests.ops.language.decoders import Layer
 from tests.ops.language.samples import choice, stored_layer
 from tests.ops.quantized.samples import inverted_residual
@@ -31,9 +36,8 @@ CLANG = [
     *("-target", "nvptx64-nvidia-nvcl", "-march=sm_86"),  # The newest that Clang 14 knows.
     *("-Xclang", "-target-feature", "-Xclang", "+ptx72", "-cl-no-stdinc", "-include", "opencl-c.h"),
     *("-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(BUILTINS)),
-    "-Dnative_exp2=exp2",  # libclc's native_exp2 crashes this back end.
 ]
-MATRIX_VARIANTS = [name for name, variant in VARIANTS.items() if variant.needs]
+MATRIX_VARIANTS = [name for name, variant in VARIANTS.items() if MATRIX_UNIT in variant.needs]
 CONVOLUTIONS = [name for name in MATRIX_VARIANTS if name in VARIANT_NAMES]
 # For each kind of compact weights, some text that only its decoder has.
 DECODERS = {"float16": "HALVES_", "int8": "STORED(char", "int4": "NIBBLES_", "int2": "CRUMBS_"}
@@ -43,10 +47,16 @@ DECODERS = {"float16": "HALVES_", "int8": "STORED(char", "int4": "NIBBLES_", "in
 def ptxas():
     require(shutil.which(CLANG[0]), "Clang 14 is not installed (apt install clang-14)")
     require(BUILTINS.exists(), "libclc is not installed (apt install libclc-14)")
-    wheels = importlib.metadata.distributions(name="nvidia-cuda-nvcc-cu12")
+    wheels = importlib.metadata.distributions(name="nvidia-cuda-nvcc")
     found = [file.locate() for wheel in wheels for file in wheel.files if file.name == "ptxas"]
-    require(found, "ptxas is not installed (pip install nvidia-cuda-nvcc-cu12)")
+    require(found, "ptxas is not installed (pip install nvidia-cuda-nvcc)")
     return found[0]
+
+
+def run(*command):
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[:3000]
+    return result.stdout + result.stderr
 
 
 @pytest.fixture
@@ -58,12 +68,13 @@ def assemble(ptxas, tmp_path):
         # libclc lacks this function. Any zero that the compiler does not know will do.
         source.write_text(program.source.replace("get_global_offset(0)", "get_group_id(1)"))
         registers = re.findall(r"-cl-nv(-maxrregcount=\d+)", " ".join(program.build_options))
-        for command in (
-            [*CLANG, source, "-o", ptx],
-            [ptxas, "-arch", "sm_90", *registers, ptx, "-o", tmp_path / "kernel.cubin"],
-        ):
-            result = subprocess.run(command, capture_output=True, text=True)
-            assert result.returncode == 0, result.stderr[:3000]
+        run(*CLANG, source, "-o", ptx)
+        run(ptxas, "-arch", "sm_90", *registers, ptx, "-o", tmp_path / "kernel.cubin")
+        if hopper.MARK in program.source:
+            newer = ptx.read_bytes().replace(b".version 7.2", b".version 8.0")
+            ptx.write_bytes(hopper.retargeted(newer))
+            log = run(ptxas, "-arch", "sm_90a", *registers, ptx, "-o", tmp_path / "kernel.cubin")
+            assert "instructions are serialized" not in log
         return ptx.read_text()
 
     return build
@@ -96,6 +107,29 @@ def test_floats(assemble, h100, variant, precision, chained):
     )
     assert operand_types(ptx) == {"tf32" if precision == "f32" else "f16"}
     assert ("ld.acquire.gpu" in ptx) == chained
+
+
+@alone_and_chained
+@pytest.mark.parametrize(
+    ("variant", "precision", "is_hopper"),
+    [
+        *itertools.product(["pipelined"], PRECISIONS, [False, True]),
+        ("batch_pipelined", "f32_f16", True),
+        ("attention_pipelined", "f32_f16", True),
+    ],
+)
+def test_panels(assemble, h100, pretend, variant, precision, is_hopper, chained):
+    pretend(_has_warp_groups=is_hopper)
+    launch = launch_of(h100, sample(variant, 8), variant, chained, precision=precision)
+    ptx, operands = assemble(launch.program), {"tf32" if precision == "f32" else "f16"}
+    assert set(re.findall(r"wgmma\.mma_async\S*\.(\w+) ", ptx)) == (
+        operands if is_hopper else set()
+    )
+    assert operand_types(ptx) == (set() if is_hopper else operands)
+
+
+def test_the_probe_of_warp_groups(assemble):
+    assert "wgmma" in assemble(Program(read_kernel_file("probes/warp_group.cl"), ()))
 
 
 @alone_and_chained

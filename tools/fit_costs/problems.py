@@ -35,6 +35,14 @@ def _dense_layers(rows: int, width: int) -> bytes:
     return b.build(b.op("SUM", x, [1]))
 
 
+def _norms(rows: int, width: int) -> bytes:
+    b = cld.ModelBuilder()
+    x = b.op("TANH", b.input((rows, width)))
+    centered = b.op("SUB", x, b.op("MEAN", x, [1], keep_dims=True))
+    variance = b.op("MEAN", b.op("SQUARE", centered), [1], keep_dims=True)
+    return b.build(b.op("MUL", centered, b.op("RSQRT", b.op("ADD", variance, np.float32(1e-5)))))
+
+
 def _attention(heads: int, queries: int, keys: int, size: int, across: bool) -> bytes:
     b = cld.ModelBuilder()
     shapes = (queries, size), (size, keys) if across else (keys, size), (keys, size)
@@ -47,6 +55,7 @@ _PRODUCT_SIZES = [
     (1, 64, 64, 64),
     (1, 512, 512, 512),
     (1, 2048, 1024, 1024),
+    (1, 3072, 2048, 5120),
     (1, 100, 256, 4096),
     (1, 1, 1024, 2048),
     (8, 200, 48, 200),
@@ -59,12 +68,14 @@ _PRODUCT_SIZES = [
 _DENSE_SIZES = [
     (16, 1024),
     (64, 512),
+    (120, 1024),
     (200, 640),
     (400, 256),
     (1000, 512),
     (2000, 320),
     (4096, 1024),
 ]
+_NORM_SIZES = [(1, 2048), (40, 1024), (300, 512), (900, 256), (2000, 640), (6000, 64), (9000, 768)]
 _ATTENTION_SIZES = [
     (4, 32, 32, 16),
     (8, 64, 64, 32),
@@ -91,6 +102,7 @@ PROBLEMS: dict[str, Callable[[], bytes]] = {
         for transposed in (False, True)
     },
     **{f"dense@{sizes}": partial(_dense_layers, *sizes) for sizes in _DENSE_SIZES},
+    **{f"norm@{sizes}": partial(_norms, *sizes) for sizes in _NORM_SIZES},
     **{
         f"attention@{sizes}": partial(_attention, *sizes, across=number % 3 == 2)
         for number, sizes in enumerate(_ATTENTION_SIZES)

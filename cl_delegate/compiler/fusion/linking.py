@@ -4,6 +4,10 @@ import collections
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cl_delegate.compiler.fusion.groups import Link, is_expression, is_number
 from cl_delegate.dtypes import computed_type
@@ -83,9 +87,9 @@ class _Linker:
         return self._variables[operand]
 
     def _read(self, operand: Value) -> str:
-        if operand.data is not None and is_number(operand):
+        if operand.data is not None and (is_number(operand) or _is_one_float(operand.data)):
             argument = self._float if operand.dtype.kind == "f" else self._int
-            return f"({_vector_type(operand)})({argument(operand.data.item())})"
+            return f"({_vector_type(operand)})({argument(operand.data.item(0))})"
         tensor, row = self._tensor(operand), self._row(operand)
         if operand.channels == self._shape[-1]:
             return f"{tensor}.ReadRow({row}, out_slice)"
@@ -120,6 +124,14 @@ class _Linker:
     def _float(self, number: float) -> str:
         self._call.floats[name := next(self._names)] = number
         return f"args.{name}"
+
+
+def _is_one_float(data: NDArray[Any]) -> bool:
+    """Return whether a table, such as a mask that hides nothing, only repeats one float32."""
+    if data.dtype != np.float32 or data.size <= data.shape[-1]:  # Layers can share a row's code.
+        return False
+    bits = data.view(np.uint32)
+    return bool(bits.item(0) == bits.item(-1) and (bits == bits.item(0)).all())
 
 
 def _clamped(code: str, value: Value) -> str:

@@ -22,7 +22,8 @@ from cl_delegate.compiler.fusion.rules import Decline, Declines
 from cl_delegate.graph import Node, Value
 from cl_delegate.graph.editing import UseLists
 from cl_delegate.ops.movement import reshaping
-from cl_delegate.ops.reduce.reduction import ROW_STATISTICS, STATISTIC_NAMES, reduces_channels
+from cl_delegate.ops.reduce.reduction import reduces_channels
+from cl_delegate.ops.reduce.row_statistics import ROW_STATISTICS, SOURCE_NAME, STATISTIC_NAMES
 
 # Each of the kernel's passes over a row repeats the code and the arguments of its nodes.
 _MAX_NODES, _MAX_OPERANDS = 20, 5
@@ -80,8 +81,10 @@ class _Search:
             return None
         names = {node.output: name for node, name in zip(reductions, STATISTIC_NAMES, strict=False)}
         wanted = {names[node.output]: node.input(0) for node in reductions} | {"dst": result}
-        links = [Link(name, _leading_to(v, steps), v, names) for name, v in wanted.items()]
-        anchor = last.derive(ROW_STATISTICS, [reductions[0].input(0)], result, reductions)
+        source = _source_of(nodes)
+        given = names | dict.fromkeys(source, SOURCE_NAME)
+        links = [Link(name, _leading_to(v, steps), v, given) for name, v in wanted.items()]
+        anchor = last.derive(ROW_STATISTICS, [*source], result, reductions)
         return Group(anchor, fused_nodes=nodes, inner_links=links)
 
     def _private_ancestors(self, last: Node) -> list[Node]:
@@ -128,6 +131,13 @@ class _Search:
             if node.output not in later and self._uses.is_private(node.output, terms):
                 terms.add(node)
         return [node for node in nodes if node.output in later or node in terms]
+
+
+def _source_of(nodes: Sequence[Node]) -> list[Value]:
+    """Return the first float tensor of the result's shape that the nodes read, if there is one."""
+    made, result = {node.output for node in nodes}, nodes[-1].output
+    read = (v for node in nodes for v in node.operands if v not in made and v.data is None)
+    return [v for v in read if (v.shape, v.dtype) == (result.shape, result.dtype)][:1]
 
 
 def _condition(steps: Sequence[Node], result: Value, made: Collection[Value]) -> str | None:

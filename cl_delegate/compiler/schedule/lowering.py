@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+from collections.abc import Hashable
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.cl import AccessType, BufferDescriptor
+from cl_delegate.cl import AccessType, BufferDescriptor, TensorDescriptor
+from cl_delegate.cl.strided_descriptor import StridedDescriptor
 from cl_delegate.codegen.operation import GPUOperation
 from cl_delegate.compiler.fusion.groups import Group, Link
 from cl_delegate.compiler.fusion.linking import linked_code
 from cl_delegate.compiler.select.selection import Choice
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.driver.kernel_files import read_kernel_file
-from cl_delegate.graph import Value
+from cl_delegate.graph import Value, element_order
+from cl_delegate.graph.element_order import Selection
 from cl_delegate.ops.definition import Candidate, KernelCall, Target
 
 
@@ -33,6 +37,7 @@ class Step:
     writes: dict[str, Value]
     packed: dict[str, NDArray[Any]]
     instructions: int
+    body: Hashable  # Equal for steps that differ only in their memory, and so can share code.
 
     @property
     def values(self) -> list[Value]:
@@ -44,6 +49,9 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
     call = candidate.build()
     call.writes["dst"] = group.result
     links = _linked_code(call, group, storage)
+    reads, descriptors = {}, {name: storage.descriptor(v) for name, v in call.writes.items()}
+    for name in call.reads:
+        reads[name], descriptors[name] = _source_of(name, call, storage)
     source = call.header + "".join(map(read_kernel_file, [*call.includes, *call.parts, call.file]))
     operation = GPUOperation(
         name=PurePosixPath(call.file).stem + "_kernel",
@@ -54,15 +62,20 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
         links=links,
         scratch_bytes=call.scratch_bytes,
     )
+    if call.occupancy is not None:
+        operation.group_size, operation.resident_items = (
+            call.occupancy[0],
+            math.prod(call.occupancy),
+        )
     arguments = operation.arguments
     for name, integer in call.ints.items():
         arguments.add_int(name, integer)
     for name, number in call.floats.items():
         arguments.add_float(name, number)
-    for values, access in ((call.reads, AccessType.READ), (call.writes, AccessType.WRITE)):
-        for name, value in values.items():
-            allowed = AccessType.READ_WRITE if name == "workspace" else access
-            arguments.add_object(name, storage.descriptor(value), allowed)
+    for name in (*call.reads, *call.writes):
+        access = AccessType.READ if name in call.reads else AccessType.WRITE
+        allowed = AccessType.READ_WRITE if name == "workspace" else access
+        arguments.add_object(name, descriptors[name], allowed)
     for name, array in call.packed.items():
         arguments.add_object(name, BufferDescriptor(array.dtype))
     return Step(
@@ -71,11 +84,33 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
         candidate=candidate,
         target=target,
         operation=operation,
-        reads=call.reads,
+        reads=reads,
         writes=call.writes,
         packed={name: np.ascontiguousarray(array) for name, array in call.packed.items()},
         instructions=call.instructions,
+        body=(
+            operation.source,
+            *(tuple(named.items()) for named in (call.defines, call.ints, call.floats, links)),
+            *map(repr, descriptors.values()),
+        ),
     )
+
+
+def _source_of(name: str, call: KernelCall, storage: StorageMap) -> tuple[Value, TensorDescriptor]:
+    """Return the tensor in whose memory the kernel reads `name`, and how it finds it there."""
+    value = call.reads[name]
+    if (view := storage.strided_view(value)) is None:
+        return value, storage.descriptor(value)
+    strides, steps = view.strides, call.row_steps.get(name, {})
+    axes = [((count, call.ints[step]),) for step, count in steps.items()]
+    found = element_order.within(Selection(0, strides.rows), 0, *axes) if steps else None
+    if found and all(len(loops) <= 1 for loops in found[1]):
+        # The steps now count the owner's slices, so a row's number is its address.
+        call.ints |= {
+            s: loops[0][1] if loops else 0 for s, loops in zip(steps, found[1], strict=True)
+        }
+        strides = strides._replace(rows=((value.rows, 1),))
+    return view.owner, StridedDescriptor(storage.descriptor(view.owner), value.shape, strides)
 
 
 def _linked_code(call: KernelCall, group: Group, storage: StorageMap) -> dict[str, str]:

@@ -6,19 +6,24 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
+from cl_delegate.cl import DeviceLimits
+from cl_delegate.codegen.chain import POINTER_BYTES, WRAPPER_BYTES
 from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.compiler.schedule.memory_plan import MemoryPlan, Place
+from cl_delegate.compiler.select.selection import CHAIN_START_CYCLES
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.graph import Value
 from cl_delegate.ops.definition import ceil_div
 
 # PoCL's build time grows much faster than the number of barriers in a kernel.
-_MAX_GPU_CHAIN, _MAX_CPU_CHAIN = 192, 6
+_MAX_CPU_BODIES = 6
 # NVIDIA's build time grows superlinearly with a program's distinct stage bodies and instructions.
 # Beyond these limits it nears ten seconds, which is worse than the microseconds of another launch.
 _MAX_BODIES, _MAX_INSTRUCTIONS = 40, 15_000
-# Each block is a kernel parameter, and a device may allow only 1,024 bytes of them.
-_MAX_CHAIN_BLOCKS = 64
+# A chain that runs for long is cut into parts of this size, while that adds little to its time.
+_QUICK_INSTRUCTIONS, _CUT_SHARE = 3_500, 0.03
+# A chain's parameters for constants and its own state, beside those for the blocks of tensors.
+_OTHER_BUFFERS = 64
 # The most written ranges that are tracked for one tensor, since every reader scans them all.
 _MAX_SPANS = 256
 
@@ -58,23 +63,26 @@ def dependency_levels(steps: Sequence[Step], storage: StorageMap) -> list[int]:
     return levels
 
 
-def cut_into_launches(steps: Sequence[Step], memory: MemoryPlan) -> list[LaunchPlan]:
+def cut_into_launches(
+    steps: Sequence[Step], memory: MemoryPlan, limits: DeviceLimits
+) -> list[LaunchPlan]:
     runs: list[list[Step]] = []
-    blocks: set[object] = set()
+    blocks, bodies, scratch_bytes = set[object](), set[object](), 0
     for step in steps:
         own = {memory.places[value].block for value in step.values if value in memory.places}
-        if (
-            runs
-            and runs[-1][-1].target.chained
-            and step.target.chained
-            and len(runs[-1]) < (_MAX_GPU_CHAIN if step.target.is_gpu else _MAX_CPU_CHAIN)
-            and len(blocks | own) <= _MAX_CHAIN_BLOCKS
-        ):
+        own_scratch = 0 if step.operation.needs_hopper else step.operation.scratch_bytes
+        blocks |= own
+        bodies.add(step.body)
+        scratch_bytes = max(scratch_bytes, own_scratch)
+        # Each buffer is a kernel parameter, and has a pointer in local memory.
+        pointer_room = limits.local_memory_size - WRAPPER_BYTES - scratch_bytes
+        room = min(limits.max_parameter_size, pointer_room) // POINTER_BYTES - _OTHER_BUFFERS
+        fits = len(blocks) <= room and (step.target.is_gpu or len(bodies) <= _MAX_CPU_BODIES)
+        if runs and runs[-1][-1].target.chained and step.target.chained and fits:
             runs[-1].append(step)
-            blocks.update(own)
         else:
             runs.append([step])
-            blocks = set(own)
+            blocks, bodies, scratch_bytes = set(own), {step.body}, own_scratch
     return [
         LaunchPlan(part, _waits(part, memory))
         for run in runs
@@ -83,14 +91,16 @@ def cut_into_launches(steps: Sequence[Step], memory: MemoryPlan) -> list[LaunchP
 
 
 def _split_for_build_time(steps: list[Step]) -> Iterator[list[Step]]:
-    """Split a chain into the fewest equal parts that stay within the build-time limits."""
+    """Split a chain into equal parts, whose programs can be built side by side."""
     firsts: dict[object, int] = {}
     for index, step in enumerate(steps):
-        shapes = (value.shape for value in step.values)
-        firsts.setdefault((step.variant, step.candidate.tiling, *shapes), index)
+        firsts.setdefault(step.body, index)
     bodies = list(firsts.values())
     instructions = sum(steps[index].instructions for index in bodies)
     parts = max(ceil_div(len(bodies), _MAX_BODIES), ceil_div(instructions, _MAX_INSTRUCTIONS))
+    cycles = sum(step.candidate.cycles for step in steps) if steps[0].target.is_gpu else 0
+    cheap_cuts = _CUT_SHARE * cycles / CHAIN_START_CYCLES
+    parts = max(parts, int(min(instructions / _QUICK_INSTRUCTIONS, 1 + cheap_cuts)))
     starts = sorted({bodies[len(bodies) * part // parts] for part in range(parts)})
     for start, end in itertools.pairwise([*starts, len(steps)]):
         yield steps[start:end]

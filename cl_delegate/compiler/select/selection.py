@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.codegen.chain import POINTER_BYTES, WRAPPER_BYTES
 from cl_delegate.errors import InputError, UnsupportedError, one_of
 from cl_delegate.graph import Node
 from cl_delegate.ops import REGISTRY
@@ -18,11 +20,10 @@ from cl_delegate.ops.definition import Candidate, Target, Variant
 from cl_delegate.ops.elementwise import expressions
 from cl_delegate.options import Options
 
-# The bytes of local memory that a chain's wrapper reserves.
-_CHAIN_SCRATCH = 64
-# The extra cost of breaking a chain for a separate launch, and the shortest step that could repay
-# it.
-_CHAIN_BREAK_CYCLES, _LONG_STEP_CYCLES = 3_000, 20_000
+# The bytes of local memory that a driver may take, and that a chain with 128 buffers needs.
+_DRIVER_SCRATCH, _CHAIN_SCRATCH = 64, WRAPPER_BYTES + 128 * POINTER_BYTES
+# The cost of starting a chain, and the shortest step that could repay a launch of its own.
+CHAIN_START_CYCLES, _LONG_STEP_CYCLES = 12_000, 20_000
 # A chain's waits time out after seconds, which a long loop in one work group could take.
 _CHAIN_TIMEOUT_CYCLES = 50_000_000
 
@@ -64,7 +65,7 @@ def targets_for(
         compute_units=device.limits.compute_units,
         group_size=size,
         groups_per_unit=max(2, 512 // size) if device.is_gpu else 2,
-        local_memory=min(device.limits.local_memory_size, 48 << 10) - _CHAIN_SCRATCH,
+        local_memory=min(device.limits.local_memory_size, 48 << 10) - _DRIVER_SCRATCH,
         half=options.precision != "f32",
         capabilities=capabilities,
         costs=cost_model_for(device.handle.vendor, device.name),
@@ -73,7 +74,13 @@ def targets_for(
     # Run one work group per compute unit. With two, one unit could claim two tasks while
     # another idles.
     size = group_size(tactics.chain_group_size or (512 if capabilities.memory_ordering else usual))
-    stage = dataclasses.replace(alone, group_size=size, groups_per_unit=1, chained=True)
+    stage = dataclasses.replace(
+        alone,
+        group_size=size,
+        groups_per_unit=1,
+        local_memory=alone.local_memory - _CHAIN_SCRATCH,
+        chained=True,
+    )
     if not chained:
         return [alone]
     return [stage] if options.chaining else [stage, alone]
@@ -87,6 +94,9 @@ def _cycles(choice: Choice) -> float:
     return choice.candidate.cycles
 
 
+_first = operator.itemgetter(0)
+
+
 class Selector:
     """A kernel selector. It uses a forced variant wherever it applies, which must be somewhere."""
 
@@ -97,10 +107,37 @@ class Selector:
             )
         self._targets, self._forced, self._chooser = targets, forced, chooser
         self._forced_was_used = False
-        self._known: dict[Node, list[Choice]] = {}
+        self._known: dict[Node, list[list[Choice]]] = {}
+        self._assigned: dict[Node, list[Choice]] = {}
+
+    def assign_launches(self, nodes: Sequence[Node]) -> None:
+        """Decide which of the nodes, run in this order, get a launch of their own.
+
+        That depends on the neighbours, since every chain has to be started.
+        """
+        # The cheapest way so far that ends in a chain, and that does not, as a linked list.
+        ways: dict[bool, tuple[float, Any]] = {False: (0.0, None)}
+        for node in nodes:
+            extended = {}
+            for choices in self._options(node):
+                chained = choices[0].target.chained
+                cycles, way = min(
+                    (
+                        (cycles + CHAIN_START_CYCLES * (chained and not was_chained), way)
+                        for was_chained, (cycles, way) in ways.items()
+                    ),
+                    key=_first,
+                )
+                # A kernel without an estimate must not hide the differences between the others.
+                own = min(_CHAIN_TIMEOUT_CYCLES * 2, *map(_cycles, choices))
+                extended[chained] = cycles + own, (choices, way)
+            ways = extended
+        way = min(ways.values(), key=_first)[1]
+        for node in reversed(nodes):
+            self._assigned[node], way = way
 
     def choose(self, node: Node) -> Choice:
-        choice = self._chooser(node, self._choices(node))
+        choice = self._chooser(node, self._assigned.get(node) or self._choices(node))
         self._forced_was_used |= choice.variant.name == self._forced
         return choice
 
@@ -133,18 +170,18 @@ class Selector:
             )
 
     def _choices(self, node: Node) -> list[Choice]:
-        """Return the choices for a chain stage, unless a separate launch is faster or safer."""
+        """Return the choices for a chain stage, or for a separate launch if that is faster."""
+        return min(self._options(node), key=lambda choices: min(map(_cycles, choices), default=0))
+
+    def _options(self, node: Node) -> list[list[Choice]]:
+        """Return the node's choices for each target that is worth considering, and safe."""
         if node not in self._known:
-            choices = self._choices_for(node, self._targets[0])
-            best = min(map(_cycles, choices), default=0.0)
+            options = [self._choices_for(node, self._targets[0])]
+            best = min(map(_cycles, options[0]), default=0.0)
             if len(self._targets) > 1 and best > _LONG_STEP_CYCLES:
                 alone = self._choices_for(node, self._targets[1])
-                if (
-                    min(map(_cycles, alone)) + _CHAIN_BREAK_CYCLES <= best
-                    or best > _CHAIN_TIMEOUT_CYCLES
-                ):
-                    choices = alone
-            self._known[node] = choices
+                options = [alone] if best > _CHAIN_TIMEOUT_CYCLES else [*options, alone]
+            self._known[node] = options
         return self._known[node]
 
     def _choices_for(self, node: Node, target: Target) -> list[Choice]:

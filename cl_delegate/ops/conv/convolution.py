@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable
 
-from cl_delegate.codegen.capabilities import MATRIX_UNIT
+from cl_delegate.codegen.capabilities import MATRIX_UNIT, PANEL_UNIT
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops.conv import expanded, general, winograd
 from cl_delegate.ops.conv.operands import is_product, operands_of
@@ -19,7 +19,7 @@ from cl_delegate.ops.definition import (
 )
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.image.window import NO_EXTRA_PADDING, ExtraPadding
-from cl_delegate.ops.matmul import direct, mma, per_item, staged
+from cl_delegate.ops.matmul import direct, mma, per_item, pipelined, staged
 from cl_delegate.ops.matmul.product import FullyConnectedOptions, Operands, ProductOptions
 from cl_delegate.ops.movement.reshaping import reshape_node
 
@@ -108,6 +108,7 @@ _PRODUCTS = (
     Variant("direct", _scheduled(direct.candidates, lambda node: not has_unit_window(node))),
     Variant("wide", _scheduled(per_item.wide_candidates)),
     _on_matrix_unit("mma", _scheduled(mma.candidates)),
+    Variant("pipelined", _scheduled(pipelined.candidates), needs=(PANEL_UNIT,)),
 )
 
 OPERATORS = (

@@ -82,6 +82,7 @@ def operands_of(node: Node, target: Target) -> Operands:
         depthwise_taps=0 if reading is node else reading.input(1).rows,
         input_bits=0 if source.dtype.kind == "f" else 8 * source.dtype.itemsize,
         unsigned_input=source.dtype.kind == "u",
+        wide_input=source.keep_float,
         long_sums=node.output.dtype == np.int64,
     )
     return Operands(product, _ConvolutionInput(reading), weights, node.output)

@@ -199,7 +199,7 @@ def _gelu(node: Node) -> Expression:
         return Expression(
             "{0} / (1.0f + exp(-1.5957691216f * {0} * (1.0f + 0.044715f * {0} * {0})))"
         )
-    return Expression("0.5f * {0} * erfc(-0.7071067812f * {0})")
+    return Expression("gelu({0})", include="lib/gelu.cl")
 
 
 def standalone_call(node: Node, target: Target) -> KernelCall:

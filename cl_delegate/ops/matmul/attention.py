@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cl_delegate.codegen.capabilities import MATRIX_UNIT
+from cl_delegate.codegen.capabilities import LARGE_PANELS, MATRIX_UNIT
 from cl_delegate.graph import Node
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Candidate, KernelCall, Operator, Target, Variant, ceil_div
-from cl_delegate.ops.matmul import attention_mma
+from cl_delegate.ops.matmul import attention_mma, attention_pipelined
 from cl_delegate.ops.matmul.attention_problem import Attention
 
 ATTENTION = "ATTENTION"
@@ -117,6 +117,12 @@ OPERATORS = (
             Variant("attention", _candidates),
             Variant(
                 "attention_mma", attention_mma.candidates, needs=(MATRIX_UNIT,), built_on=("mma",)
+            ),
+            Variant(
+                "attention_pipelined",
+                attention_pipelined.candidates,
+                needs=(LARGE_PANELS,),
+                built_on=("pipelined",),
             ),
         ],
         internal=True,

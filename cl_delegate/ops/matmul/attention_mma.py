@@ -179,5 +179,5 @@ def _call(problem: Attention, tiling: _Tiling, target: Target) -> KernelCall:
         scratch_bytes=_scratch_bytes(problem, tiling, target),
         instructions=int(_terms(problem, tiling, target).code),
     )
-    mma.attach_unit(call, target, "half" if target.half else "float", half_weights=target.half)
+    mma.attach_unit(call, target, in_half=target.half)
     return problem.attach(call)

@@ -46,6 +46,11 @@ class Matrices:
             ints[f"{name}_size{number}"], ints[f"{name}_step{number}"] = size, step
         return ints
 
+    def step_counts(self, name: str, rows: int) -> dict[str, int]:
+        """Return the number of positions along each step of `ints`, for matrices of `rows` rows."""
+        counts = {f"{name}_step{number}": size for number, (size, _) in enumerate(self.batch)}
+        return counts | {f"{name}_row_step": rows}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Attention:
@@ -79,6 +84,9 @@ class Attention:
         call.ints |= {"query_count": self.query_count, "key_count": self.key_count}
         for name, matrices in (read | {"result": self.result}).items():
             call.ints |= matrices.ints(name)
+        key_rows = self.queries.tensor.channels if self.keys.is_across else self.key_count
+        for name, rows in zip(read, (self.query_count, key_rows, self.key_count), strict=True):
+            call.row_steps[name] = read[name].step_counts(name, rows)
         call.floats["beta"] = self.beta
         call.defines |= {"KEYS_TRANSPOSED": not self.keys.is_across, "INTEGERS": False}
         return call

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from cl_delegate.codegen.capabilities import MATRIX_UNIT
+from cl_delegate.codegen.capabilities import MATRIX_UNIT, PANEL_UNIT
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.definition import (
     Candidate,
@@ -20,7 +20,7 @@ from cl_delegate.ops.definition import (
 )
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.elementwise.expressions import broadcast
-from cl_delegate.ops.matmul import direct, mma, per_item, staged
+from cl_delegate.ops.matmul import direct, mma, per_item, pipelined, staged
 from cl_delegate.ops.matmul.product import (
     FullyConnectedOptions,
     Operands,
@@ -108,6 +108,7 @@ def _operands(node: Node, target: Target) -> Operands:
         transposed=node.options.adj_y,
         matrices=math.prod(node.output.shape[:-2]),
         input_bits=0 if source.dtype.kind == "f" else 8 * source.dtype.itemsize,
+        wide_input=source.keep_float,
         long_sums=node.output.dtype == np.int64,
     )
     right = TensorWeights(weights, depth, node.options.weights_zero_point)
@@ -128,6 +129,12 @@ def _in_tiles(
     return candidates
 
 
+def _pipelined(node: Node, target: Target) -> Iterable[Candidate]:
+    """Offer the pipelined schedule for floats, unless the left matrix is transposed."""
+    applies = node.input(1).dtype.kind == "f" and not node.options.adj_x
+    return _in_tiles(pipelined.candidates)(node, target) if applies else ()
+
+
 _MAX_TILE_ROWS = 8 * 1024
 _VARIANTS = (
     Variant(
@@ -137,6 +144,7 @@ _VARIANTS = (
     Variant("batch_direct", _in_tiles(direct.candidates), built_on=("direct",)),
     Variant("batch_staged", _in_tiles(staged.candidates), built_on=("matmul",)),
     Variant("batch_mma", _in_tiles(mma.candidates), needs=(MATRIX_UNIT,), built_on=("mma",)),
+    Variant("batch_pipelined", _pipelined, needs=(PANEL_UNIT,), built_on=("pipelined",)),
 )
 
 OPERATORS = (

@@ -142,16 +142,12 @@ def unit_scratch_bytes(target: Target) -> int:
     return unit_of(target).scratch_bytes * target.group_size // target.sub_group_size
 
 
-def attach_unit(call: KernelCall, target: Target, operand_type: str, half_weights: bool) -> None:
-    """Add the tile multiply of the device's matrix unit to a call."""
+def attach_unit(call: KernelCall, target: Target, *, in_half: bool) -> None:
+    """Add the tile multiply of the device's matrix unit, for operands that are both half or not."""
     unit = unit_of(target)
     call.header += unit.macros()
     call.parts[:0] = ["matmul/unit_layout.cl", unit.kernel_file]
-    call.defines |= {
-        "MATRIX_UNIT": True,
-        "HALF_WEIGHTS": half_weights,
-        "HALF_PRODUCTS": half_weights and operand_type == "half",
-    }
+    call.defines |= {"MATRIX_UNIT": True, "HALF_WEIGHTS": in_half, "HALF_PRODUCTS": in_half}
 
 
 def attach_with_unit(
@@ -165,10 +161,12 @@ def attach_with_unit(
             matrix = matrix.reshape(len(matrix), -1, 4, 2, 4).swapaxes(2, 3).reshape(matrix.shape)
         return unit_of(target).fragments(matrix, _chunk(product))
 
-    attach_unit(call, target, product.operand_type(target), product.weights.is_exact_in_half)
+    half_weights = product.weights.is_exact_in_half
+    attach_unit(call, target, in_half=half_weights and product.operand_type(target) == "half")
     operands.attach(call, padding, arrange)
     has_operand_type = product.weights.bits == 8 if product.input_bits else product.weights.bits > 8
     call.defines |= {
+        "HALF_WEIGHTS": half_weights,
         "PAIRED_READS": paired,
         "STORED_AS_OPERANDS": has_operand_type,
         "UNSIGNED_INPUT": product.unsigned_input,

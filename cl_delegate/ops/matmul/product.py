@@ -40,6 +40,7 @@ class Product:
     depthwise_taps: int = 0  # The taps of a depthwise convolution fused into the input loader.
     input_bits: int = 0  # Zero for floats.
     unsigned_input: bool = False
+    wide_input: bool = False  # The input stays in float32 in half precision.
     long_sums: bool = False  # The sums need 64 bits.
 
     def row_tiles(self, rows: int) -> int:
@@ -92,7 +93,7 @@ class Operands:
             "INTEGERS": product.input_bits > 0,
             "PACKED_WEIGHTS": product.packed,
         }
-        unit_switches = dict.fromkeys(("MATRIX_UNIT", "HALF_PRODUCTS", "PAIRED_READS"), 0)
+        unit_switches = dict.fromkeys(("MATRIX_UNIT", "HALF_PRODUCTS", "PAIRED_READS", "PANELS"), 0)
         call.defines = unit_switches | call.defines
         self.loader.attach(call, product, padding)
         self.weights.attach(call, product, padding, arrange)

@@ -12,6 +12,8 @@ from cl_delegate.ops.matmul.product import Product
 
 # Instructions that scale one slice of integer sums.
 REQUANTIZATION = 60
+# Tensors up to this size stay in a GPU's cache from one kernel to the next.
+_CACHED_BYTES = 16 << 20
 
 
 class TileWork(NamedTuple):
@@ -51,9 +53,10 @@ class ProductTerms(NamedTuple):
     serial_input_reads: float
     weight_lines: float
     serial_weight_reads: float
+    memory_traffic: float
 
 
-def total_work(kernel: str, tile: TileWork, target: Target) -> Work:
+def total_work(kernel: str, tile: TileWork, target: Target, uncached: float = 0) -> Work:
     """Total the tiles' work. A compute unit overlaps its groups' waits, but not their ALU work."""
     waves = ceil_div(tile.tiles, target.parallel_groups)
     unit_tiles = ceil_div(tile.tiles, target.compute_units)
@@ -76,12 +79,21 @@ def total_work(kernel: str, tile: TileWork, target: Target) -> Work:
         waves * tile.input_reads,
         sub_groups * tile.weight_lines,
         waves * tile.weight_reads,
+        uncached,
     )
     return Work(kernel, terms)
 
 
 def product_work(schedule: str, product: Product, tile: TileWork, target: Target) -> Work:
-    return total_work(schedule if product.packed else f"{schedule}_tensor", tile, target)
+    kernel = schedule if product.packed else f"{schedule}_tensor"
+    return total_work(kernel, tile, target, uncached_bytes(product, target))
+
+
+def uncached_bytes(product: Product, target: Target) -> float:
+    """Count one compute unit's share of the input and the result that the cache does not hold."""
+    rows = product.matrices * product.groups * product.rows
+    size = rows * (product.depth // product.taps + product.slices) * slice_bytes(product, target)
+    return max(0, size - _CACHED_BYTES) / target.compute_units
 
 
 def rank_on_cpu(rows: int, slices: int, *lanes: int) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Shape
+from cl_delegate.graph.element_order import Selection
 from cl_delegate.ops.definition import (
     KernelCall,
     Operator,
@@ -18,7 +19,7 @@ from cl_delegate.ops.definition import (
     row_major_steps,
 )
 from cl_delegate.ops.element_types import EVERY_TYPE
-from cl_delegate.ops.movement.remap import Axis, remap_call
+from cl_delegate.ops.movement.remap import Axis, remap_call, selecting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,14 +82,9 @@ def _permutation(node: Node) -> list[int]:
     return order
 
 
-def _permuted_axes(shape: Shape, order: list[int]) -> list[Axis]:
+def _permuted(shape: Shape, order: list[int]) -> Selection:
     steps = row_major_steps(shape)
-    return [Axis(shape[axis], steps[axis]) for axis in order]
-
-
-def _transpose(node: Node, target: Target) -> KernelCall:
-    axes = _permuted_axes(node.input(0).shape, _permutation(node))
-    return remap_call(node.input(0), node.output, axes, target)
+    return Selection(0, tuple((shape[axis], steps[axis]) for axis in order))
 
 
 def _infer_broadcast(node: Node) -> list[Shape]:
@@ -99,12 +95,11 @@ def _infer_broadcast(node: Node) -> list[Shape]:
     return [wanted]
 
 
-def _broadcast(node: Node, target: Target) -> KernelCall:
+def _broadcast(node: Node) -> Selection:
     wanted = node.output.shape
     shape = (1,) * (len(wanted) - len(node.input(0).shape)) + node.input(0).shape
     parts = zip(wanted, shape, row_major_steps(shape), strict=True)
-    axes = [Axis(size, step if size == own else 0) for size, own, step in parts]
-    return remap_call(node.input(0), node.output, axes, target)
+    return Selection(0, tuple((size, step if size == own else 0) for size, own, step in parts))
 
 
 def _blocks(node: Node) -> Shape:
@@ -124,11 +119,6 @@ def _infer_block_move(node: Node) -> list[Shape]:
     if node.op == "DEPTH_TO_SPACE":
         return [(batch, height * block, third * block, channels)]
     return [(batch, height, fourth, block * block * channels)]
-
-
-def _block_move(node: Node, target: Target) -> KernelCall:
-    axes = _permuted_axes(_blocks(node), [0, 1, 3, 2, 4, 5])
-    return remap_call(node.input(0), node.output, axes, target)
 
 
 def _transposed_constant(node: Node) -> NDArray[Any]:
@@ -156,7 +146,7 @@ OPERATORS = (
         types=EVERY_TYPE,
         static_inputs=[1],
         evaluate=_transposed_constant,
-        variants=only_variant("remap", _transpose),
+        **selecting(lambda node: _permuted(node.input(0).shape, _permutation(node))),
     ),
     Operator(
         name="BROADCAST_TO",
@@ -165,7 +155,7 @@ OPERATORS = (
         types=EVERY_TYPE,
         static_inputs=[1],
         evaluate=lambda node: np.broadcast_to(node.constant(0), node.output.shape).copy(),
-        variants=only_variant("remap", _broadcast),
+        **selecting(_broadcast),
     ),
     *(
         Operator(
@@ -173,7 +163,7 @@ OPERATORS = (
             infer=_infer_block_move,
             options=BlockOptions,
             types=EVERY_TYPE,
-            variants=only_variant("remap", _block_move),
+            **selecting(lambda node: _permuted(_blocks(node), [0, 1, 3, 2, 4, 5])),
         )
         for name in ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
     ),

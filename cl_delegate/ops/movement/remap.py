@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cl_delegate.cl.tensor_descriptor import MAX_RANK
 from cl_delegate.graph import Node, Value
-from cl_delegate.ops.definition import KernelCall, Target, tiles_of_slices
+from cl_delegate.graph.element_order import Selection
+from cl_delegate.ops.definition import KernelCall, Target, only_variant, tiles_of_slices
 from cl_delegate.ops.movement.transposing import transposing_call
 
 AXES = MAX_RANK  # The number of axes in kernels whose index arithmetic is unrolled.
@@ -113,6 +114,17 @@ def remap_call(
         | {"WHOLE_SLICES": bool(in_slices), "MIRROR": mirror is not None}
         | {"FOUR_AXES": slots >= 4, "ALL_AXES": slots == AXES},
     )
+
+
+def selecting(select: Callable[[Node], Selection]) -> dict[str, Any]:
+    """Return the fields of an operator that only picks elements of its first input."""
+
+    def call(node: Node, target: Target) -> KernelCall:
+        origin, loops = select(node)
+        axes = [Axis(*loop) for loop in loops]
+        return remap_call(node.input(0), node.output, axes, target, origin)
+
+    return {"selection": select, "variants": only_variant("remap", call)}
 
 
 def move_defines(whole_rows: bool, *, fill: bool = False, base: bool = False) -> dict[str, int]:

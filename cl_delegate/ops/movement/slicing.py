@@ -10,18 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.graph.element_order import Selection
 from cl_delegate.ops.definition import (
-    KernelCall,
     Operator,
-    Target,
     normalize_axis,
-    only_variant,
     refuse_if,
     require,
     row_major_steps,
 )
 from cl_delegate.ops.element_types import EVERY_TYPE
-from cl_delegate.ops.movement.remap import Axis, remap_call
+from cl_delegate.ops.movement.remap import selecting
 from cl_delegate.ops.movement.reshaping import reshape_node
 
 
@@ -95,11 +93,10 @@ def _strided_selection(node: Node) -> tuple[list[range], Shape]:
     return ranges, tuple(result)
 
 
-def _slice(node: Node, target: Target) -> KernelCall:
+def _slice(node: Node) -> Selection:
     parts = list(zip(_selection(node)[0], row_major_steps(node.input(0).shape), strict=True))
-    axes = [Axis(len(taken), taken.step * step) for taken, step in parts]
     origin = sum(taken.start * step for taken, step in parts)
-    return remap_call(node.input(0), node.output, axes, target, origin)
+    return Selection(origin, tuple((len(taken), taken.step * step) for taken, step in parts))
 
 
 def _sliced_constant(node: Node) -> NDArray[Any]:
@@ -159,7 +156,7 @@ def _slicer(name: str, bounds: int, options: type | None = None) -> Operator:
         types=EVERY_TYPE,
         static_inputs=range(1, 1 + bounds),
         evaluate=_sliced_constant,
-        variants=only_variant("remap", _slice),
+        **selecting(_slice),
     )
 
 

@@ -7,18 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from cl_delegate.graph import Node, Shape, Value
+from cl_delegate.graph.element_order import Selection
 from cl_delegate.ops.decomposition import Decomposition, around, decomposed_operator, sizes_in
 from cl_delegate.ops.definition import (
-    KernelCall,
     Operator,
-    Target,
     normalize_axis,
-    only_variant,
     require,
     row_major_steps,
 )
 from cl_delegate.ops.element_types import EVERY_TYPE
-from cl_delegate.ops.movement.remap import AXES, Axis, remap_call
+from cl_delegate.ops.movement.remap import AXES, selecting
 
 
 def _infer_tile(node: Node) -> list[Shape]:
@@ -27,16 +25,16 @@ def _infer_tile(node: Node) -> list[Shape]:
     return [tuple(size * times for size, times in zip(shape, repeats, strict=True))]
 
 
-def _tile_axes(node: Node) -> list[Axis]:
-    shape, axes = node.input(0).shape, []
+def _tile(node: Node) -> Selection:
+    shape, loops = node.input(0).shape, []
     for size, step, times in zip(shape, row_major_steps(shape), node.integers(1), strict=True):
-        axes += [Axis(times, 0), Axis(size, step)]
-    return [axis for axis in axes[:-1] if axis.size != 1] + axes[-1:]
+        loops += [(times, 0), (size, step)]
+    return Selection(0, tuple([loop for loop in loops[:-1] if loop[0] != 1] + loops[-1:]))
 
 
 def _tile_axis_by_axis(node: Node) -> list[Node] | None:
     """Split a TILE that needs more axes than the kernel has into one TILE per axis."""
-    if len(_tile_axes(node)) <= AXES:
+    if len(_tile(node).loops) <= AXES:
         return None
     builder, value = Decomposition(node), node.input(0)
     shape = list(value.shape)
@@ -47,10 +45,6 @@ def _tile_axis_by_axis(node: Node) -> list[Node] | None:
             )
             shape[axis] *= times
     return builder.finish([builder.reshape(value, *shape)])
-
-
-def _tile(node: Node, target: Target) -> KernelCall:
-    return remap_call(node.input(0), node.output, _tile_axes(node), target)
 
 
 def _reverse(node: Node, builder: Decomposition) -> Value:
@@ -150,7 +144,7 @@ OPERATORS = (
         static_inputs=[1],
         evaluate=lambda node: np.tile(node.constant(0), node.integers(1)),
         decompose=_tile_axis_by_axis,
-        variants=only_variant("remap", _tile),
+        **selecting(_tile),
     ),
     decomposed_operator("REVERSE_V2", _reverse, inputs=2, types=EVERY_TYPE, static_inputs=[1]),
     decomposed_operator("DILATE", _dilate, inputs=3, types=EVERY_TYPE, static_inputs=[1]),

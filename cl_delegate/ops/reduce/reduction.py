@@ -26,7 +26,7 @@ from cl_delegate.ops.definition import (
 from cl_delegate.ops.element_types import FLOATS, SUMMABLE
 from cl_delegate.ops.reduce.combining import Combination
 
-_COMBINATIONS = {
+COMBINATIONS = {
     "SUM": Combination.SUM,
     "MEAN": Combination.SUM,
     "REDUCE_PROD": Combination.PRODUCT,
@@ -36,12 +36,6 @@ _COMBINATIONS = {
     "REDUCE_ALL": Combination.MINIMUM,
 }
 _TYPES = {"MEAN": SUMMABLE, "REDUCE_ANY": ("bool",), "REDUCE_ALL": ("bool",)}
-# A fused norm: reductions over the channels, inside elementwise code. The node's options are the
-# reduction nodes, in order.
-ROW_STATISTICS = "ROW_STATISTICS"
-# The names in kernels/reduce/row_statistics.cl of each reduction, and of the fused code that
-# computes its terms.
-STATISTIC_NAMES = ("first", "second")
 # With few outputs and more terms per output than this, two passes use a GPU better than one.
 _LONG_REDUCTION = 4096
 # The first pass aims at this many slices of results, each of at least so many terms.
@@ -85,7 +79,7 @@ def _infer(node: Node) -> list[Shape]:
 
 
 def _evaluate(node: Node) -> Any:
-    data, combination = node.constant(0), _COMBINATIONS[node.op]
+    data, combination = node.constant(0), COMBINATIONS[node.op]
     wide = np.dtype(np.float32 if data.dtype.kind == "f" else np.int64)
     neutral = wide.type(combination.neutral(data.dtype))
     with np.errstate(all="ignore"):
@@ -211,7 +205,7 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
         call.defines["ONE_RUN"] = call.ints["reduced1"] == call.ints["reduced2"] == 1
         call.defines["ONE_RUN"] &= call.ints.get("reduced3", 1) == 1
         call.defines["FOUR_AXES"] = _may_need_four_axes(indexed)
-        call.defines |= _COMBINATIONS[node.op].defines(result.dtype)
+        call.defines |= COMBINATIONS[node.op].defines(result.dtype)
         return call
 
     return group_size_candidates(
@@ -221,23 +215,11 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
 
 def reduces_channels(node: Node) -> bool:
     """Return whether the node reduces exactly the last axis, to float32."""
-    if node.op not in _COMBINATIONS or node.output.dtype != np.float32:
+    if node.op not in COMBINATIONS or node.output.dtype != np.float32:
         return False
     source = node.input(0)
     is_one_row = _terms(node) == source.channels and _parts(node) == 1
     return len(source.shape) - 1 in _axes(node) and is_one_row
-
-
-def _row_statistics(node: Node, target: Target) -> Iterator[Candidate]:
-    def build(fields: dict[str, Any]) -> KernelCall:
-        call = KernelCall(file="reduce/row_statistics.cl", reads={}, writes={}, **fields)
-        call.defines = call.defines | {"TWO": len(node.options) == 2, "INTEGERS": False}
-        for name, part in zip(STATISTIC_NAMES, node.options, strict=False):
-            call.defines[f"{name.upper()}_KIND"] = _COMBINATIONS[part.op].value
-            call.floats[f"{name}_divisor"] = _terms(part) if part.op == "MEAN" else 1
-        return call
-
-    return group_size_candidates(node.output.rows, 4 * node.output.slices, target, build)
 
 
 def _infer_softmax(node: Node) -> list[Shape]:
@@ -296,7 +278,7 @@ OPERATORS = (
             variants=[Variant("reduce", _reduce)],
             limits="integers are summed in 64 bits, and the mean is truncated" * (name == "MEAN"),
         )
-        for name in _COMBINATIONS
+        for name in COMBINATIONS
     ),
     *(
         Operator(
@@ -308,11 +290,5 @@ OPERATORS = (
             variants=[Variant("softmax", _softmax)],
         )
         for name, options in (("SOFTMAX", SoftmaxOptions), ("LOG_SOFTMAX", None))
-    ),
-    Operator(
-        name=ROW_STATISTICS,
-        infer=lambda node: [node.output.shape],
-        variants=[Variant("row_statistics", _row_statistics)],
-        internal=True,
     ),
 )

@@ -15,7 +15,6 @@ from tests.support import (
     check,
     check_drawn,
     noise,
-    operators_of,
     run_case,
     variants_of,
 )
@@ -135,14 +134,13 @@ def test_any_transposes_around_it(order):
     assert "attention" in algorithms_of(check(case(describe, *[(5, 5, 5)] * 3)))
 
 
-def test_a_transpose_that_others_read_stays_and_attention_may_follow_attention():
+def test_a_transpose_that_others_read_becomes_a_view_and_attention_may_follow_attention():
     def describe(op, x):
         y = op("TRANSPOSE", x, HEADS_FIRST)
         return attend(op, op("TRANSPOSE", attend(op, y, y, y), HEADS_FIRST), x, x)
 
     plan = check(case(describe, (1, 3, 7, 8)))
-    assert operators_of(plan)[0] == "TRANSPOSE"
-    assert algorithms_of(plan) == ["remap", "attention", "attention"]
+    assert algorithms_of(plan) == ["attention", "attention"]
 
 
 @pytest.mark.parametrize("storage", [None, "TEXTURE_2D"])

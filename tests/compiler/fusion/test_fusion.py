@@ -5,7 +5,16 @@ from hypothesis import strategies as st
 
 from tests.compiler.mixed_graphs import mixed_graphs
 from tests.compiler.random_graphs import random_graphs
-from tests.support import STORAGES, assert_close, case, check, operators_of, run_case, weights
+from tests.support import (
+    STORAGES,
+    assert_close,
+    case,
+    check,
+    compile_case,
+    operators_of,
+    run_case,
+    weights,
+)
 
 IMAGE = (1, 6, 7, 5)
 
@@ -123,3 +132,12 @@ def test_padding_lanes_do_not_leak(storage):
         return [conv(op, ones), op("SOFTMAX", ones), op("SUM", op("LOGISTIC", x), [3])]
 
     check(case(describe, (1, 3, 3, 1)), storage=storage)
+
+
+@pytest.mark.parametrize(("last", "tensors"), [(0.0, 1), (-0.0, 2), (1.0, 2)])
+def test_a_table_of_one_number_is_not_read(last, tensors):
+    table = np.zeros((5, 7), np.float32)
+    table[2, 3] = last
+    subject = case(lambda op, x: op("MAXIMUM", x, table), (5, 7))
+    check(subject)
+    assert len(compile_case(subject).steps[0].reads) == tensors

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cl_delegate.compiler.select.selection import Tactics
 from tests.compiler.declines import declines_of
 from tests.layers import EPSILON, rms_norm
 from tests.support import (
@@ -132,3 +133,17 @@ def graphs_around_reductions(draw):
 @given(graphs_around_reductions())
 def test_any_graph_around_reductions(subject):
     check(subject)
+
+
+@pytest.mark.parametrize(("lanes", "channels"), [(4, 150), (8, 70), (32, 70), (128, 1001)])
+def test_every_way_to_share_a_row(lanes, channels):
+    """A row may be held in registers or read again, and be summed in one team of lanes or more."""
+
+    def describe(op, x):
+        return rms_norm(op, op("SUB", x, op("REDUCE_MAX", x, [-1], keep_dims=True)))
+
+    def choose(node, choices):
+        return next(choice for choice in choices if choice.candidate.tiling == (lanes,))
+
+    options = {"tactics": Tactics(group_size=128), "chaining": False}
+    assert len(check(case(describe, (7, channels)), choose, **options).operations) == 1

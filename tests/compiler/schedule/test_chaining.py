@@ -8,9 +8,12 @@ from hypothesis import given, settings
 
 import cl_delegate as cld
 from cl_delegate.codegen import chain
+from cl_delegate.codegen.chain_table import Table
 from cl_delegate.compiler import pipeline
+from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.schedule import scheduling
 from cl_delegate.compiler.schedule.scheduling import LaunchPlan
+from cl_delegate.compiler.select import selection
 from cl_delegate.runtime import faults
 from tests.compiler.random_graphs import random_graphs
 from tests.layers import TWO_LAYERS
@@ -62,13 +65,11 @@ def test_steps_that_share_memory_are_ordered(subject):
 
 
 def test_a_wait_that_times_out_is_an_error(environment, monkeypatch):
-    waits = chain._waits
-
-    def one_task_too_many(*arguments):
-        return [(stage, tasks + 1) for stage, tasks in waits(*arguments)]
+    def one_task_too_many(records):
+        return Table([r._replace(waits=[(s, tasks + 1) for s, tasks in r.waits]) for r in records])
 
     cld.load(TWO_LAYERS.model, chaining=True)  # Passes the self-test first.
-    monkeypatch.setattr(chain, "_waits", one_task_too_many)
+    monkeypatch.setattr(chain, "Table", one_task_too_many)
     monkeypatch.setattr(chain, "GPU_TIMEOUT_POLLS", 100)
     monkeypatch.setattr(chain, "CPU_TIMEOUT_POLLS", 100)
     monkeypatch.setattr(faults, "_words", {})
@@ -123,3 +124,63 @@ def test_a_chain_that_is_slow_to_build_is_cut(monkeypatch, limit, size, distinct
     monkeypatch.setattr(scheduling, limit, size)
     plan = check(case(describe, (1, 9, 9, 4)), chaining=True)
     assert list(collections.Counter(o.launch for o in plan.operations).values()) == lengths
+
+
+def repeated_layers(count):
+    def describe(op, x):
+        for seed in range(count):
+            y = op("FULLY_CONNECTED", x, weights(8, 8, seed=seed), weights(8, seed=seed))
+            x = op("SOFTMAX", y)
+        return x
+
+    return case(describe, (5, 8))
+
+
+def test_equal_layers_add_records_and_no_code(environment):
+    def launch(layers):
+        compiled = compile_case(repeated_layers(layers), chaining=True)
+        (only,) = emit_plan(compiled, environment.device).launches
+        return only
+
+    short, long = launch(3), launch(150)
+    assert long.operation_count == 300
+    assert long.program.source.count("DEFINE_BODY(body_") == 2
+    assert len(long.program.source.splitlines()) == len(short.program.source.splitlines())
+    assert check(repeated_layers(150), chaining=True).launches == 1
+
+
+def test_buffers_are_limited_only_by_the_device(pretend):
+    def describe(op, x, *terms):
+        for term in terms:
+            x = op("SOFTMAX", op("ADD", x, term))
+        return x
+
+    subject = case(describe, *[(3, 4)] * 80)
+    check(subject, chaining=True)
+    pretend(max_parameter_size=4096)
+    assert len(compile_case(subject, chaining=True).launches) == 1
+    pretend(max_parameter_size=1024)
+    assert len(compile_case(subject, chaining=True).launches) == 2
+
+
+def test_long_steps_leave_a_chain_only_together(h100, monkeypatch):
+    """One gains less from a launch of its own than it costs to start the chain again."""
+    choices_for = selection.Selector._choices_for
+
+    def with_set_times(self, node, target):
+        cycles = 30_000 - 5_000 * (not target.chained) if node.op == "SOFTMAX" else 3_000
+        choice = choices_for(self, node, target)[0]
+        return [choice._replace(candidate=dataclasses.replace(choice.candidate, cycles=cycles))]
+
+    def launches(long_steps):
+        def describe(op, x):
+            for name in ["MAX_POOL_2D", *["SOFTMAX"] * long_steps, "MAX_POOL_2D"]:
+                x = op(
+                    name, x, **({"filter_width": 2, "filter_height": 2} if "POOL" in name else {})
+                )
+            return x
+
+        return len(compile_case(case(describe, (1, 4, 4, 8))).launches)
+
+    monkeypatch.setattr(selection.Selector, "_choices_for", with_set_times)
+    assert [launches(1), launches(2), launches(3)] == [1, 1, 5]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.codegen import matrix_units
+from cl_delegate.codegen import matrix_units, panel_units
 from cl_delegate.codegen.matrix_units import NVIDIA
 from cl_delegate.compiler.select.selection import Tactics, cheapest
 from tests.layers import attend
@@ -96,6 +96,7 @@ def choosing(variant, **sizes):
 def emulate(monkeypatch):
     def install(unit):
         monkeypatch.setattr(matrix_units, "MATRIX_UNITS", [UNITS[unit].emulated()])
+        monkeypatch.setattr(panel_units, "PANEL_UNITS", [])
 
     return install
 
