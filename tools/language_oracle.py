@@ -26,7 +26,8 @@ def _in_float(network: Network) -> bytes:
         graph = network.graphs[network.signatures.pop(name).graph]
         graph.nodes, graph.outputs, graph.tensors = [], graph.inputs, []
     for graph in network.graphs:
-        for value in {value for node in graph.nodes for value in node.operands}:
+        layers = [node for node in graph.nodes if node.op != "DEQUANTIZE"]
+        for value in {value for node in layers for value in node.operands}:
             if value.data is not None and (value.blocks or value.quantization):
                 value.data, value.dtype = dequantized(value), np.dtype(np.float32)
                 value.blocks = value.quantization = value.packed_bits = None

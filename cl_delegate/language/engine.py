@@ -11,6 +11,7 @@ import pyopencl
 from numpy.typing import NDArray
 
 from cl_delegate import cl
+from cl_delegate.cl.internals import driver_quirks
 from cl_delegate.driver.calls import driver_errors
 from cl_delegate.driver.lifetime import enqueue_holding, release_finished
 from cl_delegate.errors import DeviceError, InputError
@@ -75,6 +76,7 @@ class Engine:
         )
         self._running: collections.deque[tuple[Downloader, Download]] = collections.deque()
         self._cached: list[int] = []  # The tokens in the caches, once the queue has finished.
+        self._most_cached = 0  # Since the caches were cleared.
         self._text: Text | None = None  # The text that the control block continues.
         self._is_closed = False
 
@@ -167,10 +169,12 @@ class Engine:
         common = next(
             (i for i, (old, new) in pairs if old != new), min(len(self._cached), len(ids))
         )
-        metadata, dropped = self._metadata, len(self._cached) - common
         # Tokens that are dropped have changed a recurrent state, and overwritten a ring's oldest.
-        spare = metadata.ring_size - metadata.window if metadata.ring_size else dropped
-        return 0 if dropped > (0 if metadata.has_recurrent_state else spare) else common
+        metadata, self._most_cached = self._metadata, max(self._most_cached, len(self._cached))
+        if metadata.has_recurrent_state and common < len(self._cached):
+            return 0
+        spare = metadata.ring_size - metadata.window
+        return 0 if metadata.ring_size and self._most_cached - common > spare else common
 
     def _next_step(self, position: int, left: int) -> tuple[str, int, int]:
         """Return the step for the next tokens of a prompt, its length, and how many it takes.
@@ -186,7 +190,7 @@ class Engine:
         return name, length, min(length, wanted)
 
     def _clear_state(self) -> None:
-        queue = self.environment.queue.handle
+        queue, self._most_cached = self.environment.queue.handle, 0
         with driver_errors("clear the caches"):
             for buffer in self._state:
                 pyopencl.enqueue_fill_buffer(queue, buffer, np.zeros(4, np.int32), 0, buffer.size)
@@ -202,6 +206,8 @@ class Engine:
         context = self.plans.get(step)
         executable = context.executable
         with driver_errors("run the model"):
+            if driver_quirks(self.environment.device).limits_runs_in_flight:
+                self.environment.queue.finish()
             executable.bind([*self._state, executable.io_buffers[-1]], self._fault)
             executable.enqueue_detached()
         return context

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
-from cl_delegate.cl.tensor_descriptor import MAX_RANK
+from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS, MAX_RANK
 from cl_delegate.dtypes import dtype_named
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Node, Quantization, Shape, Value
@@ -54,6 +55,13 @@ def refuse_packed_activation(value: Value) -> None:
         value.refusal = value.refusal or f"has the type {type_name_of(value)}, and is no constant"
 
 
+def size_refusal(value: Value, elements_per_index: int = 1) -> str | None:
+    limit = MAX_ELEMENTS * elements_per_index
+    if math.prod(max(size, 1) for size in value.shape) > limit:
+        return f"has the shape {value.shape}, of over {limit} elements"
+    return None
+
+
 def used_bytes(value: Value, stored: NDArray[np.uint8], is_sparse: bool) -> NDArray[np.uint8]:
     """Return a constant's bytes.
 
@@ -68,8 +76,9 @@ def used_bytes(value: Value, stored: NDArray[np.uint8], is_sparse: bool) -> NDAr
 
 
 def unpack_deferred(value: Value) -> None:
-    """Give a constant its `data`, if the reader has left it packed."""
-    if value.data is None and value.packed_data is not None:
+    """Make a matrix that the reader has kept as it is stored fit for any kernel, or refuse it."""
+    value.refusal = value.refusal or size_refusal(value)
+    if not value.refusal and value.data is None and value.packed_data is not None:
         value.data = elements_of(value, value.packed_data, is_sparse=False).reshape(value.shape)
 
 

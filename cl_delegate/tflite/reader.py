@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from cl_delegate.cl.tensor_descriptor import MAX_ELEMENTS
 from cl_delegate.errors import ModelError, UnsupportedError
 from cl_delegate.graph import Graph, Network, Node, Quantization, Signature, Value
 from cl_delegate.tflite import decoding, limits, schema
@@ -171,8 +169,10 @@ class _Reader:
     def _fill(self, value: Value, tensor: Table, parameters: Table | None) -> None:
         if min(value.shape, default=0) < 0:
             raise ModelError(f"its shape is {value.shape}")
-        if math.prod(max(size, 1) for size in value.shape) > MAX_ELEMENTS:
-            value.refusal = f"has the shape {value.shape}, of over {MAX_ELEMENTS} elements"
+        is_kept = self._keeps_matrices_packed and len(value.shape) == 2
+        # The kernels for such matrices count slices, and Gemma's per-layer table needs that.
+        if reason := decoding.size_refusal(value, 4 if is_kept else 1):
+            value.refusal = reason
             return
         if value.shape_signature and len(value.shape_signature) != len(value.shape):
             raise ModelError(f"its signature {value.shape_signature} does not fit its shape")
@@ -182,12 +182,7 @@ class _Reader:
         sparsity = tensor.table(schema.Tensor.SPARSITY)
         if not stored.size and sparsity is None:
             return
-        if (
-            self._keeps_matrices_packed
-            and value.packed_bits
-            and len(value.shape) == 2
-            and sparsity is None
-        ):
+        if is_kept and value.packed_bits and sparsity is None:
             self._expansion.spend(value.size)
             value.packed_data = decoding.used_bytes(value, stored, is_sparse=False)
             return

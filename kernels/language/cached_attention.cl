@@ -138,10 +138,14 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
         slice = read_query(PASS_ARGS, head, 0, s);
       } else if (role == 1) {
         slice = read_key(PASS_ARGS, key_head, 0, s);
-        if (stores) STORE_HEAD_SLICE(STORE_KEY, 0, slice, key_head, KEY_POSITION, s);
+        if (stores) {
+          STORE_HEAD_SLICE(STORE_KEY, 0, slice, key_head, KEY_POSITION, s);
+        }
       } else {
         slice = read_value(PASS_ARGS, key_head, 0, s);
-        if (stores) STORE_HEAD_SLICE(STORE_VALUE, 1, slice, key_head, VALUE_POSITION, s);
+        if (stores) {
+          STORE_HEAD_SLICE(STORE_VALUE, 1, slice, key_head, VALUE_POSITION, s);
+        }
       }
       heads[role * HEAD_SLICES + s] = slice;
     }

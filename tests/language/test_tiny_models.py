@@ -11,6 +11,7 @@ from cl_delegate.language import step_plans
 from cl_delegate.language.container import Container, Section, SectionKind
 from cl_delegate.language.engine import Engine
 from cl_delegate.language.model import engine_of
+from cl_delegate.tflite import decoding
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
 from tests import quick_builds
@@ -200,6 +201,23 @@ def test_an_old_file_with_an_embedder_for_one_token(shared):
     section = Section(SectionKind.MODEL, "embedder", write_network(embedder))
     model = cld.LanguageModel(changed(path, section, without=[SectionKind.EXECUTOR_METADATA]))
     assert ids_of(model.generate(case["prompt"], 24)) == case["greedy_tokens"]
+
+
+def test_matrices_stay_packed_in_the_file_and_on_the_device(shared, monkeypatch):
+    """Such a table may have more elements than another tensor may."""
+    monkeypatch.setattr(decoding, "unpack_bits", None)
+    monkeypatch.setattr(decoding, "MAX_ELEMENTS", 384 * 64 - 1)
+    engine = engine_of(cld.LanguageModel(tiny(shared, "tiny_llama_int4")))
+    decode, prefill = (
+        {
+            block
+            for block in engine.plans.get(step).executable.constants
+            if block.layout.lies_in_file
+        }
+        for step in ("decode", "prefill_32")
+    )
+    weights = 2 * 384 * 64 + 2 * 64 * (128 + 64 + 64 + 128 + 3 * 128)
+    assert prefill == decode and 0.5 < sum(block.layout.size for block in decode) / weights < 0.6
 
 
 def test_damaged_files_are_named(path, tmp_path):

@@ -7,12 +7,14 @@ state a copy each, and no packed format has scales for blocks.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cl_delegate.compiler.passes.constant_budget import ConstantBudget
 from cl_delegate.compiler.passes.value_ranges import HALF_MAX, TINY_WEIGHTS, max_abs_of
 from cl_delegate.graph import Graph, Node, Value
 from cl_delegate.ops.language.dense import DENSE, LOOKUP, DenseOptions
@@ -34,6 +36,7 @@ def keep_stored_weights(graph: Graph, half: bool, float32_nodes: Collection[int]
         and len(node.operands) == len(node.inputs) == len(node.outputs) == 1
     }
     known: dict[tuple[Value, bool], RowMajorWeights | None] = {}
+    budget = functools.cache(lambda: ConstantBudget(graph))
 
     def converted(node: Node) -> Node:
         if not _is_float_layer(node):
@@ -41,9 +44,11 @@ def keep_stored_weights(graph: Graph, half: bool, float32_nodes: Collection[int]
         stored = (
             dequantized[node.input(1)].input(0) if node.input(1) in dequantized else node.input(1)
         )
-        if not has_state and not (stored.blocks and node.op == "FULLY_CONNECTED"):
+        is_wanted = has_state or (stored.blocks and node.op == "FULLY_CONNECTED")
+        if not is_wanted or stored in graph.inputs:
             return node
         if (key := (stored, half and node.index not in float32_nodes)) not in known:
+            budget().charge_constants(dataclasses.replace(node, inputs=[None, stored]))
             known[key] = row_major(*key)
         weights = known[key]
         return node if weights is None else _with_weights(node, weights)

@@ -35,6 +35,9 @@ KEYS, VALUES, MASK, EXTENTS, QUERY = range(5)
 NEW_KEY = QUERY + HEAD_INPUTS + 1
 NEW_VALUE = NEW_KEY + HEAD_INPUTS + 1
 
+_MAX_SUMS = 16  # In the registers of one work item.
+_QUERIES_PER_READ = 8  # A chunk's reads and barriers take about as long as so many queries.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CacheWriteOptions:
@@ -68,20 +71,19 @@ def _floor_to_power_of_two(number: int) -> int:
 
 
 def tilings(tokens: int, channels: int, target: Target) -> list[AttentionTiling]:
-    """Return the tilings that fit the device, with the expected best first."""
+    """Return the tilings that fit the device."""
     size, found = target.group_size, []
     # So many keys give each work item four slices of them to read.
     chunk = min(
         size, _floor_to_power_of_two(max(16 * size // channels, 8 if target.is_gpu else 32))
     )
     key_lanes = min(chunk // 4, _floor_to_power_of_two(size // channels))
-    for queries in (8, 4, 1):
+    for queries in (1, 4, 8, 12, 16):
         tiling = AttentionTiling(queries, chunk, key_lanes)
-        if (
-            queries <= tokens
-            and chunk >= 8
-            and _scratch_bytes(tiling, channels, target) <= target.local_memory
-        ):
+        divides = chunk >= 8 and queries % min(queries, size // chunk) == 0
+        fits = _scratch_bytes(tiling, channels, target) <= target.local_memory
+        sums = queries * ceil_div(channels * key_lanes, size)
+        if divides and fits and queries <= tokens and (queries == 1 or sums <= _MAX_SUMS):
             found.append(tiling)
     return found
 
@@ -93,13 +95,17 @@ def _scratch_bytes(tiling: AttentionTiling, channels: int, target: Target) -> in
 
 
 def _attention_candidates(node: Node, target: Target) -> list[Candidate]:
-    # The filled part of the cache is not known yet, so the estimate only ranks the tilings.
-    found = tilings(node.input(MASK).rows, node.input(KEYS).channels, target)
+    """Rank the tilings. Their times depend on the filled part of the cache, which is not known."""
+    tokens, options = node.input(MASK).rows, node.options
+
+    def cycles(tiling: AttentionTiling) -> float:
+        tiles = ceil_div(tokens, tiling.queries) * options.heads * options.splits
+        waves = ceil_div(tiles, target.parallel_groups)
+        return streaming_cycles(1, target) + waves * (_QUERIES_PER_READ + tiling.queries)
+
     return [
-        Candidate(
-            functools.partial(_attention, node, target, t), streaming_cycles(1, target) + i, t
-        )
-        for i, t in enumerate(found)
+        Candidate(functools.partial(_attention, node, target, tiling), cycles(tiling), tiling)
+        for tiling in tilings(tokens, node.input(KEYS).channels, target)
     ]
 
 

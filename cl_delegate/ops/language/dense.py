@@ -61,7 +61,7 @@ def _infer_dense(node: Node) -> list[Shape]:
 def _decompose_dense(node: Node) -> list[Node] | None:
     """Give one row to the matrix-vector kernel. For more, scale and offset the sums afterwards."""
     source, weights, bias = node.input(0), node.options.weights, node.options.bias
-    has_plain_rows = source.rows > 1 and source.channels == weights.depth
+    has_plain_rows = source.rows != 1 and source.channels == weights.depth
     if has_plain_rows and bias is None and not weights.has_one_scale_per_row:
         return None
     op = Decomposition(node, -math.inf)
