@@ -11,10 +11,11 @@ import pytest
 import cl_delegate as cld
 import tools
 from cl_delegate import cl
+from cl_delegate.cl.profiles import PROFILES
 from cl_delegate.compiler import pipeline
 from cl_delegate.folders import cache_directory
 from cl_delegate.ops import REGISTRY
-from tests import quick_builds
+from tests import quick_builds, targets
 from tests.processes import require
 from tools import accuracy
 
@@ -25,6 +26,11 @@ def pytest_addoption(parser):
         "--full",
         action="store_true",
         help="run all tests, in every storage, precision and type, with more random examples",
+    )
+    parser.addoption(
+        "--target",
+        choices=list(PROFILES),
+        help="give every test the plans of that GPU, as far as the device can run them",
     )
 
 
@@ -100,6 +106,18 @@ def _quick_builds(request):
         if not (request.config.option.full or request.node.get_closest_marker("optimized")):
             quick_builds.disable_optimization(patch)
         yield
+
+
+@pytest.fixture
+def plan_for(environment, monkeypatch):
+    """Returns a function that makes the device run a profile's plans until the test ends."""
+    return lambda name: targets.plan_for(name, environment, monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _target(request):
+    if name := request.config.option.target:
+        request.getfixturevalue("plan_for")(name)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from cl_delegate.cl import CLProgram, Environment
 from cl_delegate.cli import common
 from cl_delegate.cli.language_models import chosen_graph, step_option
 from cl_delegate.cli.shapes import shape_option
+from cl_delegate.cli.targets import device_or_target, target_option
 from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.compiler.select.selection import Choice, cheapest
 from cl_delegate.diagnostics import dump
@@ -37,6 +38,7 @@ from cl_delegate.options import Options
 @step_option
 @common.member_option
 @common.model_options
+@target_option
 @common.tuning_option
 @common.json_option
 def dump_kernels(
@@ -49,6 +51,7 @@ def dump_kernels(
     shapes: list[Shape],
     step: str | None,
     member: str | None,
+    target: str | None,
     as_json: bool,
     **keywords: Any,
 ) -> None:
@@ -68,6 +71,9 @@ def dump_kernels(
     for flag, given in of_a_model.items():
         if model is None and given:
             raise InputError(f"{flag} needs a MODEL")
+    if target and (binary or check):
+        raise InputError(f"{'--binary' if binary else '--check'} needs a device, not a --target")
+    keywords["device"] = device_or_target(keywords["device"], target)
     graph = (
         None if model is None else chosen_graph(model, member, step, shapes, Options(**keywords))[0]
     )

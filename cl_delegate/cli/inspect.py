@@ -21,6 +21,7 @@ from cl_delegate.cli.common import (
 from cl_delegate.cli.input_files import usable_metadata
 from cl_delegate.cli.pass_log import PassLog
 from cl_delegate.cli.shapes import shape_option, sized_graph
+from cl_delegate.cli.targets import device_or_target, target_option
 from cl_delegate.compiler.compilation import Compilation
 from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.pipeline import run_pipeline
@@ -39,6 +40,7 @@ from cl_delegate.tflite.source import content_of
 @language_models.step_option
 @member_option
 @model_options
+@target_option
 @tuning_option
 @click.option("--passes", is_flag=True, help="Show each pass's time, and the graph after it.")
 @click.option("--explain", is_flag=True, help="Say why fusions that nearly fit were declined.")
@@ -50,10 +52,12 @@ def inspect(
     explain: bool,
     step: str | None,
     member: str | None,
+    target: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Show a model's inputs, outputs and operators, and its plan or what is unsupported."""
+    options["device"] = device_or_target(options["device"], target)
     chosen, notes = Options(**options), list[str]()
     if language_models.is_language_model(model):
         language_models.refuse_flags_of_other_models(shapes, member)

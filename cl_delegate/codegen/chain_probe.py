@@ -9,6 +9,7 @@ from cl_delegate.cl.buffer import Buffer, BufferDescriptor
 from cl_delegate.cl.environment import Environment
 from cl_delegate.cl.gpu_object import AccessType
 from cl_delegate.cl.internals import has_fault, resource_of
+from cl_delegate.cl.planning import PlanningEnvironment
 from cl_delegate.codegen.chain import Stage, chained_launch
 from cl_delegate.codegen.operation import GPUOperation
 from cl_delegate.driver import health
@@ -23,6 +24,8 @@ def chaining_works(environment: Environment, ptx: bool) -> bool:
     """Return whether a small chain gives right results. It is tried once for each environment."""
     if has_fault(environment.device, health.VENDOR_CHAINING if ptx else health.CHAINING):
         return False
+    if isinstance(environment, PlanningEnvironment):
+        return True
     verdicts = _verdicts.setdefault(environment, {})
     if ptx not in verdicts:
         try:

@@ -12,13 +12,16 @@ from typing import Any
 
 from cl_delegate import cl
 from cl_delegate.cl.arguments import Parameter
+from cl_delegate.cl.planning import PlanningEnvironment
 from cl_delegate.compiler.control_flow.shape_inference import static_segments
-from cl_delegate.compiler.pipeline import CompiledGraph
+from cl_delegate.compiler.emission import emit_plan
+from cl_delegate.compiler.pipeline import CompiledGraph, compile_graph
 from cl_delegate.compiler.schedule.lowering import Step
 from cl_delegate.compiler.select.selection import Chooser
 from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Graph
 from cl_delegate.options import Options
+from cl_delegate.plan.format import ExecutionPlan
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 from cl_delegate.runtime.plans.building import prepare
 
@@ -28,7 +31,7 @@ _OWN_FILE = re.compile(r"\d{3,}_[a-z0-9_]+\.(cl|ptx|bin)|index\.json")
 
 @dataclasses.dataclass
 class DumpedKernel:
-    """One launch's source. After a failed build, its entry has an error and `program` is None."""
+    """One launch's source. `program` is None for a profile, and after a failed build."""
 
     source: str
     entry: dict[str, Any]
@@ -61,9 +64,12 @@ def _of_part(
     graph: Graph, environment: cl.Environment, options: Options, chooser: Chooser | None
 ) -> list[DumpedKernel]:
     """Return a kernel for each launch of a graph, or only the first one that fails to build."""
+    shapes = [value.shape for value in graph.inputs]
+    if isinstance(environment, PlanningEnvironment):
+        compiled = compile_graph(graph, shapes, environment, options, chooser=chooser)
+        return _described(compiled, emit_plan(compiled, environment.device))
     recording, cache = copy.copy(environment), _RecordingCache(environment.context)
     recording.program_cache = cache
-    shapes = [value.shape for value in graph.inputs]
     try:
         compiled, plan, context = prepare(
             graph, shapes, recording, options, ConstantPool(environment.context), chooser=chooser
@@ -74,6 +80,15 @@ def _of_part(
         source, build_options = cache.failures[error]
         entry = {"build_options": list(build_options), "error": str(error), "operations": []}
         return [DumpedKernel(source, entry)]
+    kernels = _described(compiled, plan)
+    for kernel, bound in zip(kernels, context.executable.kernels, strict=True):
+        kernel.program = bound.kernel.program
+        kernel.entry["build_log"] = kernel.program.build_log
+    return kernels
+
+
+def _described(compiled: CompiledGraph, plan: ExecutionPlan) -> list[DumpedKernel]:
+    """Return a kernel for each launch of a plan, without building any."""
     return [
         DumpedKernel(
             launch.program.source,
@@ -82,15 +97,12 @@ def _of_part(
                 "groups": launch.groups,
                 "group_size": launch.group_size,
                 "build_options": list(launch.program.build_options),
-                "build_log": bound.kernel.program.build_log,
+                "build_log": "",
                 "error": None,
                 "operations": [_operation(step, compiled) for step in scheduled.steps],
             },
-            bound.kernel.program,
         )
-        for scheduled, launch, bound in zip(
-            compiled.launches, plan.launches, context.executable.kernels, strict=True
-        )
+        for scheduled, launch in zip(compiled.launches, plan.launches, strict=True)
     ]
 
 
