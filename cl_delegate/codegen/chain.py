@@ -35,6 +35,8 @@ _TIMESTAMP_BYTES = 16  # A task's start and end.
 # Polls before a wait gives up: some seconds on a GPU. A CPU gets more, as its threads can sleep.
 GPU_TIMEOUT_POLLS = 1 << 24
 CPU_TIMEOUT_POLLS = (1 << 31) - 1
+# The most calls in an unrolled chain, and the most of them that copy a body which must be inlined.
+_MAX_UNROLLED_STAGES, _MAX_COPIES = 256, 6
 # The local memory that a chain needs beside its stages', and a pointer for each of its buffers.
 WRAPPER_BYTES, POINTER_BYTES = 768, 8
 
@@ -72,11 +74,14 @@ def chained_launch(
         raise InputError("the operations of a chain must have one group size")
     code = _StageCode(stages, groups, ptx)
     table, table_offset = Table(code.records), (len(stages) + 2) * _CACHE_LINE
-    timestamps_offset = table_offset + len(table.content)
+    is_unrolled = ptx and _can_unroll(stages, code.records)
+    calls, content = (table.as_code(), b"") if is_unrolled else (code.cases(), table.content)
+    timestamps_offset = table_offset + len(content)
     defines = {
         "PTX": ptx,
         "TIMESTAMPS": timestamps and ptx,
         "TIMESTAMPS_START": timestamps_offset // 4,
+        "UNROLLED": is_unrolled,
         "STAGES": len(stages),
         "PLACES": table.places,
         "BUFFER_COUNT": len(code.buffers),
@@ -97,7 +102,7 @@ def chained_launch(
         .replace(
             "  LIST_BUFFERS", "\n  ".join(f"  buffers[{n}] = (ulong)memory{n};" for n in numbers)
         )
-        .replace("  BODY_CALLS", "\n    ".join(code.calls))
+        .replace("BODY_CALLS\n", "".join(f"\n  {call}" for call in calls) + "\n")
         .replace("DEFINITIONS", "\n".join(code.definitions))  # Last: it may hold a user's code.
     )
     source = "\n".join([preamble(group_size, ptx=ptx, coherent=not ptx), wrapper])
@@ -110,7 +115,7 @@ def chained_launch(
         groups=groups,
         group_size=group_size,
         arguments=tuple(code.buffers),
-        chain=Chain(tuple(map(len, code.tasks)), counter_bytes, table_offset, table.content),
+        chain=Chain(tuple(map(len, code.tasks)), counter_bytes, table_offset, content),
     )
 
 
@@ -126,6 +131,14 @@ def stage_times(chain: Chain, counters: NDArray[np.uint8]) -> list[tuple[int, in
         (int(times[first:end, 0].min()), int(times[first:end, 1].max()))
         for first, end in itertools.pairwise(bounds)
     ]
+
+
+def _can_unroll(stages: Sequence[Stage], records: Sequence[Record]) -> bool:
+    """Return whether a call for each stage adds little to the program. It saves 0.15 µs a stage."""
+    inlined = [
+        r.body for stage, r in zip(stages, records, strict=True) if stage.operation.needs_hopper
+    ]
+    return len(stages) <= _MAX_UNROLLED_STAGES and len(inlined) - len(set(inlined)) <= _MAX_COPIES
 
 
 def _tiles_per_task(stage: Stage, groups: int) -> int:
@@ -154,10 +167,13 @@ class _StageCode:
         self.tasks = _number_tasks(stages, groups)
         self.buffers: dict[Hashable, int] = {}  # The number of each allocation's parameter.
         self.definitions: list[str] = []
-        self.calls: list[str] = []
         self._groups, self._ptx = groups, ptx
         self._bodies: dict[tuple[str, int], int] = {}
         self.records = [self._record(index, stage) for index, stage in enumerate(stages)]
+
+    def cases(self) -> list[str]:
+        """Return the cases of a switch that calls the body which a record names."""
+        return [f"    case {n}: CALL_BODY(body_{n}); break;" for n in self._bodies.values()]
 
     def _record(self, index: int, stage: Stage) -> Record:
         operation, used = stage.operation, stage.operation.parameters()
@@ -184,9 +200,8 @@ class _StageCode:
     def _add_body(self, stage: Stage, number: int) -> None:
         operation, used = stage.operation, stage.operation.parameters()
         buffers = passed_parameters(used, baked=True)
-        addresses = (
-            f"{p.c_type} {p.name} = ({p.c_type})record->places[{i}]" for i, p in enumerate(buffers)
-        )
+        addresses = (f"{p.c_type} {p.name} = ({p.c_type})PLACE({i})" for i, p in enumerate(buffers))
+        places = " ".join(f"PLACE_PARAMETER({i})" for i in range(len(buffers)))
         passed = ", ".join(parameter.name for parameter in buffers)
         traits = (
             operation.needs_hopper,
@@ -197,11 +212,11 @@ class _StageCode:
         )
         self.definitions += [
             operation.definition(used, baked=True, suffix=f"_{number}"),
-            f"DEFINE_BODY(body_{number}, {', '.join(str(int(trait)) for trait in traits)},",
+            f"DEFINE_BODY(body_{number}, {places},",
+            f"  {', '.join(str(int(trait)) for trait in traits)},",
             "  " + ";\n  ".join(addresses) + ",",
             f"  compute_tile_{number}(lane, &gate, {passed}, tile, scratch))\n",
         ]
-        self.calls.append(f"  case {number}: CALL_BODY(body_{number}); break;")
 
     def _place(self, resource: BufferResource) -> Place:
         return Place(self.buffers.setdefault(resource.handle, len(self.buffers)), resource.offset)

@@ -1,4 +1,4 @@
-"""Writes the table that drives a chain. kernels/launch/chain.cl declares its records."""
+"""Writes the table that drives a chain. kernels/launch/chain_table.cl declares its records."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ _NO_BODY, _ENDLESS = -1, 2**31 - 1
 class Place(NamedTuple):
     buffer: int  # Counts the kernel's buffer parameters.
     offset: int
+
+    def as_arguments(self) -> str:
+        return f"memory{self.buffer}, {self.offset}UL"
 
 
 class Record(NamedTuple):
@@ -32,6 +35,7 @@ class Table:
     """Holds the encoded `content`, and the number of `places` that each record has room for."""
 
     def __init__(self, records: Sequence[Record]) -> None:
+        self._records = records
         self.places = max(1, *(len(record.places) for record in records))
         layout = np.dtype([("numbers", np.int32, 10), ("places", np.uint64, 1 + self.places)])
         ending = Record(range(records[-1].tasks.stop, _ENDLESS), _NO_BODY)
@@ -48,3 +52,20 @@ class Table:
             row["places"][: len(places)] = [buffer << 48 | offset for buffer, offset in places]
             earlier_waits += earlier
         self.content = encoded.tobytes() + np.array(earlier_waits, np.int32).tobytes()
+
+    def as_code(self) -> list[str]:
+        """Return a STAGE of kernels/nvidia/chain_unrolled.cl for each record."""
+        return [_as_stage(index, record) for index, record in enumerate(self._records)]
+
+
+def _as_stage(index: int, record: Record) -> str:
+    *earlier, (awaited, awaited_tasks) = record.waits or [(0, 0)]
+    before = [f"wait_for(TASKS_DONE({stage}), {tasks}, fault);" for stage, tasks in earlier]
+    if lines := record.prefetched_lines:
+        start = record.prefetched.as_arguments()
+        before.insert(0, f"prefetch_lines({start}, {lines}, stage_task, {len(record.tasks)});")
+    fields = index, record.tasks.start, record.tasks.stop, " ".join(before), awaited, awaited_tasks
+    call = (
+        f"body_{record.body}(TASK_ARGUMENTS, {', '.join(map(Place.as_arguments, record.places))})"
+    )
+    return f"STAGE({', '.join(map(str, fields))},\n    {call})"

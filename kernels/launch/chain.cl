@@ -6,39 +6,15 @@
 // it does not matter how many groups are resident. A wait that exceeds TIMEOUT_POLLS sets the fault
 // word and goes on. The last group to leave clears the counters for the next launch.
 //
-// A table, which follows the counters, has a record for each stage. Stages that differ only in
-// their buffers share a body, so equal layers are compiled once. The generator writes a DEFINE_BODY
-// and a case of BODY_CALLS for each. The file included below defines the scheduling loop.
+// Stages that differ only in their buffers share a body, so equal layers are compiled once. The
+// generator writes a DEFINE_BODY for each, and a table with a record for each stage. The loop
+// calls each body once, or, if the table is UNROLLED into code, once for each stage. The file
+// included below defines the scheduling loop.
 
 #define LOCAL_ID ((int)get_local_id(0))
 #define NEXT_TASK (counters)
 #define GROUPS_GONE (counters + COUNTER_STRIDE)
 #define TASKS_DONE(stage) (counters + ((stage) + 2) * COUNTER_STRIDE)
-
-// codegen/chain_table.py writes these. A record with no body, and endless tasks, ends the table.
-typedef struct {
-  int first_task, end_task, body, tiles, tiles_per_task;
-  int awaited_stage, awaited_tasks;  // The last wait. The others are a range of EARLIER_WAITS.
-  int first_wait, end_wait;
-  int prefetched_lines;
-  ulong prefetched, places[PLACES];
-} Record;
-#define RECORDS ((const __global Record*)TASKS_DONE(STAGES))
-#define EARLIER_WAITS ((const __global int2*)(RECORDS + STAGES + 1))  // A stage, and its tasks.
-
-// A work group copies the record of its task to local memory, and turns its places into addresses.
-// In the table, a place has the number of a buffer in its upper 16 bits, and an offset below.
-typedef union {
-  Record fields;
-  ulong words[sizeof(Record) / 8];
-} OwnRecord;
-#define RECORD_WORDS ((int)sizeof(Record) / 8)
-INLINE ulong record_word(__global int* counters, const int stage, const int i,
-                         const __local ulong* buffers) {
-  const ulong word = ((const __global ulong*)(RECORDS + stage))[i];
-  const bool is_place = i >= RECORD_WORDS - 1 - PLACES;
-  return is_place ? buffers[word >> 48] + (word & 0xffffffffffffUL) : word;
-}
 
 // A zero that seems to vary. Without it, the compiler lifts lane and address arithmetic out of the
 // loop over tiles, and spills it.
@@ -61,8 +37,10 @@ INLINE void leave(__global int* counters) {
   }
 }
 
-#if PTX
-#include "nvidia/chain.cl"
+#if UNROLLED
+#include "nvidia/chain_unrolled.cl"
+#elif PTX
+#include "nvidia/chain_by_table.cl"
 #else
 #include "launch/chain_portable.cl"
 #endif

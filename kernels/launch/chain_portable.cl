@@ -2,6 +2,8 @@
 // waits, all between two barriers that every stage shares. With separate barriers for each stage,
 // PoCL takes minutes to build a chain, or builds it wrong.
 
+#include "launch/chain_table.cl"
+
 INLINE void wait_for(__global int* counter, const int tasks, __global int* fault) {
   int polls_left = TIMEOUT_POLLS;
   while (atomic_or(counter, 0) < tasks && polls_left > 0) --polls_left;
@@ -14,7 +16,7 @@ typedef int Gate;  // Bodies do not wait.
   const int first_tile, const int end_tile, __local float4* scratch, \
       const __local Record* record
 #define TASK_ARGUMENTS claim[1], claim[2], scratch, &own.fields
-#define DEFINE_BODY(name, must_inline, tiles, share, body_waits, has_scratch, addresses, work) \
+#define DEFINE_BODY(name, places, must_inline, tiles, share, body_waits, has_scratch, addresses, work) \
   INLINE void name(TASK_PARAMETERS) {                                                          \
     addresses;                                                                                 \
     Gate gate;                                                                                 \

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,8 @@ _MAX_CPU_BODIES = 6
 # Beyond these limits it nears ten seconds, which is worse than the microseconds of another launch.
 _MAX_BODIES, _MAX_INSTRUCTIONS = 40, 15_000
 # A chain that runs for long is cut into parts of this size, while that adds little to its time.
-_QUICK_INSTRUCTIONS, _CUT_SHARE = 3_500, 0.03
+_QUICK_INSTRUCTIONS, _CUT_SHARE = 3_000, 0.03
+_BODY_INSTRUCTIONS = 100  # What a body's loop, waits and call add.
 # A chain's parameters for constants and its own state, beside those for the blocks of tensors.
 _OTHER_BUFFERS = 64
 # The most written ranges that are tracked for one tensor, since every reader scans them all.
@@ -101,7 +103,11 @@ def _split_for_build_time(steps: list[Step]) -> Iterator[list[Step]]:
     cycles = sum(step.candidate.cycles for step in steps) if steps[0].target.is_gpu else 0
     cheap_cuts = _CUT_SHARE * cycles / CHAIN_START_CYCLES
     parts = max(parts, int(min(instructions / _QUICK_INSTRUCTIONS, 1 + cheap_cuts)))
-    starts = sorted({bodies[len(bodies) * part // parts] for part in range(parts)})
+    # A part begins with the first body whose middle lies in its share of the instructions.
+    sizes = [steps[index].instructions + _BODY_INSTRUCTIONS for index in bodies]
+    middles = [end - size / 2 for end, size in zip(itertools.accumulate(sizes), sizes, strict=True)]
+    firsts_of_parts = (bisect.bisect(middles, sum(sizes) * part / parts) for part in range(parts))
+    starts = sorted({bodies[first] for first in firsts_of_parts if first < len(bodies)})
     for start, end in itertools.pairwise([*starts, len(steps)]):
         yield steps[start:end]
 

@@ -142,7 +142,7 @@ def test_equal_layers_add_records_and_no_code(environment):
         (only,) = emit_plan(compiled, environment.device).launches
         return only
 
-    short, long = launch(3), launch(150)
+    short, long = launch(140), launch(150)
     assert long.operation_count == 300
     assert long.program.source.count("DEFINE_BODY(body_") == 2
     assert len(long.program.source.splitlines()) == len(short.program.source.splitlines())
