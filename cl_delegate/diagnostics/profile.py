@@ -19,6 +19,7 @@ from cl_delegate.diagnostics.sample_data import sample_array
 from cl_delegate.diagnostics.state_memory import provide_state
 from cl_delegate.errors import InputError
 from cl_delegate.graph import Graph, Node
+from cl_delegate.ops.language.cached_attention import KEYS, MASK
 from cl_delegate.options import Options
 from cl_delegate.runtime import faults
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
@@ -98,7 +99,7 @@ def _profile_part(
             launch=operation.launch,
             start_us=float(start) / 1e3,
             duration_us=float(duration) / 1e3,
-            flops=sum(map(_flops, step.group.nodes)),
+            flops=sum(map(flops_of, step.group.nodes)),
             bytes=_least_bytes(step, compiled),
         )
         for step, operation, (start, duration) in zip(
@@ -122,7 +123,7 @@ def _spans(executable: Executable, queue: cl.ProfilingCommandQueue) -> list[tupl
     return spans
 
 
-def _flops(node: Node) -> int:
+def flops_of(node: Node) -> int:
     """Count two operations for each term of a product, or else one for each element."""
     if node.op in ("CONV_2D", "FULLY_CONNECTED", "DEPTHWISE_CONV_2D"):
         return 2 * node.output.rows * node.input(1).size
@@ -130,9 +131,16 @@ def _flops(node: Node) -> int:
         return 2 * node.input(2 if node.op == "TRANSPOSE_CONV" else 0).rows * node.input(1).size
     if node.op == "BATCH_MATMUL":
         return 2 * node.output.size * node.input(0).shape[-2 if node.options.adj_x else -1]
+    if node.op == "ROW_MAJOR_FULLY_CONNECTED":
+        return 2 * node.output.size * node.input(0).channels
+    if node.op == "VECTOR_MATMUL":
+        return 2 * sum(int(matrix.channels * matrix.depth) for matrix in node.options.matrices)
     if node.op == "RECURRENCE":
         sizes = node.options.ints
         return int(2 * node.output.size * sizes["gates"] * sizes["cells"])
+    if node.op == "CACHED_ATTENTION":  # As if the cache were full.
+        keys, mask = node.input(KEYS), node.input(MASK)
+        return int(4 * node.options.heads * mask.size * keys.channels)
     return max(node.output.size, node.input(0).size)
 
 

@@ -2,7 +2,7 @@
 # Installs other vendors' OpenCL drivers and GPU compilers into a folder, and changes nothing
 # outside it. Needs x86-64 Debian, and micromamba for the first two parts.
 #
-#   tools/vendors/install.sh FOLDER [intel-cpu] [pocl7] [ocloc] [amdgcn]
+#   tools/vendors/install.sh FOLDER [intel-cpu] [pocl7] [ocloc] [amdgcn] [rusticl]
 #
 # Each part becomes a command in FOLDER/bin. A driver's command runs its arguments on that driver.
 set -eu
@@ -77,6 +77,17 @@ for part; do
 exec $loader $root/usr/lib/llvm-22/bin/clang -fintegrated-cc1 \\
   -resource-dir $root/usr/lib/llvm-22/lib/clang/22 -x cl -target amdgcn-amd-amdhsa \\
   --rocm-device-lib-path=$root/usr/lib/llvm-21/lib/clang/21/amdgcn/bitcode "\$@"
+END
+      ;;
+    rusticl)
+      unpack_debian sid mesa-opencl-icd
+      # Its paths are built in, so the libraries are laid over the system's, for one process tree.
+      command_file rusticl <<END
+export OCL_ICD_VENDORS="$root/etc/OpenCL/vendors/rusticl.icd" RUSTICL_ENABLE=llvmpipe
+export CL_DELEGATE_DEVICE=llvmpipe
+exec unshare --map-root-user --mount sh -ec '
+  mount -t overlay -o "lowerdir=$root/usr/lib:/usr/lib" overlay /usr/lib
+  exec "\$@"' rusticl "\$@"
 END
       ;;
     *) echo "There is no part named $part." >&2; exit 2 ;;

@@ -1,0 +1,1 @@
+"""Checks kernels with other vendors' drivers and compilers, which install.sh puts into a folder."""
