@@ -149,8 +149,8 @@ def _has_state(state: Compilation) -> bool:
 
 
 def _may_keep_stored_weights(state: Compilation) -> bool:
-    """Not every variant that can be forced reads weights as they are stored."""
-    return state.options.conv_variant is None
+    """Not every variant reads weights as they are stored, so only state outweighs a forced one."""
+    return state.options.conv_variant is None or _has_state(state)
 
 
 def _keep_stored_weights(state: Compilation) -> None:
