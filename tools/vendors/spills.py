@@ -95,9 +95,7 @@ def main() -> int:
     parser.add_argument("--precision", default="f32", choices=PRECISIONS)
     parser.add_argument("--each", action="store_true", help="list every kernel")
     arguments, verdicts = parser.parse_args(), []
-    print(
-        "| Model | GPU | Kernels | Spilling | Most bytes | With private arrays | SIMD16 or wider |"
-    )
+    print("| Model | GPU | Kernels | Spilling | Most bytes | Private arrays | SIMD16 or wider |")
     print("|---|---|---|---|---|---|---|")
     for name in arguments.models:
         for gpu in arguments.gpus:
