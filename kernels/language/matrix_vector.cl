@@ -1,9 +1,10 @@
 // Multiplies one vector by matrices that matmul/decode_rows.cl reads, at the memory's speed.
 //
 // A unit is the UNIT_SLICES slices of a row that one read brings. DEPTH_LANES work items share a
-// row, and take a unit each in each of `steps` steps. An item holds four rows of each of BATCH
-// slices of the result, and SLICE_LANES such teams work side by side. That is a round, and a tile
-// has several. The next step's weights are always on their way while one step is multiplied.
+// row, and take a unit each in each of `steps` steps. A team computes BATCH slices of the result.
+// Its items hold ITEM_ROWS of each slice's four rows, and SLICE_LANES teams work side by side. That
+// is a round, and a tile has several. The next step's weights are always on their way while one
+// step is multiplied. If STAGED, the whole group first brings the vector into local memory.
 //
 // The results of several matrices follow each other, unless the product is GATED: it is then
 // ACTIVATE(first) * second. With NORM, the vector is first divided by its root mean square. With
@@ -35,20 +36,26 @@
 #define ROW_UNITS (ROW_SLICES / UNIT_SLICES)
 #define TEAMS_SIZE (SLICE_LANES * DEPTH_LANES)
 #define DEPTH_LANE MOD(LANE, DEPTH_LANES)
+#define TEAM DIV(LANE, 4 / ITEM_ROWS * DEPTH_LANES)
+#define FIRST_ROW (MOD(DIV(LANE, DEPTH_LANES), 4 / ITEM_ROWS) * ITEM_ROWS)
 #define ROUND_SLICES (BATCH / (1 + GATED) * SLICE_LANES)
 // Each team sums its batch, and with NORM the squares of the vector too.
 #define TEAM_SUMS (SLICE_LANES * (BATCH + NORM))
+// Slice j of each unit lies in a row of its own, so that neighbouring items read neighbours.
+#define STAGED_SLICE(unit, j) \
+  scratch[TEAM_SUMS * (DEPTH_LANES + PARTS) + (j) * (ROW_UNITS + 2) + (unit)]
 #define SUM_OF(v) (((v).x + (v).y) + ((v).z + (v).w))
 
-// Start to read this item's units of four rows, for step number `turn` of all rounds.
+// Start to read this item's units of its rows, for step number `turn` of all rounds.
 INLINE void fetch_rows(ARGS, const int tile, const int turn, const int b, UNIT* units, uint* scales,
                        float* zero_points) {
   const int unit = min(MOD(turn, args.steps) * DEPTH_LANES + DEPTH_LANE, ROW_UNITS - 1);
   const int first_slice = (tile * args.rounds + DIV(turn, args.steps)) * ROUND_SLICES;
-  const int slice = first_slice + (GATED ? 0 : b * SLICE_LANES) + DIV(LANE, DEPTH_LANES);
+  const int slice = first_slice + (GATED ? 0 : b * SLICE_LANES) + TEAM;
 #pragma unroll
-  for (int r = 0; r < 4; ++r) {
-    const int line = min(4 * slice + r, args.dst.Channels() - 1) + GATED * b * args.dst.Channels();
+  for (int r = 0; r < ITEM_ROWS; ++r) {
+    const int channel = min(4 * slice + FIRST_ROW + r, args.dst.Channels() - 1);
+    const int line = channel + GATED * b * args.dst.Channels();
     const int m = (line >= args.second) + (line >= args.third);
     const int row = line - (m == 0 ? 0 : m == 1 ? args.second : args.third);
     units[r] = ((const __global UNIT*)ROWS_OF(m))[row * ROW_UNITS + unit];
@@ -73,18 +80,21 @@ INLINE void read_gains(ARGS, const int step, float4* gains) {
   }
 }
 
+INLINE float4 read_vector(ARGS, const int s) {
+#if MERGES
+  return merged_slice(PASS_ARGS, DIV(s, args.src.Slices() - 1), MOD(s, args.src.Slices() - 1));
+#else
+  return args.src.ReadRow(0, s);
+#endif
+}
+
 // Multiply `inputs`, which hold the gains, by a step's unit of the vector. Return its squares.
-INLINE float4 read_inputs(ARGS, const int step, float4* inputs) {
+INLINE float4 read_inputs(ARGS, const int step, float4* inputs, __local float4* scratch) {
   const int any_unit = step * DEPTH_LANES + DEPTH_LANE, unit = min(any_unit, ROW_UNITS - 1);
   float4 squares = (float4)(0.0f);
 #pragma unroll
   for (int j = 0; j < UNIT_SLICES; ++j) {
-#if MERGES
-    const int units = (args.src.Slices() - 1) / UNIT_SLICES;
-    float4 x = merged_slice(PASS_ARGS, DIV(unit, units), UNIT_SLICES * MOD(unit, units) + j);
-#else
-    float4 x = args.src.ReadRow(0, UNIT_SLICES * unit + j);
-#endif
+    float4 x = STAGED ? STAGED_SLICE(unit, j) : read_vector(PASS_ARGS, UNIT_SLICES * unit + j);
     x = any_unit == unit ? x : (float4)(0.0f);
     squares += x * x;
     inputs[j] *= x;
@@ -131,10 +141,10 @@ INLINE void write_result(ARGS, const __local float4* parts, const int index, con
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   __local float4* parts = scratch + TEAM_SUMS * DEPTH_LANES;
-  const bool is_active = LANE < TEAMS_SIZE;
-  UNIT units[BATCH][4];
-  uint scales[BATCH][4] = {{0}};
-  float zero_points[BATCH][4] = {{0.0f}};
+  const bool is_active = TEAM < SLICE_LANES;
+  UNIT units[BATCH][ITEM_ROWS];
+  uint scales[BATCH][ITEM_ROWS] = {{0}};
+  float zero_points[BATCH][ITEM_ROWS] = {{0.0f}};
   float4 inputs[UNIT_SLICES], squares;
   if (is_active) {
 #pragma unroll
@@ -143,33 +153,50 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     if (ONE_STEP) read_gains(PASS_ARGS, 0, inputs);
   }
   AWAIT_INPUTS;
-  if (is_active && ONE_STEP) squares = read_inputs(PASS_ARGS, 0, inputs);
+#if STAGED
+#pragma unroll 4
+  for (int first = 0; first < ROW_SLICES; first += GROUP_SIZE) {
+    const int s = first + LANE;
+    if (s < ROW_SLICES)
+      STAGED_SLICE(DIV(s, UNIT_SLICES), MOD(s, UNIT_SLICES)) = read_vector(PASS_ARGS, s);
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+#endif
+  if (is_active && ONE_STEP) squares = read_inputs(PASS_ARGS, 0, inputs, scratch);
 
 #pragma unroll 1
   for (int turn = 0; turn < args.rounds * args.steps; turn += args.steps) {
     if (is_active) {
-      float sums[BATCH][4] = {{0.0f}};
+      float sums[BATCH][ITEM_ROWS] = {{0.0f}};
       if (!ONE_STEP) squares = (float4)(0.0f);
 #pragma unroll 1
       for (int step = 0; step < args.steps; ++step) {
         if (!ONE_STEP) {
           read_gains(PASS_ARGS, step, inputs);
-          squares += read_inputs(PASS_ARGS, step, inputs);
+          squares += read_inputs(PASS_ARGS, step, inputs, scratch);
         }
 #pragma unroll
         for (int b = 0; b < BATCH; ++b) {
 #pragma unroll
-          for (int r = 0; r < 4; ++r)
+          for (int r = 0; r < ITEM_ROWS; ++r)
             sums[b][r] +=
                 multiply_unit(PASS_ARGS, units[b][r], scales[b][r], zero_points[b][r], inputs);
           if (turn + step + 1 < args.rounds * args.steps)
             fetch_rows(PASS_ARGS, tile, turn + step + 1, b, units[b], scales[b], zero_points[b]);
         }
       }
+      __local float4* own = scratch + TEAM * DEPTH_LANES + DEPTH_LANE;
 #pragma unroll
-      for (int b = 0; b < BATCH; ++b)
-        scratch[b * TEAMS_SIZE + LANE] = (float4)(sums[b][0], sums[b][1], sums[b][2], sums[b][3]);
-      if (NORM) scratch[BATCH * TEAMS_SIZE + LANE] = squares;
+      for (int b = 0; b < BATCH; ++b) {
+#if ITEM_ROWS == 4
+        own[b * TEAMS_SIZE] = (float4)(sums[b][0], sums[b][1], sums[b][2], sums[b][3]);
+#else
+#pragma unroll
+        for (int r = 0; r < ITEM_ROWS; ++r)
+          ((__local float*)(own + b * TEAMS_SIZE))[FIRST_ROW + r] = sums[b][r];
+#endif
+      }
+      if (NORM && FIRST_ROW == 0) own[BATCH * TEAMS_SIZE] = squares;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     // A team's sums meet in two levels: in PARTS parts, and then in the item that writes them.

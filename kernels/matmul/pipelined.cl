@@ -2,7 +2,7 @@
 // copied AHEAD steps before the panel unit multiplies them.
 //
 // A group is ROW_SPLIT x COLUMN_SPLIT x DEPTH_SPLIT warp groups, and a step has one line of depth
-// for each of the last. Packed weights: [tile][step] buffers of columns.
+// for each of the last. PACKED_PANELS of weights are [tile][step] buffers of columns.
 //
 // With SPLIT_FLOATS, the unit needs a second panel of columns, and each step has sums of its own.
 
@@ -33,7 +33,7 @@ INLINE void copy_rows(ARGS, const int4* cursors, const int first_row, const int 
 }
 
 // The place of the i-th chunk of columns that this work item copies.
-#if PACKED_WEIGHTS
+#if PACKED_PANELS
 #define OWN_COLUMN_CHUNK(i) (LANE + (i) * GROUP_SIZE)
 #else
 #define OWN_COLUMN_CHUNK(i) (CHUNK_AT(OWN_LINE(0), OWN_CHUNK) + (i) * GROUP_SIZE)
@@ -43,7 +43,7 @@ INLINE void copy_columns(ARGS, const int matrix, const int column_tile, const in
                          __local uint4* buffer) {
   FOR_OWN_LINES(i, COLUMN_LINES) {
     __local uint4* to = buffer + OWN_COLUMN_CHUNK(i);
-#if PACKED_WEIGHTS
+#if PACKED_PANELS
     const __global uint4* packed = (const __global uint4*)args.weights.GetPtr();
     start_copy(to, packed + ((column_tile * args.steps + step) * COLUMN_CHUNKS + LANE) + i * GROUP_SIZE, true);
 #else

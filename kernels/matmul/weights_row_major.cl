@@ -33,3 +33,15 @@ INLINE void read_weight_fragment(ARGS, const int index, const int matrix, const 
   READ_TENSOR_FRAGMENT(fragment, read_unit_line, 1, matrix, step, block);
 }
 #endif
+
+#if PANELS
+INLINE void copy_weight_chunk(ARGS, const int matrix, const int channel, const int s,
+                              __local uint4* to) {
+#if HALF_PRODUCTS
+  *to = (uint4)(pack_half4(read_weight_line(PASS_ARGS, matrix, channel, s)),
+                pack_half4(read_weight_line(PASS_ARGS, matrix, channel, s + 1)));
+#else
+  *to = as_uint4(read_weight_line(PASS_ARGS, matrix, channel, s));
+#endif
+}
+#endif

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from cl_delegate.codegen.capabilities import MATRIX_UNIT
+from cl_delegate.codegen.capabilities import MATRIX_UNIT, PANEL_UNIT
 from cl_delegate.graph import Node, Shape, Value
 from cl_delegate.ops.decomposition import Decomposition
 from cl_delegate.ops.definition import (
@@ -23,7 +23,7 @@ from cl_delegate.ops.definition import (
     require_rank,
 )
 from cl_delegate.ops.language.matrix_vector import MATRIX_VECTOR
-from cl_delegate.ops.matmul import direct, mma, per_item, staged
+from cl_delegate.ops.matmul import direct, mma, per_item, pipelined, staged
 from cl_delegate.ops.matmul.product import Operands, Padding, Product
 from cl_delegate.ops.matmul.row_major import RowMajorWeights, attach_matrices
 from cl_delegate.ops.movement.remap import slice_call
@@ -86,6 +86,8 @@ def _scheduled(
             depth=source.slices,
             slices=result.slices,
             weights=weights.product_format(target),
+            row_major=True,
+            wide_input=source.keep_float,
         )
         return schedule(Operands(product, _RowsInput(source), weights, result), target)
 
@@ -115,6 +117,7 @@ OPERATORS = (
             Variant("pointwise", _scheduled(direct.candidates)),
             Variant("wide", _scheduled(per_item.wide_candidates)),
             Variant("mma", _scheduled(mma.candidates), needs=(MATRIX_UNIT,), built_on=("mma",)),
+            Variant("pipelined", _scheduled(pipelined.candidates), needs=(PANEL_UNIT,)),
         ),
         internal=True,
     ),

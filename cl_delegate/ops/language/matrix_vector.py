@@ -52,6 +52,7 @@ class MatrixVectorTiling(NamedTuple):
     slice_lanes: int
     batch: int
     rounds: int
+    item_rows: int
 
 
 def _infer(node: Node) -> list[Shape]:
@@ -72,6 +73,13 @@ def _scratch_bytes(options: MatrixVectorOptions, tiling: MatrixVectorTiling) -> 
     return 16 * sums * (tiling.depth_lanes + _parts(tiling))
 
 
+def _staged_bytes(options: MatrixVectorOptions, tiling: MatrixVectorTiling, target: Target) -> int:
+    """Count the local memory for the vector, or return zero if the items read it themselves."""
+    size = 4 * options.matrices[0].unit * (_row_units(options) + 2)
+    fits = _scratch_bytes(options, tiling) + size <= target.local_memory
+    return size if fits and target.is_gpu else 0
+
+
 def _tiling(node: Node, target: Target, most_lanes: int, tiles: int) -> MatrixVectorTiling:
     """Spread the result evenly over about so many tiles, with at most so many lanes to a row."""
     units, is_gated = _row_units(node.options), node.options.gate is not None
@@ -80,7 +88,10 @@ def _tiling(node: Node, target: Target, most_lanes: int, tiles: int) -> MatrixVe
     team_slices = 2 if slices > teams and not is_gated else 1
     rounds = ceil_div(slices, teams * team_slices)
     teams = ceil_div(slices, rounds * team_slices)
-    return MatrixVectorTiling(depth_lanes, teams, 2 if is_gated else team_slices, rounds)
+    # A small layer waits for its longest work item, so on a GPU the spare ones share its rows.
+    spare = target.group_size // (teams * depth_lanes) if target.is_gpu else 1
+    item_rows = 1 if spare >= 4 else 2 if spare >= 2 else 4
+    return MatrixVectorTiling(depth_lanes, teams, 2 if is_gated else team_slices, rounds, item_rows)
 
 
 def _tiles(node: Node, tiling: MatrixVectorTiling) -> int:
@@ -101,18 +112,20 @@ def _candidates(node: Node, target: Target) -> list[Candidate]:
     cycles += weight_bytes / (_BYTES_PER_UNIT_AND_CYCLE * target.compute_units)
     fitting = [t for t in tilings if _scratch_bytes(node.options, t) <= target.local_memory]
     return [
-        Candidate(functools.partial(_call, node, tiling), cycles + rank, tiling)
+        Candidate(functools.partial(_call, node, tiling, target), cycles + rank, tiling)
         for rank, tiling in enumerate(fitting or [_tiling(node, target, 1, node.output.slices)])
     ]
 
 
-def _call(node: Node, tiling: MatrixVectorTiling) -> KernelCall:
+def _call(node: Node, tiling: MatrixVectorTiling, target: Target) -> KernelCall:
     options: MatrixVectorOptions = node.options
     steps, norm = ceil_div(_row_units(options), tiling.depth_lanes), options.norm
     ends = list(itertools.accumulate(matrix.channels for matrix in options.matrices))
     second, third = [*ends[:-1], *[np.iinfo(np.int32).max] * 2][:2]
+    staged_bytes = _staged_bytes(options, tiling, target)
     defines = tiling_defines(tiling) | {
         "PARTS": _parts(tiling),
+        "STAGED": staged_bytes > 0,
         "ONE_STEP": steps == 1,
         "GATED": options.gate is not None,
         "NORM": norm is not None,
@@ -130,8 +143,8 @@ def _call(node: Node, tiling: MatrixVectorTiling) -> KernelCall:
         ints={"steps": steps, "rounds": tiling.rounds, "second": second, "third": third},
         floats={"epsilon": norm.epsilon} if norm else {},
         defines=defines,
-        scratch_bytes=_scratch_bytes(options, tiling),
-        instructions=300 + 300 * tiling.batch + 40 * options.splits,
+        scratch_bytes=_scratch_bytes(options, tiling) + staged_bytes,
+        instructions=300 + 75 * tiling.batch * tiling.item_rows + 40 * options.splits,
     )
     if norm is not None and norm.gain is not None:
         call.packed["gain"] = norm.gain

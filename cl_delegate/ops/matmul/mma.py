@@ -13,6 +13,9 @@ from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div
 from cl_delegate.ops.matmul import work
 from cl_delegate.ops.matmul.product import Operands, Padding, Product, tiling_defines
 
+# What a block of row-major weights costs: so many reads of packed ones, and more instructions.
+_ROW_MAJOR_READS, _DECODING = 8, 30
+
 
 class MmaTiling(NamedTuple):
     """A sub-group computes `row_blocks` x `blocks` 16x16 tiles, and loads `steps` at a time."""
@@ -198,6 +201,9 @@ def _tile_work(product: Product, target: Target, tiling: MmaTiling) -> work.Tile
     finish = work.finish_instructions(product)
     input_reads, weight_reads = lane_reads(product, target, row_blocks, blocks)
     reads = steps * input_reads * (product.depthwise_taps or 1)
+    if product.row_major:  # A read brings one slice, from each of eight cache lines.
+        weight_reads *= _ROW_MAJOR_READS
+        step += _DECODING * blocks
     if _pairs_reads(product, target, tiling):
         reads //= 2
         step -= input_reads * work.read_instructions(product, target) // 2

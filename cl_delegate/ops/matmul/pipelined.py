@@ -56,7 +56,6 @@ class _Terms(NamedTuple):
     copy_waits: float
     copies: float
     window_copies: float
-    conversions: float
     staged: float
     results: float
     batches: float
@@ -229,6 +228,8 @@ def _terms(pipeline: _Pipeline) -> _Terms:
     busiest = max(products, local, copied / _CACHE_BYTES_PER_CYCLE)
     sharing = min(tiling.resident, unit_tiles)
     copy_wait = max(0, _COPY_CYCLES / pipeline.ahead - sharing * busiest)
+    if is_converted or product.row_major:  # Such a copy cannot run in the background.
+        copy_wait = max(copy_wait, _COPY_CYCLES / 3)
     results = rows * columns // 4
     return _Terms(
         launch=1,
@@ -241,9 +242,11 @@ def _terms(pipeline: _Pipeline) -> _Terms:
         mean_traffic=tiles / target.compute_units * (steps * copied + results * size),
         memory_traffic=uncached_bytes(product, target),
         copy_waits=waves * (steps - pipeline.ahead) * copy_wait,
-        copies=unit_tiles * steps * (rows + columns * (1 if product.packed else 3)) * step_bytes,
+        copies=unit_tiles
+        * steps
+        * (rows + columns * (1 if product.packed and not product.row_major else 3))
+        * step_bytes,
         window_copies=unit_tiles * steps * rows * step_bytes * (product.taps > 1),
-        conversions=waves * (steps - pipeline.ahead + 1) * is_converted,
         staged=unit_tiles * results * tiling.depth_split,
         results=unit_tiles * min(rows, product.rows) * columns // 4,
         batches=waves * pipeline.passes * pipeline.batches,
@@ -267,6 +270,7 @@ def _call(operands: Operands, pipeline: _Pipeline) -> KernelCall:
             "PENDING": pipeline.pending,
             "PASSES": pipeline.passes,
             "BATCH": batch,
+            "PACKED_PANELS": product.packed and not product.row_major,
             "SPLIT_FLOATS": pipeline.splits_floats,
             "ACROSS": _lies_across(product),
             "ACROSS_STRIDE": 8 * line_chunks**2,

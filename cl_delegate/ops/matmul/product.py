@@ -33,6 +33,7 @@ class Product:
     slices: int  # In slices of four output channels.
     weights: WeightFormat  # For unpacked weights, the format closest to their type.
     packed: bool = True  # If False, the weights are read from a plain tensor.
+    row_major: bool = False  # They are constants, but in the file's order instead of the kernel's.
     transposed: bool = False  # That tensor has rows of input channels.
     matrices: int = 1
     groups: int = 1

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
-from cl_delegate.codegen import matrix_units
-from cl_delegate.compiler.select.selection import cheapest
+from cl_delegate.codegen import matrix_units, panel_units
+from cl_delegate.compiler.select.selection import Tactics, cheapest
 from tests.ops.language.samples import FORMATS, stored_layer
+from tests.ops.matmul.panels import SHORT_LINES, check_tiling, smallest
 from tests.support import check, compile_case, constant_bytes, variants_of
 
 
@@ -47,6 +48,28 @@ def test_many_rows(variant, name, precision, monkeypatch, environment):
         return cheapest(node, paired or own or choices)
 
     assert variant in variants_of(check(stored_layer(name, rows=19), choose, precision=precision))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "precision"), [("int8", "f32_f16"), ("int4 blocks", "f32")])
+def test_many_rows_in_panels(name, precision, monkeypatch, environment):
+    if not environment.device.supports_ptx:
+        monkeypatch.setattr(matrix_units, "MATRIX_UNITS", [matrix_units.NVIDIA.emulated()])
+        monkeypatch.setattr(panel_units, "PANEL_UNITS", [SHORT_LINES])
+    subject = stored_layer(name, rows=70, channels=50, depth=352)
+    check_tiling("pipelined", subject, smallest(), precision=precision, chaining=False)
+
+
+@pytest.mark.parametrize(("channels", "depth", "item_rows"), [(21, 96, 1), (40, 1056, 2)])
+def test_spare_work_items_of_a_gpu_share_a_slice(pretend, channels, depth, item_rows):
+    pretend(is_gpu=True, compute_units=6)
+    subject = stored_layer("int8", rows=1, channels=channels, depth=depth)
+    options = {"tactics": Tactics(group_size=256), "chaining": False}
+    steps = compile_case(subject, **options).steps
+    assert [s.candidate.tiling.item_rows for s in steps if s.variant == "matrix_vector"] == [
+        item_rows
+    ]
+    check(subject, **options)
 
 
 @pytest.mark.parametrize("rows", [1, 19])

@@ -1,6 +1,5 @@
 """The pipelined kernels: on NVIDIA's panel units, and on any device through an emulated unit."""
 
-import dataclasses
 import random
 
 import numpy as np
@@ -8,13 +7,10 @@ import pytest
 
 from cl_delegate.codegen import matrix_units, panel_units
 from cl_delegate.codegen.panel_units import BY_TILES, WGMMA
-from cl_delegate.compiler.select.selection import Tactics, cheapest
+from cl_delegate.compiler.select.selection import Tactics
 from tests.layers import attend
-from tests.support import case, check, is_full, noise, variants_of, weights
-
-SHORT_LINES = dataclasses.replace(BY_TILES, is_present=lambda device: True)
-# Hopper's layout, and room for its larger tiles.
-LONG_LINES = dataclasses.replace(SHORT_LINES, line_chunks=8, extended_memory=228 << 10)
+from tests.ops.matmul.panels import LONG_LINES, SHORT_LINES, check_tiling, smallest
+from tests.support import case, is_full, noise, weights
 
 
 def convolution(op, x):  # A TANH gives the next layer an input that half precision stores in half.
@@ -65,24 +61,6 @@ ATTENTIONS = {
 PRODUCT_CASES = [
     (n, p) for n in PRODUCTS for p in ("f32", "f16") if (n, p) != ("columns across", "f32")
 ]
-
-
-def check_tiling(variant, subject, pick, **options):
-    def choose(node, choices):
-        own = [choice for choice in choices if choice.variant.name == variant]
-        return pick(own) if own else cheapest(node, choices)
-
-    assert variant in variants_of(check(subject, choose, **options))
-
-
-def smallest(**sizes):
-    """Picks the tiling with those sizes that has the least code, since emulation builds slowly."""
-
-    def pick(choices):
-        fitting = [c for c in choices if sizes.items() <= c.candidate.tiling._asdict().items()]
-        return min(fitting, key=lambda choice: sum(choice.candidate.tiling))
-
-    return pick
 
 
 @pytest.fixture
