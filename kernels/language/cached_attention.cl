@@ -7,6 +7,8 @@
 // If it APPENDS, the one token's key and value are computed here. One tile of each key head stores
 // them, and all tiles use their own copies, so that none has to wait for that store.
 
+#include "language/masked_score.cl"
+
 #if APPENDS
 #include "language/store_head.cl"
 #define STORE_KEY(value, index) args.new_keys.StoreFlat(value, index)
@@ -105,17 +107,6 @@ INLINE void read_runs(ARGS, const int key_head, const int channel, const int fir
 #endif
     runs[i] = select((float4)(0.0f), slice, 4 * any_run + (int4)(0, 1, 2, 3) < end);
   }
-}
-
-INLINE float masked_score(ARGS, float score, const args.mask::scalar_type mask) {
-#if CAPPED
-  score = tanh(score) * args.cap;
-#endif
-#if BOOLEAN
-  return mask ? score : args.fill;
-#else
-  return at_least((float4)(score + mask), -FLT_MAX).x;
-#endif
 }
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {

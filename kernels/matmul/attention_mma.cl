@@ -5,8 +5,9 @@
 // VALUE_BLOCKS blocks of the result's channels. KEY_SPLIT sub-groups share the keys of the same
 // queries, and merge their sums at the end. If STAGED, the group reads each fragment of keys and
 // values once, a step ahead, and its sub-groups share it through local memory.
+//
+// The operands come from attention_operands.cl, or from language/cached_operands.cl.
 
-#include "matmul/attention_operands.cl"
 #include "matmul/epilogue.cl"
 
 #define OWN_ROWS (ROW_BLOCKS * LANE_ROWS)
@@ -28,7 +29,7 @@
 INLINE void read_queries(ARGS, const int* rows, const int step, OPERAND* queries) {
   FOR(n, OWN_ROWS * LANE_INPUTS) {
     const int k = 4 * step + OWN_INPUT(n % LANE_INPUTS);
-    const bool exists = args.queries.Slices() % 4 == 0 || k < args.queries.Slices();
+    const bool exists = DEPTH_SLICES % 4 == 0 || k < DEPTH_SLICES;
     const OPERAND query = READ_QUERIES(rows[n / LANE_INPUTS], exists ? k : 0);
     queries[n] = exists ? query : (OPERAND)(0);
   }
@@ -45,20 +46,20 @@ INLINE void read_queries(ARGS, const int* rows, const int step, OPERAND* queries
       [((number) * (FRAGMENT_WORDS / 4) + (chunk)) * SUB_GROUP_SIZE + UNIT_LANE]
 
 // Read this sub-group's part of the fragments of the step that begins at key block `start`.
-INLINE void fetch_fragments(ARGS, const int first_key_row, const int first_value_row,
+INLINE void fetch_fragments(ARGS, const MATRIX key_matrix, const MATRIX value_matrix,
                             const int start, const int first_block, uint* fetched) {
   FOR(i, KEY_LOADS) {
     const int number = i * SUB_GROUPS + SUB_GROUP;
     uint* keys = fetched + i * FRAGMENT_WORDS;
     if (number < KEY_FRAGMENTS)
-      READ_TENSOR_FRAGMENT(keys, read_keys, KEYS_TRANSPOSED, first_key_row, MOD(number, STEPS),
+      READ_TENSOR_FRAGMENT(keys, read_keys, KEYS_TRANSPOSED, key_matrix, MOD(number, STEPS),
                            start + DIV(number, STEPS));
   }
   FOR(i, VALUE_LOADS) {
     const int number = i * SUB_GROUPS + SUB_GROUP;
     uint* values = fetched + (KEY_LOADS + i) * FRAGMENT_WORDS;
     if (number < VALUE_FRAGMENTS)
-      READ_TENSOR_FRAGMENT(values, read_values, false, first_value_row,
+      READ_TENSOR_FRAGMENT(values, read_values, VALUES_TRANSPOSED, value_matrix,
                            start + DIV(number, VALUE_BLOCKS),
                            first_block + MOD(number, VALUE_BLOCKS));
   }
@@ -99,7 +100,10 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int first_query =
       is_spare ? args.query_count
                : (MOD(query_tile, args.query_tiles) * QUERY_SPLIT + line) * 16 * ROW_BLOCKS;
-  const int first_key_row = KEYS_AT(batch), first_value_row = VALUES_AT(batch);
+  const int tile_queries = QUERY_SPLIT * 16 * ROW_BLOCKS;
+  const int2 visible = visible_keys(PASS_ARGS, MOD(query_tile, args.query_tiles) * tile_queries,
+                                    tile_queries, scratch);
+  const MATRIX key_matrix = KEY_MATRIX(batch, visible), value_matrix = VALUE_MATRIX(batch, visible);
 
   int rows[OWN_ROWS];
   float maxima[OWN_ROWS], totals[OWN_ROWS];
@@ -119,16 +123,16 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 
 #if STAGED
   uint fetched[(KEY_LOADS + VALUE_LOADS) * FRAGMENT_WORDS];
-  fetch_fragments(PASS_ARGS, first_key_row, first_value_row, 0, first_block, fetched);
+  fetch_fragments(PASS_ARGS, key_matrix, value_matrix, DIV(visible.x, 16), first_block, fetched);
 #endif
 
 #pragma unroll 1
-  for (int start = 0; 16 * start < args.key_count; start += KEY_SPLIT * KEY_BLOCKS) {
+  for (int start = DIV(visible.x, 16); 16 * start < visible.y; start += KEY_SPLIT * KEY_BLOCKS) {
 #if STAGED
     barrier(CLK_LOCAL_MEM_FENCE);
     stage_fragments(PASS_ARGS, fetched, scratch);
     barrier(CLK_LOCAL_MEM_FENCE);
-    fetch_fragments(PASS_ARGS, first_key_row, first_value_row, start + KEY_SPLIT * KEY_BLOCKS,
+    fetch_fragments(PASS_ARGS, key_matrix, value_matrix, start + KEY_SPLIT * KEY_BLOCKS,
                     first_block, fetched);
 #endif
     if (is_spare && !UNIT_SCRATCH) continue;  // A unit that has barriers needs every sub-group.
@@ -149,7 +153,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #if STAGED
         read_staged(PASS_ARGS, (share * KEY_BLOCKS + j) * STEPS + step, scratch, keys);
 #else
-        READ_TENSOR_FRAGMENT(keys, read_keys, KEYS_TRANSPOSED, first_key_row, step,
+        READ_TENSOR_FRAGMENT(keys, read_keys, KEYS_TRANSPOSED, key_matrix, step,
                              first_key_block + j);
 #endif
         FOR(r, ROW_BLOCKS)
@@ -162,8 +166,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       float maximum = maxima[r];
       FOR(j, KEY_BLOCKS * LANE_RESULTS) {
         const float4 score = AT(scores, r, j) =
-            finish_scores(PASS_ARGS, AT(scores, r, j), batch, first_query + OWN_ROW(r),
-                          4 * first_key_block + OWN_RESULT(j));
+            FINISH_SCORES(AT(scores, r, j), batch, first_query + OWN_ROW(r),
+                          4 * first_key_block + OWN_RESULT(j), visible);
         maximum = fmax(maximum, fmax(fmax(score.x, score.y), fmax(score.z, score.w)));
       }
       ACROSS_ROW(maximum, fmax);
@@ -190,7 +194,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
         read_staged(PASS_ARGS, KEY_FRAGMENTS + (share * KEY_BLOCKS + i) * VALUE_BLOCKS + j, scratch,
                     values);
 #else
-        READ_TENSOR_FRAGMENT(values, read_values, false, first_value_row, first_key_block + i,
+        READ_TENSOR_FRAGMENT(values, read_values, VALUES_TRANSPOSED, value_matrix, first_key_block + i,
                              first_block + j);
 #endif
         FOR(r, ROW_BLOCKS) multiply_tile(PASS_ARGS, weights[r], values, sums[r][j], scratch);
@@ -232,21 +236,22 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       const int n = m * KEY_SPLIT + share, result = pass * MERGED + n;
       const int query = first_query + OWN_ROW(DIV(result, OWN_SLICES));
       const int s = 4 * first_block + OWN_RESULT(MOD(result, OWN_SLICES));
-      if (n < MERGED && query < args.query_count && s < args.dst.Slices()) {
+      if (n < MERGED && query < args.query_count && s < VALUE_SLICES) {
         float4 sum = (float4)(0.0f);
         FOR(other, KEY_SPLIT) sum += shares[n * GROUP_SIZE + first_lane + SUB_GROUP_SIZE * other];
-        args.dst.WriteRow(sum, RESULT_AT(batch) + query * args.result_row_step, s);
+        args.dst.WriteRow(sum, RESULT_ROW(batch, query, s), RESULT_SLICE(batch, query, s));
       }
     }
   }
 #else
   FOR(r, OWN_ROWS) {
     const int query = first_query + OWN_ROW(r);
-    const int row =
-        query < args.query_count ? RESULT_AT(batch) + query * args.result_row_step : INT_MAX;
     float4 results[OWN_SLICES];
     FOR(j, OWN_SLICES) results[j] = AT(sums, r, j) * (1.0f / totals[r]);
-    WRITE_RESULTS(OWN_SLICES, results[i], row, 4 * first_block + OWN_RESULT(i));
+#define SLICE(i) (4 * first_block + OWN_RESULT(i))
+#define IS_RESULT(i) ((query < args.query_count) & (SLICE(i) < VALUE_SLICES))
+    WRITE_RESULTS(OWN_SLICES, results[i], IS_RESULT(i) ? RESULT_ROW(batch, query, SLICE(i)) : INT_MAX,
+                  RESULT_SLICE(batch, query, SLICE(i)));
   }
 #endif
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from cl_delegate.cl import DeviceLimits
 from cl_delegate.codegen.chain import POINTER_BYTES, WRAPPER_BYTES
@@ -23,7 +23,7 @@ _MAX_CPU_BODIES = 6
 _MAX_BODIES, _MAX_INSTRUCTIONS = 40, 15_000
 # A chain that runs for long is cut into parts of this size, while that adds little to its time.
 _QUICK_INSTRUCTIONS, _CUT_SHARE = 3_000, 0.03
-_BODY_INSTRUCTIONS = 100  # What a body's loop, waits and call add.
+_REPEATED_SHARE = 1.15
 # A chain's parameters for constants and its own state, beside those for the blocks of tensors.
 _OTHER_BUFFERS = 64
 # The most written ranges that are tracked for one tensor, since every reader scans them all.
@@ -92,24 +92,37 @@ def cut_into_launches(
     ]
 
 
-def _split_for_build_time(steps: list[Step]) -> Iterator[list[Step]]:
-    """Split a chain into equal parts, whose programs can be built side by side."""
+def _split_for_build_time(steps: list[Step]) -> list[list[Step]]:
+    """Split a chain into parts whose programs can be built side by side."""
+    bodies, instructions = len({step.body for step in steps}), _instructions(steps)
+    needed = max(ceil_div(bodies, _MAX_BODIES), ceil_div(instructions, _MAX_INSTRUCTIONS))
+    cycles = sum(step.candidate.cycles for step in steps) if steps[0].target.is_gpu else 0
+    cheap = int(
+        min(instructions / _QUICK_INSTRUCTIONS, 1 + _CUT_SHARE * cycles / CHAIN_START_CYCLES)
+    )
+    if cheap > needed:
+        parts = _equal_parts(steps, cheap)
+        # Layers that repeat across a cut are built on both sides of it.
+        if sum(map(_instructions, parts)) <= _REPEATED_SHARE * instructions:
+            return parts
+    return _equal_parts(steps, needed)
+
+
+def _instructions(steps: Sequence[Step]) -> int:
+    return sum({step.body: step.instructions for step in steps}.values())
+
+
+def _equal_parts(steps: list[Step], count: int) -> list[list[Step]]:
+    """Cut where a body first appears, so that the parts bring equally many new instructions."""
     firsts: dict[object, int] = {}
     for index, step in enumerate(steps):
         firsts.setdefault(step.body, index)
-    bodies = list(firsts.values())
-    instructions = sum(steps[index].instructions for index in bodies)
-    parts = max(ceil_div(len(bodies), _MAX_BODIES), ceil_div(instructions, _MAX_INSTRUCTIONS))
-    cycles = sum(step.candidate.cycles for step in steps) if steps[0].target.is_gpu else 0
-    cheap_cuts = _CUT_SHARE * cycles / CHAIN_START_CYCLES
-    parts = max(parts, int(min(instructions / _QUICK_INSTRUCTIONS, 1 + cheap_cuts)))
-    # A part begins with the first body whose middle lies in its share of the instructions.
-    sizes = [steps[index].instructions + _BODY_INSTRUCTIONS for index in bodies]
+    places = list(firsts.values())
+    sizes = [steps[index].instructions for index in places]
     middles = [end - size / 2 for end, size in zip(itertools.accumulate(sizes), sizes, strict=True)]
-    firsts_of_parts = (bisect.bisect(middles, sum(sizes) * part / parts) for part in range(parts))
-    starts = sorted({bodies[first] for first in firsts_of_parts if first < len(bodies)})
-    for start, end in itertools.pairwise([*starts, len(steps)]):
-        yield steps[start:end]
+    cuts = (bisect.bisect(middles, sum(sizes) * part / count) for part in range(count))
+    starts = sorted({places[cut] for cut in cuts if cut < len(places)})
+    return [steps[start:end] for start, end in itertools.pairwise([*starts, len(steps)])]
 
 
 def _waits(steps: Sequence[Step], memory: MemoryPlan) -> list[tuple[int, ...]]:

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cl_delegate.codegen.capabilities import MATRIX_UNIT
 from cl_delegate.graph import Node
 from cl_delegate.ops.definition import (
     Candidate,
@@ -23,6 +25,7 @@ from cl_delegate.ops.definition import (
     streaming_cycles,
 )
 from cl_delegate.ops.language.heads import HEAD_INPUTS, Heads
+from cl_delegate.ops.matmul import attention_mma
 from cl_delegate.ops.matmul.product import tiling_defines
 from cl_delegate.ops.movement.remap import slice_call
 
@@ -37,6 +40,7 @@ NEW_VALUE = NEW_KEY + HEAD_INPUTS + 1
 
 _MAX_SUMS = 16  # In the registers of one work item.
 _QUERIES_PER_READ = 8  # A chunk's reads and barriers take about as long as so many queries.
+_CYCLES_PER_QUERY = 800  # For one chunk, on an H100.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,6 +98,10 @@ def _scratch_bytes(tiling: AttentionTiling, channels: int, target: Target) -> in
     return 4 * (8 * queries + (queries + 2) * channels + scores)
 
 
+def _expected_keys(tokens: int) -> int:
+    return max(tokens, 128)
+
+
 def _attention_candidates(node: Node, target: Target) -> list[Candidate]:
     """Rank the tilings. Their times depend on the filled part of the cache, which is not known."""
     tokens, options = node.input(MASK).rows, node.options
@@ -101,7 +109,9 @@ def _attention_candidates(node: Node, target: Target) -> list[Candidate]:
     def cycles(tiling: AttentionTiling) -> float:
         tiles = ceil_div(tokens, tiling.queries) * options.heads * options.splits
         waves = ceil_div(tiles, target.parallel_groups)
-        return streaming_cycles(1, target) + waves * (_QUERIES_PER_READ + tiling.queries)
+        chunks = 1 if tokens == 1 else ceil_div(_expected_keys(tokens), tiling.chunk)
+        work = waves * chunks * (_QUERIES_PER_READ + tiling.queries)
+        return streaming_cycles(1, target) + _CYCLES_PER_QUERY * work
 
     return [
         Candidate(functools.partial(_attention, node, target, tiling), cycles(tiling), tiling)
@@ -109,37 +119,60 @@ def _attention_candidates(node: Node, target: Target) -> list[Candidate]:
     ]
 
 
-def _attention(node: Node, target: Target, tiling: AttentionTiling) -> KernelCall:
+def _attach_caches(node: Node, call: KernelCall) -> KernelCall:
+    """Add the tensors, and the arguments, that every kernel of this operator has."""
     options: CachedAttentionOptions = node.options
     keys, mask, heads = node.input(KEYS), node.input(MASK), options.heads
-    tokens, length, slices = mask.rows, mask.channels, keys.slices
-    defines = tiling_defines(tiling) | {
-        "HEAD_SLICES": slices,
-        "SPLITS": options.splits,
-        "IS_SPLIT": options.splits > 1,
-        "APPENDS": options.appended is not None,
+    call.reads |= zip(("keys", "values", "mask", "extents"), node.operands, strict=False)
+    call.writes["dst"] = node.output
+    call.ints |= {
+        "sharing": heads * mask.channels // keys.rows,
+        "length": mask.channels,
+        "head_step": keys.slices * (1 if options.tokens_first else mask.rows),
+        "token_step": keys.slices * (heads if options.tokens_first else 1),
+    }
+    call.floats |= {"cap": options.cap or 0.0, "fill": options.fill}
+    call.defines |= {
+        "HEAD_SLICES": keys.slices,
         "BOOLEAN": mask.dtype == np.bool_,
         "CAPPED": options.cap is not None,
     }
+    options.query.attach(call, "query", node.inputs[QUERY:])
+    return call
+
+
+def _on_matrix_unit(node: Node, target: Target) -> Iterable[Candidate]:
+    """Offer flash attention for many tokens, in tilings for the keys of an early chunk."""
+    mask, slices = node.input(MASK), node.input(KEYS).slices
+
+    def attach(call: KernelCall) -> KernelCall:
+        call.parts.append("language/cached_operands.cl")
+        call.ints |= {"query_count": mask.rows, "queries_row_step": 1}
+        call.defines["INTEGERS"] = False
+        return _attach_caches(node, call)
+
+    sizes = node.options.heads, mask.rows, min(mask.channels, _expected_keys(mask.rows))
+    problem = attention_mma.Problem(*sizes, slices, slices, False, attach)
+    return attention_mma.candidates_for(problem, target) if mask.rows > 1 else ()
+
+
+def _attention(node: Node, target: Target, tiling: AttentionTiling) -> KernelCall:
+    options: CachedAttentionOptions = node.options
+    tokens = node.input(MASK).rows
     call = KernelCall(
         file="language/cached_attention.cl",
-        tiles=ceil_div(tokens, tiling.queries) * heads * options.splits,
-        reads=dict(zip(("keys", "values", "mask", "extents"), node.operands, strict=False)),
-        writes={"dst": node.output},
-        ints={
-            "heads": heads,
-            "sharing": heads * length // keys.rows,
-            "tokens": tokens,
-            "length": length,
-            "head_step": slices * (1 if options.tokens_first else tokens),
-            "token_step": slices * (heads if options.tokens_first else 1),
+        tiles=ceil_div(tokens, tiling.queries) * options.heads * options.splits,
+        ints={"heads": options.heads, "tokens": tokens},
+        defines=tiling_defines(tiling)
+        | {
+            "SPLITS": options.splits,
+            "IS_SPLIT": options.splits > 1,
+            "APPENDS": options.appended is not None,
         },
-        floats={"cap": options.cap or 0.0, "fill": options.fill},
-        defines=defines,
-        scratch_bytes=_scratch_bytes(tiling, keys.channels, target),
+        scratch_bytes=_scratch_bytes(tiling, node.input(KEYS).channels, target),
         instructions=800 + 150 * tiling.queries,
     )
-    options.query.attach(call, "query", node.inputs[QUERY:])
+    _attach_caches(node, call)
     if options.appended is not None:
         roles = ("key", "value"), options.appended, (NEW_KEY, NEW_VALUE), node.outputs[1:]
         for role, source, position, cache in zip(*roles, strict=True):
@@ -198,7 +231,15 @@ def _operator(name: str, variants: Any) -> Operator:
 
 
 OPERATORS = (
-    _operator(CACHED_ATTENTION, (Variant("cached_attention", _attention_candidates),)),
+    _operator(
+        CACHED_ATTENTION,
+        (
+            Variant("cached_attention", _attention_candidates),
+            Variant(
+                "cached_attention_mma", _on_matrix_unit, needs=(MATRIX_UNIT,), built_on=("mma",)
+            ),
+        ),
+    ),
     _operator(MERGE_ATTENTION, only_variant("merge_attention", _merge)),
     _operator(CACHE_WRITE, (Variant("cache_write", _cache_write),)),
     _operator(MASK_EXTENT, only_variant("mask_extent", _mask_extent)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cl_delegate.graph import Node
@@ -43,8 +43,31 @@ class _Terms(NamedTuple):
     local_reads: float
 
 
+class Problem(NamedTuple):
+    """The sizes of an attention. `attach` adds the file and the arguments of its operands."""
+
+    matrices: int
+    query_count: int
+    key_count: int
+    depth_slices: int
+    value_slices: int
+    keys_across: bool
+    attach: Callable[[KernelCall], KernelCall]
+
+
 def candidates(node: Node, target: Target) -> Iterator[Candidate]:
-    problem: Attention = node.options
+    whole: Attention = node.options
+
+    def attach(call: KernelCall) -> KernelCall:
+        call.parts.append("matmul/attention_operands.cl")
+        return whole.attach(call)
+
+    sizes = whole.matrices, whole.query_count, whole.key_count
+    slices = whole.queries.tensor.slices, whole.values.tensor.slices
+    return candidates_for(Problem(*sizes, *slices, whole.keys.is_across, attach), target)
+
+
+def candidates_for(problem: Problem, target: Target) -> Iterator[Candidate]:
     unit, operands = mma.unit_of(target), "half" if target.half else "float"
     # The scores of the first product must lie in the lanes that feed the second.
     if unit.result_slice != unit.input_slice or not unit.multiplies(operands):
@@ -66,12 +89,12 @@ def candidates(node: Node, target: Target) -> Iterator[Candidate]:
             yield target.candidate(build, counted, tiling)
 
 
-def _value_blocks(problem: Attention) -> int:
-    return ceil_div(problem.values.tensor.slices, 4)
+def _value_blocks(problem: Problem) -> int:
+    return ceil_div(problem.value_slices, 4)
 
 
-def _steps(problem: Attention) -> int:
-    return ceil_div(problem.queries.tensor.slices, 4)
+def _steps(problem: Problem) -> int:
+    return ceil_div(problem.depth_slices, 4)
 
 
 def _query_split(tiling: _Tiling, target: Target) -> int:
@@ -83,7 +106,7 @@ def _fragment_words(target: Target) -> int:
     return mma.unit_of(target).lane_weights // (2 if target.half else 1)
 
 
-def _staging_loads(problem: Attention, tiling: _Tiling, target: Target) -> tuple[int, int]:
+def _staging_loads(problem: Problem, tiling: _Tiling, target: Target) -> tuple[int, int]:
     """Count the fragments of keys and of values that one sub-group stages in a step."""
     blocks = tiling.staged * tiling.key_split * tiling.key_blocks
     sub_groups = target.group_size // target.sub_group_size
@@ -91,14 +114,14 @@ def _staging_loads(problem: Attention, tiling: _Tiling, target: Target) -> tuple
     return ceil_div(keys, sub_groups), ceil_div(values, sub_groups)
 
 
-def _registers(problem: Attention, tiling: _Tiling, target: Target) -> int:
+def _registers(problem: Problem, tiling: _Tiling, target: Target) -> int:
     """Count the registers for the sums, the scores and the fragments that are being read."""
     slices = mma.lane_results(target, tiling.row_blocks, tiling.key_blocks + tiling.value_blocks)
     fetched = sum(_staging_loads(problem, tiling, target)) * _fragment_words(target)
     return 4 * slices + fetched + (8 if target.half else 24)
 
 
-def _holds_queries(problem: Attention, tiling: _Tiling, target: Target) -> bool:
+def _holds_queries(problem: Problem, tiling: _Tiling, target: Target) -> bool:
     """Return whether the queries stay in registers during the key loop. Only halves can fit."""
     held = 2 * mma.lane_results(target, tiling.row_blocks, _steps(problem))
     return target.half and _registers(problem, tiling, target) + held <= mma.free_registers(target)
@@ -111,7 +134,7 @@ def _merged(tiling: _Tiling, target: Target) -> int:
     return max(count for count in range(1, max(1, room) + 1) if results % count == 0)
 
 
-def _scratch_bytes(problem: Attention, tiling: _Tiling, target: Target) -> int:
+def _scratch_bytes(problem: Problem, tiling: _Tiling, target: Target) -> int:
     statistics = 8 * tiling.row_blocks * mma.unit_of(target).lane_rows
     shares = max(statistics, 16 * _merged(tiling, target)) * target.group_size
     fragments = tiling.key_split * tiling.key_blocks * (_steps(problem) + tiling.value_blocks)
@@ -119,14 +142,14 @@ def _scratch_bytes(problem: Attention, tiling: _Tiling, target: Target) -> int:
     return mma.unit_scratch_bytes(target) + max(staged, shares * (tiling.key_split > 1))
 
 
-def _grid(problem: Attention, tiling: _Tiling, target: Target) -> tuple[int, int]:
+def _grid(problem: Problem, tiling: _Tiling, target: Target) -> tuple[int, int]:
     """Count the tiles of one matrix along the queries, and along the result's channels."""
     queries = 16 * tiling.row_blocks * _query_split(tiling, target)
     query_tiles = ceil_div(problem.query_count, queries)
     return query_tiles, ceil_div(_value_blocks(problem), tiling.value_blocks)
 
 
-def _terms(problem: Attention, tiling: _Tiling, target: Target) -> _Terms:
+def _terms(problem: Problem, tiling: _Tiling, target: Target) -> _Terms:
     row_blocks, key_blocks, value_blocks, key_split, staged = tiling
     query_tiles, value_tiles = _grid(problem, tiling, target)
     tiles, steps = problem.matrices * query_tiles * value_tiles, _steps(problem)
@@ -136,7 +159,7 @@ def _terms(problem: Attention, tiling: _Tiling, target: Target) -> _Terms:
     key_loads, value_loads = key_blocks * steps, key_blocks * value_blocks
     if staged:
         key_loads, value_loads = _staging_loads(problem, tiling, target)
-    reads = (4 if problem.keys.is_across else 2) * key_loads + 4 * value_loads + query_reads
+    reads = (4 if problem.keys_across else 2) * key_loads + 4 * value_loads + query_reads
     instructions = 3 * reads + fragments * (
         3 + 2 * row_blocks if target.half else 20 + 30 * row_blocks
     )
@@ -163,7 +186,7 @@ def _terms(problem: Attention, tiling: _Tiling, target: Target) -> _Terms:
     )
 
 
-def _call(problem: Attention, tiling: _Tiling, target: Target) -> KernelCall:
+def _call(problem: Problem, tiling: _Tiling, target: Target) -> KernelCall:
     query_tiles, value_tiles = _grid(problem, tiling, target)
     call = KernelCall(
         file="matmul/attention_mma.cl",

@@ -102,5 +102,5 @@ VARIANT_SAMPLES = {
     **dict.fromkeys(
         ("cached_attention", "merge_attention", "mask_extent"), lambda c: attention(1, c)
     ),
-    "cache_write": lambda c: attention(5, c),
+    **dict.fromkeys(("cache_write", "cached_attention_mma"), lambda c: attention(5, c)),
 }

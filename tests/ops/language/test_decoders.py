@@ -5,10 +5,12 @@ import dataclasses
 import numpy as np
 import pytest
 
+from cl_delegate.codegen import matrix_units
 from cl_delegate.compiler.emission import emit_plan
 from cl_delegate.compiler.select.selection import Tactics
 from tests.ops.language.decoders import Layer
-from tests.support import check, compile_case, variants_of
+from tests.ops.matmul.panels import check_tiling, smallest
+from tests.support import algorithms_of, check, compile_case, variants_of
 
 ONE_TOKEN = ["matrix_vector", "cached_attention", *["matrix_vector"] * 3]
 SPELLINGS = {
@@ -20,7 +22,7 @@ slow = pytest.mark.slow
 
 
 def layer_variants(plan):
-    return [name for name in variants_of(plan) if name not in ("elementwise", "mask_extent")]
+    return [name for name in algorithms_of(plan) if name not in ("elementwise", "mask_extent")]
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
@@ -54,10 +56,26 @@ def test_the_tilings_of_a_gpu(layer, pretend):
     """Large groups, and keys that are divided among them."""
     pretend(is_gpu=True, compute_units=6)
     plan = check(layer.case(unfilled=np.nan), tactics=Tactics(group_size=256), chaining=False)
-    (attention,) = (o for o in plan.operations if o.variant == "cached_attention")
+    (attention,) = (o for o in plan.operations if o.variant.startswith("cached_attention"))
     assert layer.tokens > 1 or (
         attention.shape[0] > layer.heads and layer_variants(plan) == ONE_TOKEN
     )
+
+
+@pytest.mark.parametrize(
+    ("layer", "precision", "sizes"),
+    [
+        (Layer(tokens=19, position=50, length=91, channels=24, window=20), "f32", {"key_split": 2}),
+        pytest.param(Layer(tokens=37, gemma=True, window=9), "f16", {"staged": 1}, marks=slow),
+        pytest.param(Layer(tokens=11, composites=True, length=71), "f16", {}, marks=slow),
+    ],
+    ids=["window", "gemma", "composites"],
+)
+def test_many_tokens_on_a_matrix_unit(layer, precision, sizes, monkeypatch, environment):
+    if not environment.device.supports_ptx:
+        monkeypatch.setattr(matrix_units, "MATRIX_UNITS", [matrix_units.NVIDIA.emulated()])
+    options = {"precision": precision, "chaining": False, "tactics": Tactics(group_size=128)}
+    check_tiling("cached_attention_mma", layer.case(unfilled=np.nan), smallest(**sizes), **options)
 
 
 def test_without_fusion():
