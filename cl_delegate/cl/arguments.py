@@ -48,7 +48,7 @@ class Parameter:
     def declarations(self, baked: bool) -> list[str]:
         """Return the kernel parameters: two for a buffer, and none for a baked scalar."""
         if self.is_buffer:
-            return [f"__global uchar* {self.name}_base", f"const ulong {self.name}_offset"]
+            return [f"__global uchar* {self.name}_base", f"const ARGS__OFFSET {self.name}_offset"]
         return [] if self.is_scalar and baked else [f"{self.c_type} {self.name}"]
 
     def values(self, baked: bool) -> list[Any]:
@@ -59,7 +59,7 @@ class Parameter:
     def expression(self, baked: bool) -> str:
         """Return the C expression for the value, in a kernel that has its `declarations`."""
         if self.is_buffer:
-            return f"({self.c_type})({self.name}_base + {self.name}_offset)"
+            return f"({self.c_type})({self.name}_base + ARGS__BYTES({self.name}_offset))"
         return self.literal if self.is_scalar and baked else self.name
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl
 
 from cl_delegate.cl import _images
-from cl_delegate.driver import discovery, health, pocl, process
+from cl_delegate.driver import discovery, health, loader, pocl, process
 from cl_delegate.driver.builds import build_from_source
 from cl_delegate.driver.calls import driver_errors
 from cl_delegate.driver.kernel_files import read_kernel_file
@@ -91,7 +91,8 @@ class CLDevice:
 
     @functools.cached_property
     def supports_int64(self) -> bool:
-        return not self._fault_in(health.INT64) and self._passes_probe("INT64")
+        is_offered = self._quirks.has_int64 and not self._fault_in(health.INT64)
+        return is_offered and self._passes_probe("INT64")
 
     @functools.cached_property
     def supports_ptx(self) -> bool:
@@ -107,6 +108,10 @@ class CLDevice:
         """Whether PTX builds with NVIDIA's option, which PoCL's CUDA back end lacks."""
         may_take_ptx = "cl_nv_device_attribute_query" in self.extensions
         return may_take_ptx and self._passes_probe("PTX", ["-cl-nv-maxrregcount=128"])
+
+    @functools.cached_property
+    def _sub_group_sizes(self) -> tuple[int, ...]:
+        return loader.sub_group_sizes(self.handle)
 
     @functools.cached_property
     def _has_warp_groups(self) -> bool:

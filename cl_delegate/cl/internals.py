@@ -44,6 +44,11 @@ def accepts_register_limit(device: CLDevice) -> bool:
     return device._accepts_register_limit
 
 
+def sub_group_sizes(device: CLDevice) -> tuple[int, ...]:
+    """Return the sizes in rising order, or none if the driver does not tell them."""
+    return device._sub_group_sizes
+
+
 def has_warp_groups(device: CLDevice) -> bool:
     """Return whether the device has passed the probe of Hopper's warp-group products."""
     return device._has_warp_groups

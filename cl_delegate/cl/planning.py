@@ -24,6 +24,8 @@ _PROBED_EXTENSIONS = {
     "HALF_ARITHMETIC": "cl_khr_fp16",
     "IMAGE_3D_WRITES": "cl_khr_3d_image_writes",
 }
+# The extensions through which a driver tells the sizes of its sub-groups.
+_SIZE_QUERIES = ("cl_intel_required_subgroup_size", "cl_amd_device_attribute_query")
 
 
 class ProfiledDevice(CLDevice):
@@ -39,6 +41,8 @@ class ProfiledDevice(CLDevice):
         self.extensions, self.limits = profile.extensions, profile.limits
         self._quirks = quirks_of(self.handle)
         self._failed_features = frozenset()
+        is_told = not self.extensions.isdisjoint(_SIZE_QUERIES)
+        self._sub_group_sizes = profile.sub_group_sizes if is_told else ()
 
     def _passes_probe(self, capability: str, options: Sequence[str] = ()) -> bool:
         return capability == "INT64" or _PROBED_EXTENSIONS.get(capability) in self.extensions
@@ -71,11 +75,10 @@ def runnable_on(profile: DeviceProfile, host: CLDevice) -> DeviceProfile:
     limits = {name: min(own[name], hosts[name]) for name in own}
     limits["compute_units"] = own["compute_units"]
     limits["sub_buffer_alignment"] = max(own["sub_buffer_alignment"], hosts["sub_buffer_alignment"])
-    extensions, sizes = profile.extensions & host.extensions, list[int]()
-    if "cl_intel_required_subgroup_size" in extensions:
-        offered = host.handle.sub_group_sizes_intel  # type: ignore[attr-defined]
-        sizes = [size for size in profile.sub_group_sizes if size in offered]
-    if not sizes:  # The host's sub-groups would not have the width that the kernels assume.
+    extensions = profile.extensions & host.extensions
+    sizes = [size for size in profile.sub_group_sizes if size in host._sub_group_sizes]
+    if not sizes or extensions.isdisjoint(_SIZE_QUERIES):  # No width could be relied on.
+        sizes = []
         extensions = frozenset(e for e in extensions if "subgroup" not in e and "_query" not in e)
     return dataclasses.replace(
         profile,
@@ -92,10 +95,9 @@ def _stand_in_handle(profile: DeviceProfile) -> Any:
         vendor=profile.vendor,
         version=profile.version,
         driver_version="profile",
+        profile="FULL_PROFILE",
         opencl_c_version="OpenCL C 1.2",
         type=pyopencl.device_type.GPU,
         extensions=" ".join(sorted(profile.extensions)),
         platform=types.SimpleNamespace(name=profile.platform_name, version=profile.version),
-        sub_group_sizes_intel=list(profile.sub_group_sizes),
-        wavefront_width_amd=min(profile.sub_group_sizes, default=0),
     )

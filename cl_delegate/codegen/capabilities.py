@@ -7,17 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cl_delegate.cl import CLDevice
-from cl_delegate.cl.internals import failed_features
+from cl_delegate.cl.internals import failed_features, sub_group_sizes
 from cl_delegate.codegen import matrix_units, panel_units
 from cl_delegate.codegen.matrix_units import MatrixUnit
 from cl_delegate.codegen.panel_units import PanelUnit
 
-# The extensions through which drivers tell their sub-group sizes, and pyopencl's names for those.
-_SUB_GROUP_QUERIES = {
-    "cl_intel_required_subgroup_size": "sub_group_sizes_intel",
-    "cl_amd_device_attribute_query": "wavefront_width_amd",
-    "cl_nv_device_attribute_query": "warp_size_nv",
-}
 _DOT_PRODUCT_EXTENSIONS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8")
 
 
@@ -63,7 +57,7 @@ def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabiliti
     panels = (u for u in panel_units.PANEL_UNITS if unit is not None and u.is_present(device))
     may_have_half = ptx or "cl_khr_fp16" in device.extensions  # NVIDIA does not list it.
     return Capabilities(
-        sub_group_sizes=_sub_group_sizes(device),
+        sub_group_sizes=sub_group_sizes(device),
         matrix_unit=unit,
         panel_unit=next(panels, None),
         integer_dot_products=ptx or not device.extensions.isdisjoint(_DOT_PRODUCT_EXTENSIONS),
@@ -72,10 +66,3 @@ def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabiliti
         inline_ptx=ptx,
         faults=failed_features(device),
     )
-
-
-def _sub_group_sizes(device: CLDevice) -> tuple[int, ...]:
-    for extension, query in _SUB_GROUP_QUERIES.items():
-        if extension in device.extensions and (found := getattr(device.handle, query, None)):
-            return (found,) if isinstance(found, int) else tuple(sorted(found))
-    return ()

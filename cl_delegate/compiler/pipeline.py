@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from cl_delegate.cl import Environment
+from cl_delegate.cl.internals import driver_quirks
 from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.codegen.chain_probe import chaining_works
 from cl_delegate.compiler.compilation import Compilation, Observer, Pass, Settings, run_passes
@@ -192,6 +193,8 @@ def _should_chain(environment: Environment, options: Options, tactics: Tactics) 
         return is_wanted and chaining_works(environment, ptx)
     if not possible:
         raise InputError("chaining=True needs buffer storage and baked sizes")
+    if not driver_quirks(environment.device).has_int64:
+        raise DeviceError(f"chains need 64-bit integers, which {environment.device.name} lacks")
     if not chaining_works(environment, ptx):
         raise DeviceError(f"chaining=True, and {environment.device.name} fails its self-test")
     return True

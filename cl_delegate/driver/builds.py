@@ -14,11 +14,13 @@ import pyopencl
 
 from cl_delegate.driver import hopper, process
 from cl_delegate.driver.calls import driver_errors
+from cl_delegate.driver.quirks import quirks_of
 from cl_delegate.driver.shutdown import driver_call
 from cl_delegate.errors import DeviceError
 
 _log = logging.getLogger("cl_delegate")
 _ERROR_LINE = re.compile(r"^(?=.*error).*?:(\d+):\d+:", re.MULTILINE)
+_WIDE_TYPE = re.compile(r"(\b|_)u?long\d*\b")
 
 
 def build_from_source(
@@ -42,6 +44,13 @@ def build_from_source(
         numbers = dict.fromkeys(int(number) for number in _ERROR_LINE.findall(log))
         quoted = [f"line {n}: {lines[n - 1].strip()}" for n in numbers if 0 < n <= len(lines)]
         message = [f"a program failed to build on {device.name.strip()}:", log, *quoted[:5]]
+        if not quirks_of(device).has_int64 and _WIDE_TYPE.search("\n".join(message)):
+            message.insert(1, "It needs 64-bit integers, which the device lacks.")
+        elif not numbers:
+            message.append(
+                "The log names no line, so the fault may be the driver's. `cl-delegate doctor` "
+                "shows whether it lacks a built-in function."
+            )
         raise DeviceError("\n".join(message)) from None
     if log := read_build_log(program, device):
         _log.debug("build log: %s", log)

@@ -145,7 +145,7 @@ def begin_start(may_open_gpu: Callable[[], bool]) -> None:
     with _lock:
         is_first = _owner is None
         claim()
-        if is_first and (library := _library()):
+        if is_first and (library := linked_loader()):
             _listing = _after_the_others(lambda: _handles(library.clGetPlatformIDs))
             if may_open_gpu():
                 gpus: list[int] = []
@@ -167,7 +167,7 @@ def await_listing() -> None:
 
 def begin_context(device: int) -> None:
     """Start creating a context for the device at that address, in a thread."""
-    if library := _library():
+    if library := linked_loader():
         _after_the_others(lambda: _open(library, device))
 
 
@@ -227,7 +227,7 @@ def _open(library: ctypes.CDLL, device: int) -> None:
 
 
 @functools.cache
-def _library() -> ctypes.CDLL | None:
+def linked_loader() -> ctypes.CDLL | None:
     """Load pyopencl's extension with ctypes, to reach the OpenCL loader that it links."""
     package = importlib.util.find_spec("pyopencl")
     if package is None or package.origin is None:

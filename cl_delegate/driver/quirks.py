@@ -25,6 +25,7 @@ class Quirks:
     can_time_launches: bool = True
     writes_single_layer_arrays: bool = True
     has_accurate_half: bool = True  # Arithmetic; storing halves is exact everywhere.
+    has_int64: bool = True
     understates_kernel_groups: bool = False
     builds_in_parallel: bool = False  # Known to be safe, and faster, in several threads.
     unoptimized_kernels: tuple[str, ...] = ()
@@ -36,6 +37,14 @@ class Quirks:
 
 
 def quirks_of(device: pyopencl.Device) -> Quirks:
+    quirks = _of_vendor(device)
+    if "EMBEDDED" in device.profile and "cles_khr_int64" not in device.extensions.split():
+        # Offsets into a buffer then have 32 bits.
+        return dataclasses.replace(quirks, has_int64=False, max_allocation_size=2 << 30)
+    return quirks
+
+
+def _of_vendor(device: pyopencl.Device) -> Quirks:
     if re.match(r"OpenCL C 1\.[01]\b", language := device.opencl_c_version.strip()):
         cure = "With Mesa, use Rusticl instead of Clover."
         return Quirks(refusal=f"offers only {language}, and 1.2 is needed. {cure}")

@@ -78,9 +78,15 @@ DEFINE_TYPE(char, int)
 DEFINE_TYPE(uchar, int)
 DEFINE_TYPE(short, int)
 DEFINE_TYPE(ushort, int)
+// A buffer's offset is always passed as 8 bytes. Without 64-bit integers, the low word holds it.
 #if !defined(__EMBEDDED_PROFILE__) || defined(cles_khr_int64)
 DEFINE_TYPE(long, long)
 DEFINE_TYPE(ulong, ulong)
+#define ARGS__OFFSET ulong
+#define ARGS__BYTES(offset) offset
+#else
+#define ARGS__OFFSET uint2
+#define ARGS__BYTES(offset) offset.x
 #endif
 
 // Half is only stored, so no device needs cl_khr_fp16.
@@ -141,11 +147,24 @@ INLINE float load1_half(const __global half* p, int i) {
 INLINE void store1_half(float v, __global half* p, int i) { vstore_half_rte(v, i, p); }
 DEFINE_PARTIAL_ACCESS(half, float)
 
+#if PTX
 INLINE float4 round_to_half(float4 v) {
   ushort4 bits;
   vstorea_half4_rte(v, 0, (half*)&bits);
   return vloada_half4(0, (const half*)&bits);
 }
+#else
+// It rounds by arithmetic: through private memory, Rusticl 26 leaves the fourth lane unrounded.
+INLINE float4 round_to_half(float4 v) {
+  const uint4 bits = as_uint4(fabs(v));
+  const uint4 normal = (bits + 0xfffu + (bits >> 13 & 1u)) & ~0x1fffu;
+  const uint4 steps = as_uint4(fabs(v) + 0.5f) - 0x3f000000u;
+  const uint4 subnormal = as_uint4(convert_float4(steps) * 0x1p-24f);
+  const uint4 beyond = max(bits, (uint4)(0x7f800000u));  // A NaN stays one.
+  const uint4 magnitude = bits >= 0x477ff000u ? beyond : bits < 0x38800000u ? subnormal : normal;
+  return as_float4(magnitude | (as_uint4(v) & 0x80000000u));
+}
+#endif
 
 // Both are within 2 ulp. They may take numbers below FLT_MIN for zero, which saves most of the
 // instructions.

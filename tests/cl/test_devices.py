@@ -127,7 +127,7 @@ def test_without_a_linker_there_is_a_cure_and_no_abort(environment, tmp_path):
         ("", True, True),
         ("os.environ['CL_DELEGATE_DEVICE'] = '0'", False, True),
         ("(folders.doctor_folder() / 'some device').mkdir(parents=True)", False, True),
-        ("process._library = lambda: None", False, False),
+        ("process.linked_loader = lambda: None", False, False),
     ],
 )
 @pytest.mark.skipif(sys.platform == "win32", reason="pyopencl opens the device there")
@@ -183,3 +183,9 @@ def test_the_register_limit_goes_only_to_a_driver_that_accepts_it(environment, h
     assert device.supports_ptx
     assert register_limit(device, 512) == ["-cl-nv-maxrregcount=128"] * has_option
     assert len(probes) == (1 if has_option else 2)
+
+
+def test_sub_group_sizes_are_known_on_intels_drivers(environment):
+    if "Intel" not in environment.device.platform_name:
+        pytest.skip("the driver is not Intel's")
+    assert 16 in environment.device._sub_group_sizes

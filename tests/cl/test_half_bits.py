@@ -42,3 +42,19 @@ def test_they_round_as_numpy_does(environment, dtype):
     arguments.bind(kernel, body)
     environment.queue.dispatch(kernel, [len(numbers)], [1])
     assert result.read_data(environment.queue).tobytes() == numbers.astype(np.float16).tobytes()
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_rounding_to_half_in_every_lane(environment):
+    generator = np.random.default_rng(0)
+    spread = generator.standard_normal(400) * 10.0 ** generator.uniform(-9, 5, 400)
+    numbers = np.concatenate([np.repeat([*EDGES, np.nan, 1 + 3 * 2**-11], 4), spread]).astype("f4")
+    buffer, arguments = cl.Buffer.from_data(environment.context, numbers), cl.Arguments()
+    arguments.add_object("io", cl.BufferDescriptor(np.float32, 4), cl.AccessType.READ_WRITE)
+    arguments.set_object("io", buffer)
+    body = "const int i = get_global_id(0); args.io.Write(round_to_half(args.io.Read(i)), i);"
+    kernel = environment.program_cache.get_kernel(arguments.kernel_source("trim", body), "trim")
+    arguments.bind(kernel, body)
+    environment.queue.dispatch(kernel, [len(numbers) // 4], [1])
+    found = buffer.read_data(environment.queue)
+    assert found.tobytes() == numbers.astype(np.float16).astype(np.float32).tobytes()
