@@ -36,7 +36,7 @@ _TIMESTAMP_BYTES = 16  # A task's start and end.
 GPU_TIMEOUT_POLLS = 1 << 24
 CPU_TIMEOUT_POLLS = (1 << 31) - 1
 # The most calls in an unrolled chain, and the most of them that copy a body which must be inlined.
-_MAX_UNROLLED_STAGES, _MAX_COPIES = 256, 6
+_MAX_UNROLLED_STAGES, _MAX_COPIES = 256, 1
 # The local memory that a chain needs beside its stages', and a pointer for each of its buffers.
 WRAPPER_BYTES, POINTER_BYTES = 768, 8
 
