@@ -13,6 +13,7 @@ from cl_delegate.cl.environment import Environment
 from cl_delegate.cl.event import CLEvent
 from cl_delegate.cl.gpu_object import BufferResource
 from cl_delegate.cl.internals import driver_quirks
+from cl_delegate.driver import health
 from cl_delegate.errors import DeviceError
 from cl_delegate.plan.format import Launch, MemoryRef
 
@@ -34,9 +35,10 @@ class BoundKernel:
         self, environment: Environment, launch: Launch, memory: Mapping[MemoryRef, Any] = {}
     ) -> None:
         source, options = launch.program
-        self.launch = launch
+        self.launch, device = launch, environment.device
+        health.require_sound_functions(device.name, device._failed_features, source)
         self.kernel = environment.program_cache.get_kernel(source, launch.kernel_name, options)
-        device, allowed = environment.device, self.kernel.max_work_group_size
+        allowed = self.kernel.max_work_group_size
         if allowed < launch.group_size and not (
             driver_quirks(device).understates_kernel_groups and device.supports_ptx
         ):

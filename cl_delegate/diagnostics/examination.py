@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import pyopencl
 
 from cl_delegate.cl import CLDevice, Environment
-from cl_delegate.diagnostics import known_answers
+from cl_delegate.diagnostics import device_report, known_answers
 from cl_delegate.diagnostics.child_process import CallFailed, ChildProcess
 from cl_delegate.driver import discovery, health
 from cl_delegate.errors import DeviceError
@@ -22,6 +23,7 @@ class Outcome(NamedTuple):
     feature: str
     status: str
     detail: str = ""
+    seconds: float = 0.0  # With its builds.
 
 
 def list_drivers(child: ChildProcess, choice: str | None) -> dict[str, Any]:
@@ -42,15 +44,41 @@ def examine(child: ChildProcess, device: int) -> Iterator[Outcome]:
         if unmet := [feature for feature in test.needs if feature not in passed]:
             yield Outcome(test.feature, SKIPPED, f"it needs {unmet[0]}")
             continue
-        try:
-            lack = child.call(known_answers.attempt, device, test, seconds=_SECONDS)
-        except CallFailed as error:
-            child.stop()  # The child's context may be lost, which would fail every later test.
-            yield Outcome(test.feature, FAILED, str(error))
-            continue
-        if lack is None:
+        yield (outcome := _attempt(child, device, test, health.VENDOR_KERNELS in passed))
+        if outcome.status == PASSED:
             passed.add(test.feature)
-        yield Outcome(test.feature, ABSENT, lack) if lack else Outcome(test.feature, PASSED)
+        elif outcome.status == FAILED:
+            parts = (_attempt(child, device, part, False) for part in test.parts)
+            yield from (part for part in parts if part.status == FAILED)
+
+
+def _attempt(
+    child: ChildProcess, device: int, test: known_answers.KnownAnswer, trusts_vendor: bool
+) -> Outcome:
+    start = time.monotonic()
+    try:
+        lack = child.call(known_answers.attempt, device, test, trusts_vendor, seconds=_SECONDS)
+        status, detail = ABSENT if lack else PASSED, lack or ""
+    except CallFailed as error:
+        child.stop()  # The child's context may be lost, which would fail every later test.
+        status, detail = FAILED, str(error)
+    return Outcome(test.feature, status, detail, round(time.monotonic() - start, 3))
+
+
+def details_for_report(child: ChildProcess, device: int) -> dict[str, Any]:
+    """Describe and time a device. A part that cannot be had is replaced by the reason."""
+    details: dict[str, Any] = {}
+    for key, function in (
+        ("properties", device_report.describe_device),
+        ("capabilities", device_report.describe_capabilities),
+        ("timings", device_report.time_device),
+    ):
+        try:
+            details[key] = child.call(function, device, seconds=_SECONDS)
+        except CallFailed as error:
+            child.stop()
+            details[key] = {"error": str(error)}
+    return details
 
 
 def _survey(choice: str | None) -> dict[str, Any]:

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.diagnostics.sample_data import sample_array
-from cl_delegate.graph import Quantization
+from cl_delegate.graph import Graph, Quantization
 from cl_delegate.tflite.builder import ModelBuilder
 
 Array = NDArray[Any]
-Problem = tuple[bytes, Array, Array]
+# A model, its input or inputs, and the answer.
+Problem = tuple[bytes | Graph, Array | tuple[Array, ...], Array]
 
 # Sizes that leave a partial slice, tile and work group.
 IMAGE, _FILTERS = (2, 9, 11, 22), 18
@@ -25,7 +26,7 @@ class Layer(NamedTuple):
     filters: int = _FILTERS
 
     def weights(self) -> Array:
-        return _noise(self.filters, self.size, self.size, IMAGE[3])
+        return noise(self.filters, self.size, self.size, IMAGE[3])
 
     def sums(self, image: Array, weights: Array) -> Array:
         pad = (self.size // 2,) * 2
@@ -39,7 +40,7 @@ WINDOW, POINTWISE = Layer("CONV_2D", 3), Layer("CONV_2D", 1)
 DEPTHWISE, EXPANSION = Layer("DEPTHWISE_CONV_2D", 3, 1), Layer("CONV_2D", 1, IMAGE[3])
 
 
-def _noise(*shape: int) -> Array:
+def noise(*shape: int) -> Array:
     return sample_array(shape, np.dtype(np.float32), seed=sum(shape))
 
 
@@ -50,13 +51,13 @@ def _add_layer(builder: ModelBuilder, layer: Layer, x: Any, image: Array, compac
     sums = layer.sums(image, weights)
     if compact:
         weights = builder.constant(steps.astype(np.int8), Quantization((scale,), (0,)))
-    bias = _noise(sums.shape[3])
+    bias = noise(sums.shape[3])
     symbol = builder.op(layer.op, x, weights, bias, fused_activation_function="RELU")
     return symbol, np.maximum(sums + bias, 0).astype(np.float32)
 
 
 def float_layers(layers: Sequence[Layer], compact: bool = False) -> Problem:
-    builder, given = ModelBuilder(), _noise(*IMAGE)
+    builder, given = ModelBuilder(), noise(*IMAGE)
     x, answer = builder.input(IMAGE), given
     for layer in layers:
         x, answer = _add_layer(builder, layer, x, answer, compact)
@@ -64,7 +65,7 @@ def float_layers(layers: Sequence[Layer], compact: bool = False) -> Problem:
 
 
 def in_whole_slices() -> Problem:
-    builder, given, weights = ModelBuilder(), _noise(*IMAGE[:3], 12), _noise(20, 3, 3, 12)
+    builder, given, weights = ModelBuilder(), noise(*IMAGE[:3], 12), noise(20, 3, 3, 12)
     result = builder.op("CONV_2D", builder.input(given.shape), weights, np.zeros(20, np.float32))
     return builder.build(result), given, WINDOW.sums(given, weights).astype(np.float32)
 
@@ -72,7 +73,7 @@ def in_whole_slices() -> Problem:
 def quantized_layers(layers: Sequence[Layer]) -> Problem:
     """Return a quantized problem with whole-number weights, so that rounding cannot matter."""
     zero, third = 5, Quantization((1 / 3,), (0,))
-    builder, answer = ModelBuilder(), np.round(4 * _noise(*IMAGE))
+    builder, answer = ModelBuilder(), np.round(4 * noise(*IMAGE))
     given = (answer + zero).astype(np.int8)
     x = builder.input(IMAGE, "int8", quantization=Quantization((1.0,), (zero,)))
     for layer in layers:
@@ -85,7 +86,7 @@ def quantized_layers(layers: Sequence[Layer]) -> Problem:
 
 def network() -> Problem:
     """Return a problem with fused code, an unaligned concatenation and cooperative reductions."""
-    builder, given = ModelBuilder(), _noise(*IMAGE)
+    builder, given = ModelBuilder(), noise(*IMAGE)
     x = builder.input(IMAGE)
     y, convolved = _add_layer(builder, WINDOW, x, given, compact=False)
     means = builder.op("MEAN", builder.op("CONCATENATION", y, x, axis=3), [1, 2])
@@ -96,7 +97,7 @@ def network() -> Problem:
 
 def moves(channels: int) -> Problem:
     shape = (*IMAGE[:3], channels)
-    builder, given = ModelBuilder(), _noise(*shape)
+    builder, given = ModelBuilder(), noise(*shape)
     swapped = builder.op("TRANSPOSE", builder.input(shape), [0, 2, 1, 3])
     return builder.build(swapped), given, given.transpose(0, 2, 1, 3)
 

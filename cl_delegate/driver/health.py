@@ -1,8 +1,8 @@
 """Records the features that failed when `cl-delegate doctor` last ran, for each device and driver.
 
-A feature is one of the names here, a storage or a convolution variant, or a form of one of the last
-two, such as "matmul in half". Users keep these files, so a change of what those names mean needs a
-new FORMAT.
+A feature is one of the names here, a built-in function or a family of them, a storage, a variant,
+or a form of one of the last two, such as "matmul in half". Users keep these files, so a change of
+what those names mean needs a new FORMAT.
 """
 
 from __future__ import annotations
@@ -17,13 +17,15 @@ from pathlib import Path
 import pyopencl
 
 from cl_delegate import files
-from cl_delegate.errors import InputError, printable
+from cl_delegate.driver.call_graph import called_functions
+from cl_delegate.errors import DeviceError, InputError, printable
 from cl_delegate.folders import doctor_folder
 
 FORMAT = 1
 BASICS, HALF, INT64 = "basic kernels", "half precision", "64-bit integers"
 VENDOR_KERNELS, CHAINING, VENDOR_CHAINING = "vendor kernels", "chaining", "vendor chaining"
 QUANTIZED = "quantized kernels"
+FUNCTION = "the function "  # Followed by the name of a built-in one.
 IN_HALF, IN_INTEGERS, WITH_INT8_WEIGHTS = "in half", "in integers", "with int8 weights"
 
 _log = logging.getLogger("cl_delegate")
@@ -35,6 +37,13 @@ def refusal(device_name: str, feature: str) -> str:
         f"`cl-delegate doctor` found a fault in {feature} on {device_name}. Run it again if the "
         "cause may be gone."
     )
+
+
+def require_sound_functions(device_name: str, failed: frozenset[str], source: str) -> None:
+    """Raise if a program calls a built-in function that is among the failed features."""
+    if faulty := {name.removeprefix(FUNCTION) for name in failed if name.startswith(FUNCTION)}:
+        for name in sorted(faulty & called_functions(source)):
+            raise DeviceError(refusal(device_name, FUNCTION + name))
 
 
 def ignore_records() -> None:

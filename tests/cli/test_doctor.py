@@ -9,7 +9,7 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate import cl
-from cl_delegate.diagnostics import examination, known_answers, problems
+from cl_delegate.diagnostics import examination, kernel_problems, known_answers, problems
 from cl_delegate.driver import health
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
 from tests.cli.commands import invoke
@@ -58,15 +58,16 @@ def test_every_storage_and_variant_has_a_test_after_what_it_needs():
 def test_a_sound_device_passes_and_loses_its_old_record(environment, monkeypatch, request):
     tests = list(known_answers.known_answers())
     if not request.config.option.full:  # Of the storages and variants, one each.
-        others = {*VARIANT_NAMES, *cld.TensorStorageType.__members__} - {"separable", "BUFFER"}
+        others = {*VARIANT_NAMES, *kernel_problems.PROBLEMS, *cld.TensorStorageType.__members__}
+        others -= {"separable", "attention", "BUFFER"}
         tests = [test for test in tests if test.feature.split()[0] not in others]
         monkeypatch.setattr(known_answers, "known_answers", lambda: tests)
     health.remember(health.record_path(environment.device.handle), {health.BASICS: "old"})
     report, checks = doctor(environment)
     assert report["passed"] and report["platforms"] and len(checks) == len(tests)
-    for name in ("half precision", "BUFFER in half", "separable in integers"):
+    for name in ("half precision", "BUFFER in half", "separable in integers", "attention"):
         assert checks[name]["status"] == "passed"
-    assert (checks["vendor kernels"]["status"] == "passed") == environment.device.supports_ptx
+    assert checks["vendor kernels"]["status"] == "passed" or not environment.device.supports_ptx
     assert not reopened(environment).device._failed_features
 
 

@@ -10,6 +10,7 @@ from cl_delegate.compiler.select.selection import Choice, Chooser, Selector
 from cl_delegate.driver import health
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Node
+from cl_delegate.ops.conv.excitation import EXCITATION
 from cl_delegate.ops.conv.problem import multiplying_part, parts_of
 from cl_delegate.ops.definition import Target, Variant
 from cl_delegate.ops.matmul.attention import ATTENTION
@@ -46,7 +47,8 @@ class RestrictedSelector(Selector):
         forms = _forms(multiplying_part(node), target)
         usable = [c for c in choices if not _is_faulty(c.variant, target, forms)]
         name = choices[0].variant.name if choices and not usable else None
-        if name is not None and (len(parts) == 1 or name == self._forced):
+        is_fused = len(parts) > 1 or node.op in (ATTENTION, EXCITATION)  # Its parts can run alone.
+        if name is not None and (not is_fused or name == self._forced):
             raise DeviceError(health.refusal(self._device.name, f"the variant {name!r}"))
         return usable
 
