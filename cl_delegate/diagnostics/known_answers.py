@@ -13,6 +13,7 @@ from cl_delegate.diagnostics.builtin_functions import FAMILIES, check_functions
 from cl_delegate.diagnostics.model_check import VARIANTS, check_model
 from cl_delegate.driver import health
 from cl_delegate.options import TensorStorageType
+from cl_delegate.runtime.executor.batched_launches import check_command_buffers
 
 # The layers that each variant is tried on.
 _LAYERS = {
@@ -74,6 +75,7 @@ def known_answers() -> Iterator[KnownAnswer]:
     )
     for name, problem in kernel_problems.PROBLEMS.items():
         yield from _of_kernel(name, problem)
+    yield KnownAnswer(health.COMMAND_BUFFERS, check=check_command_buffers)
     chained = naive | {"chaining": True}
     yield KnownAnswer(health.CHAINING, problems.network, chained)
     yield KnownAnswer(

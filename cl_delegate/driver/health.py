@@ -24,7 +24,7 @@ from cl_delegate.folders import doctor_folder
 FORMAT = 1
 BASICS, HALF, INT64 = "basic kernels", "half precision", "64-bit integers"
 VENDOR_KERNELS, CHAINING, VENDOR_CHAINING = "vendor kernels", "chaining", "vendor chaining"
-QUANTIZED = "quantized kernels"
+QUANTIZED, COMMAND_BUFFERS = "quantized kernels", "command buffers"
 FUNCTION = "the function "  # Followed by the name of a built-in one.
 IN_HALF, IN_INTEGERS, WITH_INT8_WEIGHTS = "in half", "in integers", "with int8 weights"
 

@@ -18,6 +18,7 @@ from cl_delegate.driver.lifetime import enqueue_holding
 from cl_delegate.errors import DeviceError
 from cl_delegate.options import Progress
 from cl_delegate.plan.format import ExecutionPlan, Launch, MemoryRef
+from cl_delegate.runtime.executor.batched_launches import batches_of
 from cl_delegate.runtime.executor.constant_pool import ConstantPool
 
 # Few, since only about half of a build's time overlaps that of the others.
@@ -57,6 +58,12 @@ class Executable:
             for bound, launch in zip(self.kernels, plan.launches, strict=True)
         ]
         self._launches_per_flush = driver_quirks(context.device).launches_per_flush
+        rebound = {
+            position
+            for position, bound in enumerate(self.kernels)
+            if bound.launch.chain or any(ref.kind == "io_buffers" for _, ref in bound.references)
+        }
+        self._batches = batches_of(environment, self._commands, rebound)
         self._bound: list[pyopencl.Buffer | None] = list(self.io_buffers)
         self._fault: cl.BufferResource | None = None
         self.bind(self.io_buffers, cl.BufferResource(self.io_buffers[-1], plan.fault_offset))
@@ -77,7 +84,11 @@ class Executable:
             self._fault = fault
 
     def enqueue(self) -> pyopencl.Event | None:
-        """Enqueue a run, and return its last event. The caller must keep its memory until then."""
+        """Enqueue a run, whose memory the caller must keep. Return its last event, if any."""
+        if self._batches:
+            for batch in self._batches:
+                batch()
+            return None
         queue, enqueue = self._environment.queue.handle, pyopencl.enqueue_nd_range_kernel
         every, event = self._launches_per_flush, None
         for count, (kernel, items, group) in enumerate(self._commands, 1):
