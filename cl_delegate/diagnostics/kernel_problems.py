@@ -120,3 +120,8 @@ PROBLEMS: dict[str, Callable[[], Problem]] = {
         lambda x: abs(np.fft.rfft2(x)),
     ),
 }
+
+
+def problem_of(variant: str) -> Problem:
+    """Unlike the entries of PROBLEMS, a call of this can be sent to another process."""
+    return PROBLEMS[variant]()

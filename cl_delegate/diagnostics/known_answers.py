@@ -73,8 +73,8 @@ def known_answers() -> Iterator[KnownAnswer]:
         transformed | half,
         ("winograd", health.HALF),
     )
-    for name, problem in kernel_problems.PROBLEMS.items():
-        yield from _of_kernel(name, problem)
+    for name in kernel_problems.PROBLEMS:
+        yield from _of_kernel(name)
     yield KnownAnswer(health.COMMAND_BUFFERS, check=check_command_buffers)
     chained = naive | {"chaining": True}
     yield KnownAnswer(health.CHAINING, problems.network, chained)
@@ -97,8 +97,8 @@ def _of_variant(name: str) -> Iterator[KnownAnswer]:
     yield KnownAnswer(f"{name} {health.IN_INTEGERS}", integers, options, both)
 
 
-def _of_kernel(name: str, problem: Callable[[], problems.Problem]) -> Iterator[KnownAnswer]:
-    is_vendors = bool(VARIANTS[name].needs)
+def _of_kernel(name: str) -> Iterator[KnownAnswer]:
+    problem, is_vendors = partial(kernel_problems.problem_of, name), bool(VARIANTS[name].needs)
     options, needs = (
         {"vendor_kernels": is_vendors},
         health.VENDOR_KERNELS if is_vendors else health.BASICS,

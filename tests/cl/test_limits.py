@@ -18,6 +18,12 @@ from tests.support import TOLERANCE, assert_close, case, noise, weights
 NO_IMAGES = {f.name: 0 for f in dataclasses.fields(cl.DeviceLimits) if "image" in f.name}
 
 
+@pytest.fixture(autouse=True)
+def _launches_through_pyopencl(monkeypatch):
+    """Some tests watch its calls."""
+    monkeypatch.setattr("cl_delegate.runtime.executor.executable.batches_of", lambda *given: [])
+
+
 def small_gpu(environment, quirks=None, **limits):
     """It passes for a GPU, so that it gets a GPU's kernels, but never a vendor's."""
     device = cl.CLDevice(environment.device.handle)

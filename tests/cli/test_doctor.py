@@ -3,6 +3,7 @@ import ctypes
 import dataclasses
 import json
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def test_every_storage_and_variant_has_a_test_after_what_it_needs():
     seen = set()
     for test in known_answers.known_answers():
         assert seen >= set(test.needs)
-        seen.add(test.feature)
+        seen.add(pickle.loads(pickle.dumps(test)).feature)  # As the child process gets it.
     assert {*VARIANT_NAMES, *cld.TensorStorageType.__members__} - seen == {"naive"}
 
 
