@@ -12,6 +12,7 @@ import pyopencl
 
 from cl_delegate.cl.arguments import Arguments, Parameter
 from cl_delegate.cl.buffer import Buffer
+from cl_delegate.cl.context import CLContext
 from cl_delegate.cl.device import CLDevice
 from cl_delegate.cl.environment import Environment
 from cl_delegate.cl.gpu_object import BufferResource
@@ -52,6 +53,11 @@ def sub_group_sizes(device: CLDevice) -> tuple[int, ...]:
 def has_warp_groups(device: CLDevice) -> bool:
     """Return whether the device has passed the probe of Hopper's warp-group products."""
     return device._has_warp_groups
+
+
+def context_of(device: CLDevice) -> CLContext:
+    """Return the context in which the device's probes run."""
+    return CLContext(device, device._ready_context())
 
 
 def with_cache_folder(

@@ -11,6 +11,8 @@ from cl_delegate.cl.internals import failed_features, sub_group_sizes
 from cl_delegate.codegen import matrix_units, panel_units
 from cl_delegate.codegen.matrix_units import MatrixUnit
 from cl_delegate.codegen.panel_units import PanelUnit
+from cl_delegate.codegen.unit_probe import unit_works
+from cl_delegate.driver import health
 
 _DOT_PRODUCT_EXTENSIONS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8")
 
@@ -41,7 +43,7 @@ class Need(NamedTuple):
     is_met: Callable[[Capabilities], bool]
 
 
-MATRIX_UNIT = Need("a matrix unit, such as NVIDIA's", lambda found: found.matrix_unit is not None)
+MATRIX_UNIT = Need("a matrix unit", lambda found: found.matrix_unit is not None)
 PANEL_UNIT = Need("NVIDIA's matrix unit", lambda found: found.panel_unit is not None)
 LARGE_PANELS = Need(
     "the matrix unit of NVIDIA's Hopper",
@@ -52,8 +54,7 @@ LARGE_PANELS = Need(
 def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabilities:
     """Queries and probes a device. Without `vendor_kernels`, only standard OpenCL counts."""
     ptx = vendor_kernels and device.supports_ptx
-    units = (u for u in matrix_units.MATRIX_UNITS if vendor_kernels and u.is_present(device))
-    unit = next(units, None)
+    unit = _matrix_unit(device) if vendor_kernels else None
     panels = (u for u in panel_units.PANEL_UNITS if unit is not None and u.is_present(device))
     may_have_half = ptx or "cl_khr_fp16" in device.extensions  # NVIDIA does not list it.
     return Capabilities(
@@ -66,3 +67,10 @@ def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabiliti
         inline_ptx=ptx,
         faults=failed_features(device),
     )
+
+
+def _matrix_unit(device: CLDevice) -> MatrixUnit | None:
+    if health.VENDOR_KERNELS in failed_features(device):
+        return None
+    present = (unit for unit in matrix_units.MATRIX_UNITS if unit.is_present(device))
+    return next((u for u in present if not u.needs_probe or unit_works(device, u)), None)

@@ -95,9 +95,10 @@ def chained_launch(
         "__global int* counters",
         *(f"__global uchar* memory{number}" for number in numbers),
     ]
+    attribute = max(stage.operation.attribute for stage in stages)
     wrapper = (
         specialized_file("launch/chain.cl", defines)
-        .replace("SIGNATURE", kernel_signature("chain", parameters))
+        .replace("SIGNATURE", kernel_signature("chain", parameters, attribute))
         .replace("DECLARE_SCRATCH;", scratch_declaration([stage.operation for stage in stages]))
         .replace(
             "  LIST_BUFFERS", "\n  ".join(f"  buffers[{n}] = (ulong)memory{n};" for n in numbers)

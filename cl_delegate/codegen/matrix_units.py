@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cl_delegate.cl import CLDevice
+from cl_delegate.cl.internals import sub_group_sizes
 
 # A coordinate as a function of a lane's or an element's number: what each bit of that number adds
 # to it, from the lowest bit on. Such tables describe the register layouts of all vendors.
@@ -52,6 +53,10 @@ class MatrixUnit:
     element_weight_input: Strides
     element_weight_output: Strides
     scratch_bytes: int = 0  # Local memory that each sub-group needs to multiply.
+    attribute: str = ""  # The kernel attribute that asks for sub-groups of this size.
+    # Defines the vendor's built-in functions as they are specified, and includes `kernel_file`.
+    emulation_file: str = "matmul/emulated_unit.cl"
+    needs_probe: bool = True  # False if `is_present` has already multiplied on it.
 
     @property
     def sub_group_size(self) -> int:
@@ -116,9 +121,13 @@ class MatrixUnit:
 
     def emulated(self) -> MatrixUnit:
         """Returns a unit with the same layout that runs on any device, for tests."""
-        file = "matmul/emulated_unit.cl"
         return dataclasses.replace(
-            self, kernel_file=file, is_present=lambda device: True, scratch_bytes=2 * 16 * 16 * 4
+            self,
+            kernel_file=self.emulation_file,
+            is_present=lambda device: True,
+            scratch_bytes=2 * 16 * 16 * 4,
+            attribute="",
+            needs_probe=False,
         )
 
 
@@ -160,7 +169,81 @@ NVIDIA = MatrixUnit(
     lane_weight_output=(0, 0, 1, 4, 8),
     element_weight_input=(1, 2, 0),
     element_weight_output=(0, 0, 2),
+    needs_probe=False,
 )
 
-# A device uses the first that it has.
-MATRIX_UNITS = [NVIDIA]
+
+def _has_dpas(lanes: int, device: CLDevice) -> bool:
+    """The instructions work only in the smallest sub-groups that the device has."""
+    needed = {"cl_intel_subgroup_matrix_multiply_accumulate", "cl_intel_required_subgroup_size"}
+    return needed <= device.extensions and sub_group_sizes(device)[:1] == (lanes,)
+
+
+def _may_have_wmma(device: CLDevice) -> bool:
+    """No query tells AMD's generations apart, so the probe's build decides."""
+    is_amd = device.is_gpu and "cl_amd_device_attribute_query" in device.extensions
+    return is_amd and sub_group_sizes(device) == (32,)
+
+
+# From Xe2 on. Lane i holds all of row i, and the weights of input channel i.
+INTEL_16 = MatrixUnit(
+    name="Intel DPAS, 16 lanes",
+    kernel_file="intel/matrix_unit.cl",
+    emulation_file="intel/emulated_unit.cl",
+    is_present=functools.partial(_has_dpas, 16),
+    instructions=(Instruction("half", 16, 8, 16), Instruction("integer", 16, 8, 32)),
+    registers=65536,
+    attribute="intel_reqd_sub_group_size(16)",
+    row=(1, 2, 4, 8),
+    input_slice=(0, 0, 0, 0),
+    result_slice=(0, 0, 0, 0),
+    lane_weight_input=(1, 2, 4, 8),
+    lane_weight_output=(0, 0, 0, 0),
+    element_weight_input=(0, 0, 0, 0),
+    element_weight_output=(1, 2, 4, 8),
+)
+# Arc A. Lane i holds all of rows i and i + 8, and the weights of input channels 2i and 2i + 1.
+INTEL_8 = dataclasses.replace(
+    INTEL_16,
+    name="Intel DPAS, 8 lanes",
+    is_present=functools.partial(_has_dpas, 8),
+    instructions=(Instruction("half", 8, 8, 16), Instruction("integer", 8, 8, 32)),
+    attribute="intel_reqd_sub_group_size(8)",
+    row=(1, 2, 4),
+    input_slice=(0, 0, 0),
+    result_slice=(0, 0, 0),
+    lane_weight_input=(2, 4, 8),
+    lane_weight_output=(0, 0, 0),
+    element_weight_input=(1, 0, 0, 0, 0),
+    element_weight_output=(0, 1, 2, 4, 8),
+)
+# Lanes i and i + 16 both hold all of row i, and all weights of one output channel. The first gets
+# the row's even slices, and the second its odd ones.
+RDNA3 = MatrixUnit(
+    name="AMD WMMA, RDNA 3",
+    kernel_file="amd/matrix_unit.cl",
+    emulation_file="amd/emulated_unit.cl",
+    is_present=_may_have_wmma,
+    instructions=(Instruction("half", 16, 16, 16), Instruction("integer", 16, 16, 16)),
+    registers=131072,
+    row=(1, 2, 4, 8, 0),
+    input_slice=(0, 0, 0, 0, 0),
+    result_slice=(0, 0, 0, 0, 1),
+    lane_weight_input=(0, 0, 0, 0, 0),
+    lane_weight_output=(4, 1, 2, 8, 0),
+    element_weight_input=(1, 2, 4, 8),
+    element_weight_output=(0, 0, 0, 0),
+)
+# The two lanes divide the input slices in that way too.
+RDNA4 = dataclasses.replace(
+    RDNA3,
+    name="AMD WMMA, RDNA 4",
+    input_slice=(0, 0, 0, 0, 1),
+    lane_weight_input=(0, 0, 0, 0, 4),
+    lane_weight_output=(1, 2, 8, 4, 0),
+    element_weight_input=(1, 2, 8),
+    element_weight_output=(0, 0, 0),
+)
+
+# A device uses the first that it has, and that passes the known-answer test.
+MATRIX_UNITS = [NVIDIA, INTEL_16, INTEL_8, RDNA3, RDNA4]

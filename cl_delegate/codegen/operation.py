@@ -29,6 +29,7 @@ class GPUOperation:
     defines: dict[str, int] = dataclasses.field(default_factory=dict)
     links: dict[str, str] = dataclasses.field(default_factory=dict)
     scratch_bytes: int = 0
+    attribute: str = ""  # Of its kernel, to fix the sub-group's size. A device has only one such.
     resident_items: int = 512  # The work items that share a compute unit's registers, if alone.
 
     @functools.cached_property
@@ -80,9 +81,10 @@ def register_limit(device: CLDevice, resident_items: int) -> list[str]:
     return [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"]
 
 
-def kernel_signature(name: str, parameters: Iterable[str]) -> str:
-    attribute = "__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))"
-    return f"{attribute}\nvoid {name}(" + ",".join(f"\n    {p}" for p in parameters) + ")"
+def kernel_signature(name: str, parameters: Iterable[str], attribute: str = "") -> str:
+    attributes = ", ".join(filter(None, ["reqd_work_group_size(GROUP_SIZE, 1, 1)", attribute]))
+    head = f"__kernel __attribute__(({attributes}))"
+    return f"{head}\nvoid {name}(" + ",".join(f"\n    {p}" for p in parameters) + ")"
 
 
 def scratch_declaration(operations: Sequence[GPUOperation]) -> str:

@@ -26,7 +26,7 @@ def standalone_launch(
     declared = [text for parameter in parameters for text in parameter.declarations(bake_sizes)]
     wrapper = (
         read_kernel_file("launch/alone.cl")
-        .replace("SIGNATURE", kernel_signature(operation.name, declared))
+        .replace("SIGNATURE", kernel_signature(operation.name, declared, operation.attribute))
         .replace("DECLARE_SCRATCH;", scratch_declaration([operation]))
         .replace("BODY_ARGUMENTS", ",\n               ".join(passed))
     )

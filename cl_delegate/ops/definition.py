@@ -90,6 +90,7 @@ class KernelCall:
     floats: dict[str, float] = dataclasses.field(default_factory=dict)
     defines: dict[str, int] = dataclasses.field(default_factory=dict)
     scratch_bytes: int = 0
+    attribute: str = ""  # The kernel attribute that fixes the size of its sub-groups.
     # A launch of its own may differ from the target in its group size and groups per compute unit.
     occupancy: tuple[int, int] | None = None
     instructions: int = 100  # The estimated instruction count, which predicts the build time.

@@ -182,10 +182,22 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     }
 
     FOR(i, KEY_BLOCKS) {
+#if TRADES_SCORES
+      // Two lanes have the even and the odd slices of a row's scores, and both need all four.
+      OPERAND weights[ROW_BLOCKS][2 * TILE_SUMS];
+      FOR(r, ROW_BLOCKS) FOR(n, TILE_SUMS) {
+        const uint2 own = pack_half4(scores[r][i][n]);
+        const float x = exchange_lanes(PASS_ARGS, as_float(own.x), SUB_GROUP_SIZE / 2, scratch);
+        const float y = exchange_lanes(PASS_ARGS, as_float(own.y), SUB_GROUP_SIZE / 2, scratch);
+        const uint2 other = as_uint2((float2)(x, y));
+        weights[r][2 * n] = LANE_RESULT(UNIT_LANE) ? other : own;
+        weights[r][2 * n + 1] = LANE_RESULT(UNIT_LANE) ? own : other;
+      }
+#elif HALF_PRODUCTS
       OPERAND weights[ROW_BLOCKS][TILE_SUMS];
-#if HALF_PRODUCTS
       FOR(r, ROW_BLOCKS) FOR(n, TILE_SUMS) weights[r][n] = pack_half4(scores[r][i][n]);
 #else
+      OPERAND weights[ROW_BLOCKS][TILE_SUMS];
       FOR(r, ROW_BLOCKS) FOR(n, TILE_SUMS) weights[r][n] = scores[r][i][n];
 #endif
       FOR(j, VALUE_BLOCKS) {

@@ -8,7 +8,7 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.cl.tensor_descriptor import as_bhwc
-from cl_delegate.codegen.matrix_units import NVIDIA
+from cl_delegate.codegen.matrix_units import MATRIX_UNITS
 from cl_delegate.codegen.panel_units import BY_TILES
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, INTEGER_FORMATS
 from tests.ops.language.samples import WRITE_STATE, stored_layer
@@ -72,7 +72,8 @@ def test_every_kernel_file_is_used(h100):
     calls += [step.candidate.build() for step in compile_case(stored_layer("int8", 19)).steps]
     used = {file for call in calls for file in (call.file, *call.parts)}
     used |= {weight_format.decoder for weight_format in (FLOAT16, *INTEGER_FORMATS)}
-    used |= {unit.kernel_file for unit in (NVIDIA.emulated(), BY_TILES)}
+    used |= {unit.kernel_file for unit in (*(u.emulated() for u in MATRIX_UNITS), BY_TILES)}
+    used.add("probes/matrix_unit.cl")
     for module in Path(cld.__file__).parent.rglob("*.py"):
         named = r"""(?:_file\(|include=|file=(?="[\w/]*custom))["']([\w/]+\.cl)"""
         used.update(re.findall(named, module.read_text()))

@@ -61,6 +61,7 @@ def lower(group: Group, choice: Choice, storage: StorageMap) -> Step:
         defines=call.defines,
         links=links,
         scratch_bytes=call.scratch_bytes,
+        attribute=call.attribute,
     )
     if call.occupancy is not None:
         operation.group_size, operation.resident_items = (

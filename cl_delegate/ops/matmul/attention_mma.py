@@ -69,8 +69,9 @@ def candidates(node: Node, target: Target) -> Iterator[Candidate]:
 
 def candidates_for(problem: Problem, target: Target) -> Iterator[Candidate]:
     unit, operands = mma.unit_of(target), "half" if target.half else "float"
-    # The scores of the first product must lie in the lanes that feed the second.
-    if unit.result_slice != unit.input_slice or not unit.multiplies(operands):
+    # The scores of the first product must reach the lanes that feed the second.
+    is_fed = unit.result_slice == unit.input_slice or _trades_scores(target)
+    if not (is_fed and unit.multiplies(operands)):
         return
     all_keys, all_values = ceil_div(problem.key_count, 16), _value_blocks(problem)
     value_blocks = {ceil_div(all_values, ceil_div(all_values, most)) for most in (1, 2, 4, 8)}
@@ -87,6 +88,13 @@ def candidates_for(problem: Problem, target: Target) -> Iterator[Candidate]:
             counted = Work(f"attention_mma_{operands}", _terms(problem, tiling, target))
             build = functools.partial(_call, problem, tiling, target)
             yield target.candidate(build, counted, tiling)
+
+
+def _trades_scores(target: Target) -> bool:
+    """Return whether the two halves of a sub-group divide the results, but not the inputs."""
+    unit = mma.unit_of(target)
+    is_halved = unit.lane_results == 2 and unit.result_slice[-1] == 1
+    return target.half and is_halved and unit.lane_inputs == 4
 
 
 def _value_blocks(problem: Problem) -> int:
@@ -123,7 +131,8 @@ def _registers(problem: Problem, tiling: _Tiling, target: Target) -> int:
 
 def _holds_queries(problem: Problem, tiling: _Tiling, target: Target) -> bool:
     """Return whether the queries stay in registers during the key loop. Only halves can fit."""
-    held = 2 * mma.lane_results(target, tiling.row_blocks, _steps(problem))
+    unit = mma.unit_of(target)
+    held = 2 * unit.lane_rows * unit.lane_inputs * tiling.row_blocks * _steps(problem)
     return target.half and _registers(problem, tiling, target) + held <= mma.free_registers(target)
 
 
@@ -202,5 +211,6 @@ def _call(problem: Problem, tiling: _Tiling, target: Target) -> KernelCall:
         scratch_bytes=_scratch_bytes(problem, tiling, target),
         instructions=int(_terms(problem, tiling, target).code),
     )
+    call.defines["TRADES_SCORES"] = _trades_scores(target)
     mma.attach_unit(call, target, in_half=target.half)
     return problem.attach(call)

@@ -149,6 +149,7 @@ def attach_unit(call: KernelCall, target: Target, *, in_half: bool) -> None:
     """Add the tile multiply of the device's matrix unit, for operands that are both half or not."""
     unit = unit_of(target)
     call.header += unit.macros()
+    call.attribute = unit.attribute
     call.parts[:0] = ["matmul/unit_layout.cl", unit.kernel_file]
     call.defines |= {"MATRIX_UNIT": True, "HALF_WEIGHTS": in_half, "HALF_PRODUCTS": in_half}
 

@@ -6,38 +6,18 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
+from cl_delegate.cl.planning import ProfiledDevice
+from cl_delegate.cl.profiles import PROFILES
 from cl_delegate.codegen import matrix_units, panel_units
-from cl_delegate.codegen.matrix_units import NVIDIA
+from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.codegen.matrix_units import INTEL_8, INTEL_16, NVIDIA, RDNA3, RDNA4
+from cl_delegate.codegen.unit_probe import unit_works
 from cl_delegate.compiler.select.selection import Tactics, cheapest
 from tests.layers import attend
 from tests.support import Scaled, case, check, noise, scale, variants_of, weights
 
-# Unlike NVIDIA's in every table, and in the number of lanes: one row and all its inputs to a lane,
-# which also has every weight of one input channel.
-ROW_PER_LANE = dataclasses.replace(
-    NVIDIA,
-    name="a row to each lane",
-    row=(1, 2, 4, 8),
-    input_slice=(0, 0, 0, 0),
-    result_slice=(0, 0, 0, 0),
-    lane_weight_input=(1, 2, 4, 8),
-    lane_weight_output=(0, 0, 0, 0),
-    element_weight_input=(0, 0, 0, 0),
-    element_weight_output=(1, 2, 4, 8),
-)
-# Two lanes hold copies of each row and of each channel's weights, and share the row's results.
-COPIED_OPERANDS = dataclasses.replace(
-    NVIDIA,
-    name="operands in two lanes",
-    row=(1, 2, 4, 8, 0),
-    input_slice=(0, 0, 0, 0, 0),
-    result_slice=(0, 0, 0, 0, 1),
-    lane_weight_input=(0, 0, 0, 0, 0),
-    lane_weight_output=(4, 1, 2, 8, 0),
-    element_weight_input=(1, 2, 4, 8),
-    element_weight_output=(0, 0, 0, 0),
-)
-UNITS = {"nvidia": NVIDIA, "row per lane": ROW_PER_LANE, "copied": COPIED_OPERANDS}
+UNITS = {"nvidia": NVIDIA, "intel 16": INTEL_16, "intel 8": INTEL_8, "rdna3": RDNA3, "rdna4": RDNA4}
+OTHERS = list(UNITS)[1:]
 
 
 def convolution(op, x):
@@ -104,17 +84,23 @@ def emulate(monkeypatch):
 @pytest.mark.parametrize(
     ("unit", "name"),
     [("nvidia", name) for name in CASES]
-    + [(list(UNITS)[1 + number % 2], name) for number, name in enumerate(CASES)],
+    + [
+        pytest.param(unit, name, marks=[pytest.mark.full] * ((row + column) % 4 > 0))
+        for row, unit in enumerate(OTHERS)
+        for column, name in enumerate(CASES)
+    ],
 )
 def test_products(emulate, unit, name):
     emulate(unit)
     variant, precision, describe, *inputs = CASES[name]
+    if name != "bytes" and not UNITS[unit].multiplies("float"):
+        precision = "f16"
     forced = {"conv_variant": variant} if variant == "expanded_mma" else {}
     options = {"precision": precision, "chaining": False, **forced}
     assert variant in variants_of(check(case(describe, *inputs), choosing(variant), **options))
 
 
-@pytest.mark.parametrize(("unit", "window"), [("nvidia", 1), ("nvidia", 3), ("row per lane", 3)])
+@pytest.mark.parametrize(("unit", "window"), [("nvidia", 1), ("nvidia", 3), ("intel 16", 3)])
 def test_pairs_of_slices_in_one_read(emulate, unit, window):
     def describe(op, x):  # The TANH gives the layer an input that is stored in half.
         return op("CONV_2D", op("TANH", x), weights(21, window, window, 40), weights(21))
@@ -132,9 +118,9 @@ def test_pairs_of_slices_in_one_read(emulate, unit, window):
 
 
 def test_a_depth_that_sub_groups_share(emulate):
-    emulate("row per lane")
+    emulate("intel 16")
     chooser = choosing("mma", depth_split=2)
-    plan = check(case(convolution, (2, 5, 7, 7)), chooser, chaining=False)
+    plan = check(case(convolution, (2, 5, 7, 7)), chooser, precision="f16", chaining=False)
     assert variants_of(plan) == ["mma"]
 
 
@@ -143,7 +129,10 @@ def test_a_depth_that_sub_groups_share(emulate):
     [
         ("nvidia", "f32", {}),
         ("nvidia", "f16", {"key_blocks": 2}),
-        ("row per lane", "f16", {"key_split": 2}),
+        ("intel 16", "f16", {"key_split": 2}),
+        ("intel 8", "f16", {}),
+        ("rdna3", "f16", {}),
+        ("rdna4", "f16", {}),
     ],
 )
 def test_attention(emulate, unit, precision, sizes):
@@ -155,7 +144,7 @@ def test_attention(emulate, unit, precision, sizes):
 
 @pytest.mark.parametrize(
     ("unit", "precision", "key_split"),
-    [("nvidia", "f16", 1), ("nvidia", "f32", 2), ("row per lane", "f16", 3)],
+    [("nvidia", "f16", 1), ("nvidia", "f32", 2), ("intel 16", "f16", 3)],
 )
 def test_attention_that_stages_keys_and_values(emulate, unit, precision, key_split):
     emulate(unit)
@@ -170,6 +159,34 @@ def test_packing_keeps_every_weight(unit):
     matrix = np.arange(32 * 48).reshape(32, 48)
     copies = unit.sub_group_size * unit.lane_weights // 256
     assert np.bincount(unit.fragments(matrix, 8)).tolist() == [copies] * matrix.size
+
+
+@pytest.mark.parametrize("unit", UNITS.values(), ids=UNITS)
+def test_the_known_answer(environment, unit):
+    assert unit_works(environment.device, unit.emulated())
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"name": "a wrong layout", "lane_weight_output": (1, 2, 4, 8, 0)},
+        {"name": "no such instruction", "kernel_file": INTEL_16.kernel_file},
+    ],
+    ids=lambda fault: fault["name"],
+)
+def test_a_unit_that_fails_its_known_answer_is_not_used(environment, monkeypatch, fault):
+    unit = dataclasses.replace(RDNA3.emulated(), needs_probe=True, **fault)
+    monkeypatch.setattr(matrix_units, "MATRIX_UNITS", [unit])
+    assert capabilities_of(environment.device).matrix_unit is None
+
+
+@pytest.mark.parametrize(
+    ("profile", "unit"),
+    [("intel-xe-lp", None), ("intel-arc", INTEL_8), ("intel-xe2", INTEL_16), ("amd-rdna3", RDNA3)],
+)
+def test_the_unit_of_a_profile(profile, unit):
+    found = capabilities_of(ProfiledDevice(PROFILES[profile]))
+    assert (found.matrix_unit, found.panel_unit) == (unit, None)
 
 
 def test_a_variant_whose_need_is_not_met_is_refused(monkeypatch):
