@@ -4,6 +4,7 @@ import os
 import pkgutil
 import shutil
 import signal
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -16,7 +17,7 @@ from cl_delegate.compiler import pipeline
 from cl_delegate.folders import cache_directory
 from cl_delegate.ops import REGISTRY
 from tests import quick_builds, targets
-from tests.processes import require
+from tests.processes import ROOT, require
 from tools import accuracy
 
 
@@ -177,3 +178,13 @@ def shared():
     missing = "../shared is absent (CL_DELEGATE_SHARED names another place)"
     require((accuracy.SHARED / "models").is_dir(), missing)
     return accuracy.SHARED
+
+
+@pytest.fixture(scope="session")
+def vendors():
+    """The folder that tools/vendors/install.sh has filled with other drivers and compilers."""
+    folder = Path(os.environ.get("CL_DELEGATE_VENDORS") or ROOT / ".venv/vendors").absolute()
+    parts = "intel-cpu", "pocl7", "ocloc", "amdgcn"
+    missing = f"other vendors' tools are absent (tools/vendors/install.sh {folder})"
+    require(all((folder / "bin" / part).exists() for part in parts), missing)
+    return folder

@@ -36,7 +36,8 @@ unpack_debian() {
     mkdir -p "$apt/lists/partial" "$apt/cache/archives/partial" "$apt/empty" "$root"
     touch "$apt/status"
     # shellcheck disable=SC2016
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \
+      "Release: $(. /etc/os-release && echo "$VERSION_CODENAME")" | head -n 1)
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" \
       >"$apt/sources.list"
     cat >"$apt/new" <<END
