@@ -44,8 +44,8 @@ def _bits(numbers: Array) -> Array:
     return np.asarray(numbers[..., None] >> np.arange(32) & 1)
 
 
-def _in_half(x: Operands) -> Array:
-    return x.a.astype(np.float16).astype(np.float64)
+def _halves(x: Operands) -> Array:
+    return x.j.astype(np.int32).view(np.float16).astype(np.float64)
 
 
 def _atomic(name: str, operand: str, result: Callable[[Array, Array], Array]) -> Call:
@@ -54,8 +54,7 @@ def _atomic(name: str, operand: str, result: Callable[[Array, Array], Array]) ->
     return f"({call}, (int4)({call}))", lambda x: result(x.k[:, :1], x.k[:, 1:2])
 
 
-_STORE = "vstorea_half4_rte(a, 0, OWN($, half))"
-_HALVES = "convert_int4(*OWN($, ushort4))"
+_STORED = "convert_int4(*OWN($, ushort4))"
 
 FAMILIES: dict[str, dict[str, Call]] = {
     "exponential functions": {
@@ -122,20 +121,14 @@ FAMILIES: dict[str, dict[str, Call]] = {
     "vector loads and stores": {
         "vload4": ("vload4(0, OWN($, int))", lambda x: x.k),
         "vstore4": ("(vstore4(i, 0, OWN($, int)), *OWN($, int4))", lambda x: x.i),
-        "vstorea_half4_rte": (f"({_STORE}, {_HALVES})", lambda x: x.a.astype("f2").view("u2")),
+        "vstorea_half4_rte": (f"(vstorea_half4_rte(a, 0, OWN($, half)), {_STORED})", lambda x: x.a.astype("f2").view("u2")),
         "vstore_half_rte": (
-            f"(vstore_half_rte(a.y, 1, OWN($, half)), {_HALVES}).yyyy",
+            f"(vstore_half_rte(a.y, 1, OWN($, half)), {_STORED}).yyyy",
             lambda x: x.a.astype("f2").view("u2")[:, 1:2],
         ),
-        "vloada_half4": (f"({_STORE}, vloada_half4(0, OWN($, half)))", _in_half),
-        "vload_half2": (
-            f"({_STORE}, vload_half2(1, OWN($, half))).xyxy",
-            lambda x: _in_half(x)[:, [2, 3, 2, 3]],
-        ),
-        "vload_half": (
-            f"({_STORE}, (float4)(vload_half(3, OWN($, half))))",
-            lambda x: _in_half(x)[:, 3:],
-        ),
+        "vloada_half4": ("vloada_half4(0, halves)", lambda x: _halves(x)[:, :4]),
+        "vload_half2": ("vload_half2(1, halves).xyxy", lambda x: _halves(x)[:, [2, 3, 2, 3]]),
+        "vload_half": ("(float4)(vload_half(5, halves))", lambda x: _halves(x)[:, 5:6]),
     },
     "atomic functions": {
         "atomic_inc": _atomic("atomic_inc", "", lambda old, _: old + 1),
@@ -176,5 +169,6 @@ def _operands() -> Operands:
     a, p = (generator.uniform(low, 4, shape).astype(np.float32) for low in (-4, 0.1))
     a[0] = 0.5, 1.5, -2.5, 3.0  # Ties, where the ways of rounding differ.
     i, j, k = (generator.integers(-high, high, shape, np.int64) for high in (2**31, 2**31, 99))
+    j = j & ~0x04000400 | 0x20002000  # Its halves are finite and normal.
     k[0], k[1] = -1 - abs(k[0]), abs(k[1])
     return Operands(a.astype(np.float64), p.astype(np.float64), i, j, k)

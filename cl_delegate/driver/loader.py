@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import sys
@@ -21,7 +22,8 @@ _SUB_GROUP_SIZES_INTEL = 0x4108
 @functools.cache
 def library() -> ctypes.CDLL | None:
     if sys.platform == "win32":  # A library does not pass on the symbols of those that it links.
-        return ctypes.CDLL("OpenCL.dll")
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL("OpenCL.dll")
     return process.linked_loader()
 
 

@@ -7,6 +7,7 @@ __kernel void probe(const __global int4* given, __global int4* results, __global
   const int id = get_global_id(0);
   const float4 a = as_float4(given[id]), p = as_float4(given[ITEMS + id]);
   const int4 i = given[2 * ITEMS + id], j = given[3 * ITEMS + id], k = given[4 * ITEMS + id];
+  const __global half* halves = (const __global half*)(given + 3 * ITEMS + id);  // `j` again.
   // It starts as `k`. Each expression that writes to memory has a row of its own.
 #define OWN(row, type) ((__global type*)(spare + (row) * ITEMS + id))
   EXPRESSIONS
