@@ -35,5 +35,10 @@ def tuning_file(caches: Path, device_name: str, driver_version: str) -> Path:
     return caches / "tuning" / f"{name}.json"
 
 
+def calibration_file(tuning: Path) -> Path:
+    """Return the calibration that goes with a device's `tuning_file`."""
+    return tuning.parent / "calibration" / tuning.name
+
+
 def doctor_folder() -> Path:
     return cache_directory() / "doctor"

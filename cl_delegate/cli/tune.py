@@ -8,6 +8,7 @@ import click
 
 from cl_delegate.cl import Environment
 from cl_delegate.cli import common
+from cl_delegate.cli.calibration import calibrate_device, calibration_text
 from cl_delegate.cli.shapes import shape_option, sized_graph
 from cl_delegate.compiler.control_flow.shape_inference import static_segments
 from cl_delegate.compiler.select.tuning_results import TuningResults
@@ -22,6 +23,11 @@ from cl_delegate.tuning.tuner import Tuner, TuningOutcome
 @click.option(
     "--seconds", type=click.IntRange(1), default=120, show_default=True, help="The time budget."
 )
+@click.option(
+    "--calibrate",
+    is_flag=True,
+    help="First spend half the time on fitting the estimates for all models to this GPU.",
+)
 @shape_option
 @common.member_option
 @common.model_options
@@ -29,6 +35,7 @@ from cl_delegate.tuning.tuner import Tuner, TuningOutcome
 def tune(
     model: Path,
     seconds: int,
+    calibrate: bool,
     shapes: list[Shape],
     member: str | None,
     as_json: bool,
@@ -48,9 +55,14 @@ def tune(
     with common.progress("Tuning, in seconds") as report:
         start = time.monotonic()
 
-        def show_progress(_: float) -> None:
+        def show_progress(_: float = 0) -> None:
             report(min(int(time.monotonic() - start), seconds), seconds)
 
+        calibration = None
+        if calibrate:
+            calibration = calibrate_device(
+                segments, environment, chosen, seconds / 2, show_progress
+            )
         for done, segment in enumerate(segments):
             share = len(segment.nodes) / sum(len(later.nodes) for later in segments[done:])
             budget = share * (seconds - (time.monotonic() - start))
@@ -63,8 +75,11 @@ def tune(
             key: getattr(outcome, key)
             for key in ("before_ms", "after_ms", "candidates", "rejected")
         }
+        figures |= {"calibration": calibration} if calibration else {}
         common.print_json(figures | {"stored_in": str(path) if outcome.results else None})
         return
+    if calibration:
+        click.echo(calibration_text(calibration))
     click.echo(
         f"Tried {outcome.candidates} candidates on {environment.device.name}; "
         f"{outcome.rejected} failed to build or to give the right output."

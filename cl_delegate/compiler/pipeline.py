@@ -44,7 +44,9 @@ from cl_delegate.compiler.select.selection import Chooser, Tactics, targets_for
 from cl_delegate.compiler.select.tuning_results import TuningResults
 from cl_delegate.compiler.storage import StorageMap
 from cl_delegate.errors import DeviceError, InputError
+from cl_delegate.folders import calibration_file
 from cl_delegate.graph import Graph, Shape
+from cl_delegate.ops.cost.calibration import Calibration
 from cl_delegate.options import Options, TensorStorageType, parse_storage
 from cl_delegate.plan.summary import Plan, PlannedOperation
 
@@ -170,12 +172,16 @@ def _configure(state: Compilation) -> None:
     stored_as = options.storage or tactics.storage
     forced_storage = None if stored_as is None else parse_storage(stored_as)
     chained = _should_chain(environment, options, tactics)
+    targets = targets_for(environment.device, options, tactics, chained, state.group_limit)
+    path = calibration_file(TuningResults.path_for(environment))
+    if options.use_tuning and (calibration := Calibration.usable(path)):
+        targets = [dataclasses.replace(t, costs=t.costs.calibrated(calibration)) for t in targets]
     state.settings = Settings(
         tactics=tactics,
         chooser=state.chooser or tuned.choose,
         forced_storage=forced_storage,
         chained=chained,
-        targets=targets_for(environment.device, options, tactics, chained, state.group_limit),
+        targets=targets,
     )
     device_checks.require_health(state.graph, environment.device, options)
 

@@ -121,7 +121,10 @@ FAMILIES: dict[str, dict[str, Call]] = {
     "vector loads and stores": {
         "vload4": ("vload4(0, OWN($, int))", lambda x: x.k),
         "vstore4": ("(vstore4(i, 0, OWN($, int)), *OWN($, int4))", lambda x: x.i),
-        "vstorea_half4_rte": (f"(vstorea_half4_rte(a, 0, OWN($, half)), {_STORED})", lambda x: x.a.astype("f2").view("u2")),
+        "vstorea_half4_rte": (
+            f"(vstorea_half4_rte(a, 0, OWN($, half)), {_STORED})",
+            lambda x: x.a.astype("f2").view("u2"),
+        ),
         "vstore_half_rte": (
             f"(vstore_half_rte(a.y, 1, OWN($, half)), {_STORED}).yyyy",
             lambda x: x.a.astype("f2").view("u2")[:, 1:2],

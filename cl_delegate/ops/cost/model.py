@@ -6,6 +6,7 @@ precedence, then its vendor's, and then default.json. tools/fit_costs writes the
 
 from __future__ import annotations
 
+import copy
 import functools
 import json
 import operator
@@ -13,6 +14,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from cl_delegate.ops.cost.calibration import Calibration
 
 FOLDER = Path(__file__).parent
 FORMAT = 1
@@ -45,6 +48,20 @@ class CostModel:
             self._ordered[key] = [named.get(term, 0) for term in work.terms._fields]
         total: float = sum(map(operator.mul, self._ordered[key], work.terms))
         return total
+
+    def parts(self, work: Work) -> dict[str, float]:
+        """Return the cycles that each term adds to the estimate for a separate launch."""
+        named, counts = self._named[work.kernel, mode_name(False)], work.terms._asdict()
+        return {term: named[term] * counts[term] for term in counts if term in named}
+
+    def calibrated(self, calibration: Calibration) -> CostModel:
+        other = copy.copy(self)
+        other._named, other._ordered = dict(self._named), {}  # noqa: SLF001
+        for (kernel, mode), named in self._named.items():
+            if mode == mode_name(False):
+                scaled = {t: value * calibration.factor(kernel, t) for t, value in named.items()}
+                other._named[kernel, mode] = scaled  # noqa: SLF001
+        return other
 
 
 def mode_name(chained: bool) -> str:

@@ -23,7 +23,7 @@ from cl_delegate.cl import CLDevice
 from cl_delegate.cl.internals import driver_identity, failed_features
 from cl_delegate.driver.cache_files import SealedFiles, key_of
 from cl_delegate.dtypes import dtype_named
-from cl_delegate.folders import cache_directory, tuning_file
+from cl_delegate.folders import cache_directory, calibration_file, tuning_file
 from cl_delegate.graph import Graph, Network, Quantization, Shape, Signature, Value
 from cl_delegate.options import Options
 from cl_delegate.plan.format import ConstantBlock, ExecutionPlan
@@ -102,9 +102,10 @@ class StoredPlans:
     def key(self, *subject: object) -> str | None:
         """Hash `subject` with the package, options, device and tuning results that a plan needs."""
         device, package, tuning = self._device, fingerprints.of_package(), b""
-        if self._options.use_tuning:
+        results = tuning_file(self._caches, device.name, device.driver_version)
+        for path in (results, calibration_file(results)) if self._options.use_tuning else ():
             with contextlib.suppress(OSError):
-                tuning = tuning_file(self._caches, device.name, device.driver_version).read_bytes()
+                tuning += path.read_bytes()
         return package and key_of(
             subject,
             package,
