@@ -29,7 +29,7 @@ class Operands(NamedTuple):
     k: Array
 
 
-# An expression of the type float4 or int4, and its value. `$` stands for its row.
+# An expression with the size of an int4, and its value. `$` stands for its row.
 Call = tuple[str, Callable[[Operands], Any]]
 
 
@@ -120,6 +120,8 @@ FAMILIES: dict[str, dict[str, Call]] = {
     },
     "vector loads and stores": {
         "vload4": ("vload4(0, OWN($, int))", lambda x: x.k),
+        "vload8": ("vload8(0, OWN($, short))", lambda x: x.k),
+        "vstore8": ("(vstore8(as_short8(i), 0, OWN($, short)), *OWN($, int4))", lambda x: x.i),
         "vstore4": ("(vstore4(i, 0, OWN($, int)), *OWN($, int4))", lambda x: x.i),
         "vstorea_half4_rte": (
             f"(vstorea_half4_rte(a, 0, OWN($, half)), {_STORED})",
