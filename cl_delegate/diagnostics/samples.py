@@ -178,7 +178,9 @@ def sample_graph(op: str, variant: str | None = None) -> Graph:
         return own()
     op = _MADE_BY.get(op, op)
     operator = REGISTRY[op]
-    x = Value("x", _IMAGE, np.dtype("float32" if operator.converts else operator.types[0]))
+    needs_panels = variant in ("batch_pipelined", "attention_pipelined")
+    dtype = np.dtype("float32" if operator.converts else operator.types[0])
+    x = Value("x", (1, 1, 64, 64) if needs_panels else _IMAGE, dtype)
     nodes: list[Node] = []
     for part in _FUSED_FROM.get(op, [op]):
         nodes.append(node := _sample_node(part, x))
@@ -186,6 +188,8 @@ def sample_graph(op: str, variant: str | None = None) -> Graph:
             node.inputs[0] = nodes[-2].output
         if (op, part) == (EXCITATION, "MEAN"):
             node.inputs[1] = _ints([1, 2])
+        if part == "BATCH_MATMUL" and len(nodes) == 1 and needs_panels:
+            node.options = type(node.options)(adj_y=True)
         if part == "CONV_2D" and (part != op or variant == "pointwise"):
             node.inputs[1] = _weights(8, 1, 1, 8)
         if part == "CONV_2D" and (part != op or variant in ("pointwise", winograd.VARIANT)):

@@ -37,6 +37,7 @@ class Target:
     capabilities: Capabilities
     costs: CostModel
     chained: bool  # The kernel runs as a stage of a persistent kernel, not as its own launch.
+    max_group_size: int = 1024  # For a variant that chooses its own size.
 
     @property
     def parallel_groups(self) -> int:

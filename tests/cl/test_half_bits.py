@@ -57,4 +57,6 @@ def test_rounding_to_half_in_every_lane(environment):
     arguments.bind(kernel, body)
     environment.queue.dispatch(kernel, [len(numbers) // 4], [1])
     found = buffer.read_data(environment.queue)
-    assert found.tobytes() == numbers.astype(np.float16).astype(np.float32).tobytes()
+    wanted = numbers.astype(np.float16).astype(np.float32)
+    np.testing.assert_array_equal(found, wanted)  # A NaN may have any payload.
+    np.testing.assert_array_equal(np.signbit(found), np.signbit(wanted))

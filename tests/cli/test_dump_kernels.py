@@ -7,6 +7,7 @@ from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.diagnostics import stateful_samples
 from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.ops import REGISTRY
+from cl_delegate.ops.matmul.attention import ATTENTION
 from cl_delegate.tflite.reader import read_network
 from cl_delegate.tflite.writer import write_network
 from tests.cli.commands import document, invoke
@@ -79,9 +80,12 @@ def test_the_whole_registry(request, environment, monkeypatch):
         enough = {o.name: o for o in (REGISTRY["ADD"], *first.values())}
         monkeypatch.setattr("cl_delegate.cli.dump_kernels.REGISTRY", enough)
     index = document("dump-kernels", "--all", "-o", "dump", "--check")
-    dumped = {
-        operation["variant"] for kernel in index["kernels"] for operation in kernel["operations"]
-    }
+    kernels = index["kernels"]
+    if environment.device.supports_ptx:  # Its pipelined attention is for half alone.
+        kernels += document("dump-kernels", "--op", ATTENTION, "-o", "half", "--precision", "f16")[
+            "kernels"
+        ]
+    dumped = {operation["variant"] for kernel in kernels for operation in kernel["operations"]}
     variants = [variant for operator in REGISTRY.values() for variant in operator.variants]
     assert dumped == {"elementwise"} | {
         v.name for v in variants if environment.device.supports_ptx or not v.needs

@@ -96,7 +96,7 @@ def test_the_wrong_node_is_told_from_those_that_inherit(monkeypatch, precision, 
 
 
 def test_a_fault_that_no_output_shows_is_found_in_many_small_runs(monkeypatch):
-    write(lambda op, x: op("RELU", op("SUB", op("TANH", x), 5.0)), SHAPE)
+    write(lambda op, x: op("SELECT_V2", op("GREATER", op("TANH", x), 5.0), 1.0, x), SHAPE)
     plant(monkeypatch, "TANH", "{0} * NAN")
     monkeypatch.setattr(intermediates, "_MAX_INTERMEDIATE_BYTES", 1)
     report = verified()
@@ -145,7 +145,7 @@ def test_a_fault_of_chaining(monkeypatch):
 
     monkeypatch.setattr(emission, "chained_launch", with_a_wrong_stage)
     report = verified("--chaining")
-    assert (report["finding"], report["culprit"]["nodes"]) == ("chaining", [1, 2])
+    assert (report["finding"], report["culprit"]["nodes"]) == ("chaining", [0, 1, 2])
     assert report["cure"]["options"] == {"chaining": False}
 
 

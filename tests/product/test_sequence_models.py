@@ -66,6 +66,12 @@ def assert_right(outputs, expected):
         np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance)
 
 
+def with_ties_in_order(outputs, expected):
+    """Sort the ids of a ranking wherever LiteRT's scores are exactly equal."""
+    (ids, scores), (_, exact_scores) = outputs, expected
+    return [ids[np.lexsort((ids, -exact_scores))], scores]
+
+
 def test_every_model_is_listed(shared):
     listed = {*accuracy.MODELS, *DYNAMIC_RANGE, *WITH_STATE, *QUANTIZED_MODELS, *OTHERS}
     assert {path.stem for path in shared.glob("models/*.tflite")} <= listed
@@ -79,8 +85,9 @@ def test_model(shared, name):
     interpreter, calls = delegated(content, delegate), list(calls_of(name, oracle))
     expected = [run(oracle, inputs) for inputs in calls]
     for inputs, wanted in zip(calls, expected, strict=True):
-        assert_right(model.run(*inputs), wanted)
-        assert_right(run(interpreter, inputs), wanted)
+        for found in (model.run(*inputs), run(interpreter, inputs)):
+            is_ranking = name == "recommendation_rnn"
+            assert_right(with_ties_in_order(found, wanted) if is_ranking else found, wanted)
     assert declined_operators(delegate.report) == CALLS.get(name, [])
     model.reset_state()
     assert_right(model.run(*calls[0]), expected[0])

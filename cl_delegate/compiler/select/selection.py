@@ -70,6 +70,7 @@ def targets_for(
         capabilities=capabilities,
         costs=cost_model_for(device.handle.vendor, device.name),
         chained=False,
+        max_group_size=group_size(group_limit),
     )
     # Run one work group per compute unit. With two, one unit could claim two tasks while
     # another idles.

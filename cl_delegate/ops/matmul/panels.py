@@ -51,7 +51,8 @@ def unit_of(target: Target) -> PanelUnit:
 def occupancies(target: Target) -> Iterator[Occupancy]:
     """Yield the sizes that a launch of its own can choose from, or the one size of a chain."""
     if not target.chained:
-        yield from map(Occupancy._make, ((1, 3), (2, 1), (2, 2), (4, 1)))
+        sizes = map(Occupancy._make, ((1, 3), (2, 1), (2, 2), (4, 1)))
+        yield from (size for size in sizes if size.group_size <= target.max_group_size)
     elif target.group_size >= WARP_GROUP_SIZE:
         yield Occupancy(target.group_size // WARP_GROUP_SIZE, target.groups_per_unit)
 

@@ -51,6 +51,6 @@ def prepare(
             context = load_plan(environment, plan, constants, options.on_progress)
             return Prepared(compiled, plan, context)
         except GroupTooLargeError:
-            group_limit = max(step.target.group_size for step in compiled.steps) // 2
+            group_limit = min(group_limit, max(launch.group_size for launch in plan.launches)) // 2
             if not group_limit:
                 raise

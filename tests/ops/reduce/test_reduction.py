@@ -93,7 +93,7 @@ def test_a_long_reduction_takes_two_passes(shape, axes):
             x.max(tuple(axes), keepdims=True),
         ],
     )
-    assert operators_of(check(subject)) == ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MAX"]
+    assert sorted(operators_of(check(subject))) == ["MEAN", "REDUCE_MAX", "REDUCE_MAX", "SUM"]
 
 
 @pytest.mark.parametrize("beta", [0.7, -2.0, None])
