@@ -56,15 +56,23 @@ def _worker_of(job: Job) -> object:
 def _measure_starts(measured: Measurements, workloads: list[Workload], engines: list[str]) -> None:
     print("timing starts", file=sys.stderr, flush=True)
     starting = [engine for engine in ("cl-delegate", "litert-gpu") if engine in engines]
-    for workload in workloads:
-        able = [engine for engine in starting if applies(engine, workload, False, False)]
-        measured.warm_start_s[workload.name] = footprint.warm_start_seconds(able, workload)
+    able = {
+        w: [engine for engine in starting if applies(engine, w, False, False)] for w in workloads
+    }
+    for workload in (w for w in workloads if w.name in BENCHMARK_SET):
+        measured.warm_start_s[workload.name] = footprint.warm_start_seconds(
+            able[workload], workload
+        )
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as pool:
         loads = {
-            w.name: [pool.submit(footprint.cold_load_seconds, w, half) for half in (False, True)]
+            w.name: [
+                pool.submit(footprint.cold_load_seconds, engine, w, half)
+                for engine, half in [(OURS[0], False), (OURS[0], True), ("litert-gpu", False)]
+                if engine in able[w]
+            ]
             for w in workloads
         }
-    measured.cold_load_s = {name: [load.result() for load in pair] for name, pair in loads.items()}
+    measured.cold_load_s = {name: [load.result() for load in own] for name, own in loads.items()}
 
 
 def main() -> int:

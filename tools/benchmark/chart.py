@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tools.benchmark import encoders
 from tools.benchmark.report import Measurements
 from tools.benchmark.workloads import BENCHMARK_SET, SEEDED
 
@@ -11,7 +12,10 @@ def draw(measured: Measurements, path: Path) -> None:
 
     panels = {
         "litert-gpu": ("LiteRT GPU, numpy in and out", [(name, False) for name in BENCHMARK_SET]),
-        "pytorch": ("PyTorch CUDA graph", [(name, not name.endswith("@1")) for name in SEEDED]),
+        "pytorch": (
+            "PyTorch, compiled, in a CUDA graph",
+            [(name, name.endswith("@32")) for name in (*encoders.FOUR, *SEEDED)],
+        ),
     }
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     figure.suptitle("Times as fast as the peer (the line marks a tie)")

@@ -78,13 +78,11 @@ def warm_start_seconds(engines: Sequence[str], workload: Workload) -> dict[str, 
     return {engine: statistics.median(own) if own else None for engine, own in times.items()}
 
 
-def cold_load_seconds(workload: Workload, half: bool) -> float | None:
+def cold_load_seconds(engine: str, workload: Workload, half: bool) -> float | None:
     """Return the seconds from `load` to a result, with our caches and the driver's empty."""
-    empty = Path(workload.folder, f"{workload.name}.{half}.cache")
+    empty = Path(workload.folder, f"{engine}.{workload.name}.{half}.cache")
     empty.mkdir()
-    times = _first_result(
-        "cl-delegate", workload, half, dict.fromkeys(_CACHE_VARIABLES, str(empty))
-    )
+    times = _first_result(engine, workload, half, dict.fromkeys(_CACHE_VARIABLES, str(empty)))
     return times and times[1]
 
 

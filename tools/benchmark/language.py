@@ -75,13 +75,12 @@ def _ours(path: Path, tokens: int, options: dict[str, Any], checks: bool) -> dic
     return found
 
 
-def _starts(path: Path, cache: Path) -> dict[str, Any]:
-    """Time a process to its first token, first with empty caches. The driver's is off."""
-    variables = os.environ | {"CL_DELEGATE_CACHE_DIR": str(cache), "CUDA_CACHE_DISABLE": "1"}
+def _starts(path: Path) -> dict[str, Any]:
+    """Time a process to its first token, first with our caches and the driver's empty."""
     found = {}
     for name in ("cold", "warm"):
         start, command = time.time(), [sys.executable, "-c", _FIRST_TOKEN, path]
-        end, peak = subprocess.check_output(command, env=variables).split()
+        end, peak = subprocess.check_output(command).split()
         found |= {f"{name}_seconds": float(end) - start, f"{name}_host_peak": int(peak)}
     return found
 
@@ -149,7 +148,7 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name)
-        os.environ["CL_DELEGATE_CACHE_DIR"] = str(cache := folder / "cache")
+        os.environ.update(dict.fromkeys(("CL_DELEGATE_CACHE_DIR", "CUDA_CACHE_PATH"), name))
         large = [arguments.int8, arguments.int4] if "large" in parts else [None, None]
         small, int8, int4 = pool.map(_filled, [arguments.small, *large], [folder] * 3)
         portable = {"vendor_kernels": False, "chaining": False}
@@ -161,9 +160,7 @@ def main() -> int:
         ]:
             if path is not None:
                 is_whole = not arguments.quick and not options
-                figures = {"file_bytes": path.stat().st_size} | (
-                    _starts(path, cache) if is_whole else {}
-                )
+                figures = {"file_bytes": path.stat().st_size} | (_starts(path) if is_whole else {})
                 report(subject, figures | _apart(_ours, path, tokens, options, is_whole))
         if "litert-lm" in parts:
             report("litert-lm", _apart(language_peers.litert_lm, small, _PROMPT, tokens))

@@ -19,7 +19,7 @@ class Measurements:
     machine: str
     results: list[Result]
     warm_start_s: dict[str, dict[str, float | None]]  # Then by engine.
-    cold_load_s: dict[str, list[float | None]]  # In f32 and in half.
+    cold_load_s: dict[str, list[float | None]]  # In f32, in half, and perhaps litert-gpu's in f32.
     arena_bytes: dict[str, tuple[int, int]]  # And the most that is alive at once.
 
     def find(self, engine: str, row: Row) -> Result | None:
@@ -37,6 +37,10 @@ class Measurements:
     def start_speedup(self, name: str) -> float | None:
         times = self.warm_start_s.get(name, {})
         return _ratio(times.get("litert-gpu"), times.get(OURS[0]))
+
+    def cold_speedup(self, name: str) -> float | None:
+        times = self.cold_load_s.get(name, [])
+        return _ratio(times[2], times[0]) if len(times) > 2 else None
 
 
 def report(measured: Measurements) -> str:
@@ -58,6 +62,7 @@ def _means(measured: Measurements) -> str:
         for half in (False, True)
     }
     means["process start to first result"] = _mean(map(measured.start_speedup, BENCHMARK_SET))
+    means["cold load to first result"] = _mean(map(measured.cold_speedup, BENCHMARK_SET))
     of_four = {
         _precision(half): _mean(
             measured.speedup("pytorch", (name, half, False)) for name in encoders.FOUR
@@ -111,7 +116,11 @@ def _footprints(measured: Measurements) -> str:
         )
         for name, (arena, alive) in measured.arena_bytes.items()
     ]
-    header = ["Model", "Cold load, s (f32 / half)", "Warm start, s (ours / litert-gpu)"]
+    header = [
+        "Model",
+        "Cold load, s (f32 / half / litert-gpu)",
+        "Warm start, s (ours / litert-gpu)",
+    ]
     return _table([*header, "Arena, MiB", "Arena / alive"], rows)
 
 
