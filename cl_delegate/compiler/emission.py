@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.codegen.chain import Prefetch, Stage, chained_launch
@@ -17,6 +17,8 @@ from cl_delegate.plan.format import ConstantBlock, ExecutionPlan, Image, Launch,
 
 # More weights than this do not stay in a GPU's cache from one run to the next.
 _CACHED_WEIGHT_BYTES = 24 << 20
+# Small weights come several stages ahead, since the stage before may run at the same time.
+_LOOKAHEAD_BYTES = 1 << 20
 _MAX_CONSTANT_BLOCK_BYTES = 256 << 20
 
 
@@ -105,8 +107,21 @@ def _set_placeholders(
 
 
 def _stages(launch: LaunchPlan, weights: Mapping[Step, Prefetch]) -> list[Stage]:
-    """Make a chain's stages. If its weights overflow the cache, each prefetches the next one's."""
+    """Make a chain's stages. If its weights overflow the cache, each prefetches a later one's."""
     own = [weights.get(step) for step in launch.steps]
     overflows = sum(found.size_in_bytes for found in own if found) > _CACHED_WEIGHT_BYTES
-    upcoming = [*own[1:], None] if overflows else [None] * len(own)
+    upcoming = _prefetches(own) if overflows else [None] * len(own)
     return list(map(Stage, (step.operation for step in launch.steps), launch.waits, upcoming))
+
+
+def _prefetches(own: Sequence[Prefetch | None]) -> list[Prefetch | None]:
+    """Give each stage the first later weights that no stage has, unless they are too far ahead."""
+    sizes = [weights.size_in_bytes if weights else 0 for weights in own]
+    chosen: list[Prefetch | None] = [None] * len(own)
+    stage = 0
+    for reader in range(1, len(own)):
+        if sizes[reader]:
+            while stage < reader - 1 and sum(sizes[stage + 1 : reader + 1]) > _LOOKAHEAD_BYTES:
+                stage += 1
+            chosen[stage], stage = own[reader], stage + 1
+    return chosen

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -200,7 +201,11 @@ class Engine:
         self, position: int, count: int, tokens: list[int], sampler: Sampler
     ) -> None:
         words = control_block(position, count, tokens, sampler)
-        self.environment.queue.write_buffer(self._state[0], words)
+        queue, block = self.environment.queue.handle, self._state[0]
+        # A blocking write would wait for the step before, and leave the device idle after it.
+        write = functools.partial(pyopencl.enqueue_copy, queue, block, words, is_blocking=False)
+        with driver_errors("run the model"):
+            enqueue_holding(queue, block, write)
 
     def _enqueue(self, step: str) -> InferenceContext:
         context = self.plans.get(step)

@@ -22,15 +22,22 @@
 #define UNIT_SLICE(unit, j)                                  \
   (float4)(decode_halves(PASS_ARGS, (j) ? (unit).z : (unit).x), \
            decode_halves(PASS_ARGS, (j) ? (unit).w : (unit).y))
-#elif BITS == 8
+#else
+#define FIRST_BIT(j) (4 * BITS * (j) % 32)
+#define UNIT_SLICE(unit, j) decode_integers(PASS_ARGS, UNIT_WORD(unit, j), FIRST_BIT(j))
+#if BITS * UNIT_SLICES == 32
 #define UNIT uint4
-#define UNIT_SLICE(unit, j) decode_integers(PASS_ARGS, lane_int(as_int4(unit), j), 0)
+#define UNIT_WORD(unit, j) lane_int(as_int4(unit), BITS * (j) / 8)
 #elif BITS == 4
 #define UNIT uint2
-#define UNIT_SLICE(unit, j) decode_integers(PASS_ARGS, (j) < 2 ? (unit).x : (unit).y, (j) % 2 * 16)
+#define UNIT_WORD(unit, j) ((j) < 2 ? (unit).x : (unit).y)
 #else
 #define UNIT uint
-#define UNIT_SLICE(unit, j) decode_integers(PASS_ARGS, unit, 8 * (j))
+#define UNIT_WORD(unit, j) (unit)
+#endif
+#endif
+#if SUBNORMAL_WEIGHTS
+#include "nvidia/subnormal_weights.cl"
 #endif
 
 #define ROW_UNITS (ROW_SLICES / UNIT_SLICES)
@@ -54,16 +61,19 @@ INLINE void fetch_rows(ARGS, const int tile, const int turn, const int b, UNIT* 
   const int slice = first_slice + (GATED ? 0 : b * SLICE_LANES) + TEAM;
 #pragma unroll
   for (int r = 0; r < ITEM_ROWS; ++r) {
-    const int channel = min(4 * slice + FIRST_ROW + r, args.dst.Channels() - 1);
+    // If no slice spans two matrices, an item's rows lie at constant offsets from its first.
+    const int offset = WHOLE_SLICES ? r : 0;
+    const int channel = WHOLE_SLICES ? 4 * min(slice, args.dst.Slices() - 1) + FIRST_ROW
+                                     : min(4 * slice + FIRST_ROW + r, args.dst.Channels() - 1);
     const int line = channel + GATED * b * args.dst.Channels();
     const int m = (line >= args.second) + (line >= args.third);
     const int row = line - (m == 0 ? 0 : m == 1 ? args.second : args.third);
-    units[r] = ((const __global UNIT*)ROWS_OF(m))[row * ROW_UNITS + unit];
+    units[r] = ((const __global UNIT*)ROWS_OF(m) + (row * ROW_UNITS + unit))[offset * ROW_UNITS];
 #if SCALED
-    scales[r] = READ_SCALE(m, BLOCK_INDEX(row, UNIT_SLICES * unit));
+    scales[r] = (SCALE_BITS(m) + BLOCK_INDEX(row, UNIT_SLICES * unit))[offset * ROW_BLOCK_COUNT];
 #endif
 #if ZERO_POINTS
-    zero_points[r] = ZERO_POINTS_OF(m)[BLOCK_INDEX(row, UNIT_SLICES * unit)];
+    zero_points[r] = ZERO_POINTS_OF(m)[BLOCK_INDEX(row + offset, UNIT_SLICES * unit)];
 #endif
   }
 }
@@ -99,19 +109,27 @@ INLINE float4 read_inputs(ARGS, const int step, float4* inputs, __local float4* 
     squares += x * x;
     inputs[j] *= x;
   }
+#if SUBNORMAL_WEIGHTS
+  scale_for_subnormals(PASS_ARGS, inputs);
+#endif
   return squares;
 }
 
 INLINE float multiply_unit(ARGS, const UNIT unit, const uint scale, const float zero_point,
                            const float4* inputs) {
+#if SUBNORMAL_WEIGHTS
+  const float sum = multiply_subnormals(PASS_ARGS, unit, ZERO_POINTS ? zero_point : 0.0f, inputs);
+#else
   float4 terms = (float4)(0.0f);
 #pragma unroll
   for (int j = 0; j < UNIT_SLICES; ++j)
     terms += (UNIT_SLICE(unit, j) - (ZERO_POINTS ? zero_point : 0.0f)) * inputs[j];
+  const float sum = SUM_OF(terms);
+#endif
 #if SCALED
-  return SUM_OF(terms) * DECODE_SCALE(scale);
+  return sum * DECODE_SCALE(scale);
 #else
-  return SUM_OF(terms);
+  return sum;
 #endif
 }
 
@@ -145,7 +163,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   UNIT units[BATCH][ITEM_ROWS];
   uint scales[BATCH][ITEM_ROWS] = {{0}};
   float zero_points[BATCH][ITEM_ROWS] = {{0.0f}};
-  float4 inputs[UNIT_SLICES], squares;
+  float4 inputs[UNIT_SLICES + SUBNORMAL_WEIGHTS], squares;
   if (is_active) {
 #pragma unroll
     for (int b = 0; b < BATCH; ++b)

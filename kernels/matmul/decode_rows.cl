@@ -27,10 +27,10 @@ INLINE float4 decode_integers(ARGS, const uint word, const uint first) {
 
 // A scale is read as its bits, so that nothing waits for the read until the scale is used.
 #if HALF_SCALES
-#define READ_SCALE(m, index) (uint)((const __global ushort*)SCALES_OF(m))[index]
+#define SCALE_BITS(m) ((const __global ushort*)SCALES_OF(m))
 #define DECODE_SCALE(bits) decode_halves(PASS_ARGS, bits).x
 #else
-#define READ_SCALE(m, index) ((const __global uint*)SCALES_OF(m))[index]
+#define SCALE_BITS(m) ((const __global uint*)SCALES_OF(m))
 #define DECODE_SCALE(bits) as_float(bits)
 #endif
 
@@ -51,7 +51,7 @@ INLINE float4 read_row_slice(ARGS, const int row, const int s) {
   weights -= ZERO_POINTS_OF(0)[BLOCK_INDEX(row, s)];
 #endif
 #if SCALED
-  weights *= DECODE_SCALE(READ_SCALE(0, BLOCK_INDEX(row, s)));
+  weights *= DECODE_SCALE((uint)SCALE_BITS(0)[BLOCK_INDEX(row, s)]);
 #endif
   return weights;
 }

@@ -28,6 +28,8 @@ from cl_delegate.ops.matmul.weights import padded
 MATRIX_VECTOR = "VECTOR_MATMUL"
 MAX_MATRICES = 3
 _BYTES_PER_UNIT_AND_CYCLE = 12  # A compute unit's share of the memory's bandwidth.
+# Prefetching a larger matrix delays the reads that a token is waiting for.
+_MAX_PREFETCHED_BYTES = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -117,6 +119,11 @@ def _candidates(node: Node, target: Target) -> list[Candidate]:
     ]
 
 
+def _multiplies_subnormals(options: MatrixVectorOptions, target: Target) -> bool:
+    """That takes a factor of 2**75 from the inputs' range, which only half precision can spare."""
+    return target.capabilities.inline_ptx and target.half and options.matrices[0].bits <= 8
+
+
 def _call(node: Node, tiling: MatrixVectorTiling, target: Target) -> KernelCall:
     options: MatrixVectorOptions = node.options
     steps, norm = ceil_div(_row_units(options), tiling.depth_lanes), options.norm
@@ -127,6 +134,8 @@ def _call(node: Node, tiling: MatrixVectorTiling, target: Target) -> KernelCall:
         "PARTS": _parts(tiling),
         "STAGED": staged_bytes > 0,
         "ONE_STEP": steps == 1,
+        "WHOLE_SLICES": all(matrix.channels % 4 == 0 for matrix in options.matrices),
+        "SUBNORMAL_WEIGHTS": _multiplies_subnormals(options, target),
         "GATED": options.gate is not None,
         "NORM": norm is not None,
         "HAS_GAIN": norm is not None and norm.gain is not None,
@@ -150,7 +159,7 @@ def _call(node: Node, tiling: MatrixVectorTiling, target: Target) -> KernelCall:
         call.packed["gain"] = norm.gain
     if options.bias is not None:
         call.packed["bias"] = padded(options.bias, 4 * node.output.slices)
-    attach_matrices(call, options.matrices)
+    attach_matrices(call, options.matrices, _MAX_PREFETCHED_BYTES)
     return call
 
 

@@ -15,6 +15,9 @@ from cl_delegate.ops.matmul.product import Operands, Padding, Product, tiling_de
 
 # What a block of row-major weights costs: so many reads of packed ones, and more instructions.
 _ROW_MAJOR_READS, _DECODING = 8, 30
+# Even a small layer of a decoder takes most compute units here. On panels, the layers for its keys
+# and values would take few, and so run beside that for its queries.
+_CROWDING = 1.4
 
 
 class MmaTiling(NamedTuple):
@@ -83,7 +86,10 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling, W
             if target.is_gpu:
                 tile = _tile_work(product, target, tiling)
                 counted = work.product_work(f"mma_{operands}", product, tile, target)
-                found.append((target.cycles(counted), tiling, counted))
+                crowds = product.row_major and target.chained and operands == "half"
+                found.append(
+                    (target.cycles(counted) * (_CROWDING if crowds else 1), tiling, counted)
+                )
             else:
                 found.append((work.rank_on_cpu(*tiling), tiling, None))
     return found

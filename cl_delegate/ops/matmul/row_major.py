@@ -16,9 +16,11 @@ from cl_delegate.ops.definition import KernelCall, Target
 from cl_delegate.ops.matmul.product import Arrangement, Padding, Product
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, FLOAT32, WeightFormat
 
-# Kernels read integers sixteen at a time, and those share a scale.
+# Kernels read integers at least sixteen at a time, and those share a scale.
 INTEGERS_PER_UNIT = 16
-# A chain prefetches the argument "weights" of its next stage, which must fit into the cache.
+# Shorter rows of int4 are better shared among more work items, with a narrower read each.
+_LONG_ROW = 1024
+# A chain prefetches the argument "weights" of a later stage, which must fit into the cache.
 _MAX_PREFETCHED_BYTES = 20 << 20
 
 
@@ -44,6 +46,9 @@ class RowMajorWeights:
     @property
     def unit(self) -> int:
         """The number of weights in one read of the matrix-vector kernel."""
+        block = self.depth // (1 if self.scales is None else self.scales.shape[1])
+        if self.bits == 4 and self.depth >= _LONG_ROW and block % 32 == 0:
+            return 32
         return min(INTEGERS_PER_UNIT, 128 // self.bits)
 
     @property
@@ -86,7 +91,11 @@ class RowMajorWeights:
         call.parts.append("matmul/weights_row_major.cl")
 
 
-def attach_matrices(call: KernelCall, matrices: Sequence[RowMajorWeights]) -> None:
+def attach_matrices(
+    call: KernelCall,
+    matrices: Sequence[RowMajorWeights],
+    most_prefetched: int = _MAX_PREFETCHED_BYTES,
+) -> None:
     """Add the decoder, and matrices of one format, which the kernel tells apart by number."""
     call.parts.append("matmul/decode_rows.cl")
     call.defines |= matrices[0].format
@@ -94,7 +103,7 @@ def attach_matrices(call: KernelCall, matrices: Sequence[RowMajorWeights]) -> No
         pointers = []
         for number, matrix in enumerate(matrices):
             if (array := getattr(matrix, field)) is not None:
-                is_first = (field, number) == ("rows", 0) and array.nbytes <= _MAX_PREFETCHED_BYTES
+                is_first = (field, number) == ("rows", 0) and array.nbytes <= most_prefetched
                 call.packed[name := "weights" if is_first else f"{field}{number}"] = array
                 pointers.append(f"args.{name}.GetPtr()")
         if pointers:

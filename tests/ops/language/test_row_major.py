@@ -20,6 +20,13 @@ def test_one_row_and_a_lookup(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", FORMATS)
+def test_one_long_row_in_half(name):
+    """On NVIDIA, integer weights are then multiplied as subnormal floats."""
+    check(stored_layer(name, rows=1, channels=24, depth=1056), precision="f32_f16")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("position", range(9))
 def test_every_tiling_of_one_row(position):
     def choose(node, choices):
