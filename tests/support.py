@@ -24,7 +24,7 @@ from cl_delegate.tflite.reader import read_network
 from tools.accuracy import run_litert
 
 STORAGES = [None, *cld.TensorStorageType.__members__]
-PRECISIONS = ["f32", "f32_f16"]  # "f16" compiles to the same plans as "f32_f16".
+PRECISIONS = ["f32", "f32_f16"]  # "f16" differs from "f32_f16" only in test_arithmetic.py.
 # Relative to an output's max-abs. Half rounds to 5e-4, and a model here has a few tensors in a row.
 TOLERANCE = {"f32": 1e-5, "f32_f16": 3e-3, "f16": 3e-3}
 

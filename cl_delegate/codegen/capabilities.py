@@ -9,12 +9,14 @@ from typing import NamedTuple
 from cl_delegate.cl import CLDevice
 from cl_delegate.cl.internals import failed_features, sub_group_sizes
 from cl_delegate.codegen import matrix_units, panel_units
+from cl_delegate.codegen.arithmetic_probes import dot_products_work, half_sums_work
 from cl_delegate.codegen.matrix_units import MatrixUnit
 from cl_delegate.codegen.panel_units import PanelUnit
 from cl_delegate.codegen.unit_probe import unit_works
 from cl_delegate.driver import health
 
-_DOT_PRODUCT_EXTENSIONS = ("cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8")
+# AMD lists no extension for its dot products.
+_VENDOR_DOT_PRODUCTS = "cl_arm_integer_dot_product_int8", "cl_amd_device_attribute_query"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,17 +58,28 @@ def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabiliti
     ptx = vendor_kernels and device.supports_ptx
     unit = _matrix_unit(device) if vendor_kernels else None
     panels = (u for u in panel_units.PANEL_UNITS if unit is not None and u.is_present(device))
-    may_have_half = ptx or "cl_khr_fp16" in device.extensions  # NVIDIA does not list it.
+    # Beside NVIDIA's unit, the portable kernels run small layers in the forms that were fitted.
+    refines = device.is_gpu and not (ptx and unit is not None)
     return Capabilities(
         sub_group_sizes=sub_group_sizes(device),
         matrix_unit=unit,
         panel_unit=next(panels, None),
-        integer_dot_products=ptx or not device.extensions.isdisjoint(_DOT_PRODUCT_EXTENSIONS),
-        half_arithmetic=may_have_half and device.supports_half_arithmetic,
+        integer_dot_products=refines and _has_dot_products(device, vendor_kernels, ptx),
+        half_arithmetic=refines and _has_half_arithmetic(device, ptx),
         memory_ordering=ptx,
         inline_ptx=ptx,
         faults=failed_features(device),
     )
+
+
+def _has_dot_products(device: CLDevice, vendor_kernels: bool, ptx: bool) -> bool:
+    listed = "cl_khr_integer_dot_product", *_VENDOR_DOT_PRODUCTS * vendor_kernels
+    return (ptx or not device.extensions.isdisjoint(listed)) and dot_products_work(device, ptx)
+
+
+def _has_half_arithmetic(device: CLDevice, ptx: bool) -> bool:
+    may_have = "cl_khr_fp16" in device.extensions or device.supports_ptx  # NVIDIA does not list it.
+    return may_have and device.supports_half_arithmetic and half_sums_work(device, ptx)
 
 
 def _matrix_unit(device: CLDevice) -> MatrixUnit | None:

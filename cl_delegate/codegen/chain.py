@@ -19,6 +19,7 @@ from cl_delegate.codegen.chain_table import Place, Record, Table
 from cl_delegate.codegen.operation import (
     GPUOperation,
     kernel_signature,
+    language_options,
     passed_parameters,
     preamble,
     register_limit,
@@ -109,6 +110,7 @@ def chained_launch(
     source = "\n".join([preamble(group_size, ptx=ptx, coherent=not ptx), wrapper])
     resident_items = group_size * -(-groups // device.limits.compute_units)
     options = register_limit(device, resident_items) if ptx else []
+    options += language_options(device, source)
     counter_bytes = timestamps_offset + _TIMESTAMP_BYTES * code.tasks[-1].stop * timestamps
     return Launch(
         program=Program(source, tuple(options)),

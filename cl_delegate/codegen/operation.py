@@ -15,6 +15,7 @@ from cl_delegate.driver.kernel_files import apply_switches, read_kernel_file, sp
 
 _FUNCTION = re.compile(r"^INLINE \w+ (\w+)\(ARGS\b", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
+_DOT_PRODUCTS = "__opencl_c_integer_dot_product_input_4x8bit"
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -79,6 +80,12 @@ def register_limit(device: CLDevice, resident_items: int) -> list[str]:
     if not accepts_register_limit(device):
         return []
     return [f"-cl-nv-maxrregcount={min(255, max(64, 65536 // resident_items))}"]
+
+
+def language_options(device: CLDevice, source: str) -> list[str]:
+    """Return the build option, if any, that declares the standard's integer dot products."""
+    is_needed = "cl_khr_integer_dot_product" in device.extensions and _DOT_PRODUCTS in source
+    return ["-cl-std=CL3.0"] * is_needed
 
 
 def kernel_signature(name: str, parameters: Iterable[str], attribute: str = "") -> str:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cl_delegate.cl import Buffer, CLCommandQueue, CLDevice, CLKernel, CLProgram
 from cl_delegate.cl.internals import context_of
 from cl_delegate.cl.planning import ProfiledDevice
-from cl_delegate.codegen.operation import kernel_signature, preamble
+from cl_delegate.codegen.operation import kernel_signature, language_options, preamble
 from cl_delegate.driver.kernel_files import read_kernel_file
 from cl_delegate.errors import DeviceError
 
@@ -58,7 +58,9 @@ def passes(device: CLDevice, feature: Hashable, probes: Callable[[], Iterable[Pr
 def _gives_answer(device: CLDevice, probe: Probe) -> bool:
     context, found = context_of(device), ~probe.wanted
     with contextlib.suppress(DeviceError):
-        kernel = CLKernel(CLProgram.from_source(context, probe.program()), "probe")
+        source = probe.program()
+        program = CLProgram.from_source(context, source, language_options(device, source))
+        kernel = CLKernel(program, "probe")
         buffers = [Buffer.from_data(context, array) for array in (probe.given, found)]
         for index, buffer in enumerate(buffers):
             kernel.set_argument(index, buffer.handle)

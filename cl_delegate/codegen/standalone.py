@@ -7,6 +7,7 @@ from cl_delegate.cl.internals import driver_quirks
 from cl_delegate.codegen.operation import (
     GPUOperation,
     kernel_signature,
+    language_options,
     passed_parameters,
     preamble,
     register_limit,
@@ -33,6 +34,7 @@ def standalone_launch(
     header = preamble(operation.group_size, ptx=ptx)
     source = "\n".join([header, operation.definition(used, bake_sizes), wrapper])
     options = register_limit(device, operation.resident_items) if ptx else []
+    options += language_options(device, source)
     options += driver_quirks(device).build_options(operation.name)
     return Launch(
         program=Program(source, tuple(options)),

@@ -38,6 +38,7 @@ class Target:
     costs: CostModel
     chained: bool  # The kernel runs as a stage of a persistent kernel, not as its own launch.
     max_group_size: int = 1024  # For a variant that chooses its own size.
+    half_sums: bool = False  # Where `half` holds, products may be summed in half over short runs.
 
     @property
     def parallel_groups(self) -> int:

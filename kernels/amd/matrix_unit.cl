@@ -5,6 +5,8 @@
 // The weights are a and the inputs are b, so that a lane gets the output channels of its own row.
 // The record orders the weights so that those are two whole slices.
 
+#include "lib/native_half.cl"
+
 #if LANE_INPUTS == 4
 #define HALF_WORDS uint8
 #define BYTE_WORDS uint4
@@ -17,7 +19,6 @@
 
 // The compiler may abort on an instruction of another generation, instead of refusing it.
 #ifndef WMMA_HALVES
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #if LANE_INPUTS == 4 && defined(__GFX11__)
 #define WMMA_HALVES(a, b, sum) \
   __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16(a), as_half16(b), sum)

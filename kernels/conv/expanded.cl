@@ -70,19 +70,25 @@ INLINE void fill_patch(ARGS, const int4 corner, const int first_slice, SLICE* pa
       rows[r] = row_at(PASS_ARGS, corner, first + r * RUNS);
       sums[r] = read_bias(PASS_ARGS, s);
     }
+#if HALF_SUMS
+    DECLARE_RUN(ROWS);
+#endif
 #pragma unroll 1
     for (int first_step = 0; first_step < args.steps; first_step += STEPS) {
 #pragma unroll
       for (int step = 0; step < STEPS; ++step) {
         const int k = first_step + step;
-        args.dst::type weights[4];
+        FACTOR weights[4];
         read_weight_block(PASS_ARGS, k * args.slice_tiles * SLICES + s, 1, 0, 0, k, s, weights);
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-          const args.src::type input = read_input(PASS_ARGS, (int4)(max(rows[r], 0)), k);
-          MULTIPLY_SLICE(sums[r], input, weights);
+          const INPUT_FACTOR input = AS_FACTOR(read_input(PASS_ARGS, (int4)(max(rows[r], 0)), k));
+          ADD_PRODUCT(sums, r, input, weights);
         }
       }
+#if HALF_SUMS
+      END_RUN_AFTER(DIV(first_step, STEPS), DIV(args.steps, STEPS), STEPS, sums, ROWS);
+#endif
     }
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {

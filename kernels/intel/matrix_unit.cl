@@ -6,6 +6,8 @@
 // Bytes have a depth of 32, which is twice a step. Each is widened to the 16 bits of a half, and
 // the weights' upper bytes are zero.
 
+#include "lib/native_half.cl"
+
 #if SUB_GROUP_SIZE == 8
 #define EIGHT_LINES(words) \
   as_int8((uint8)((words)[0], (words)[1], (words)[2], (words)[3], (words)[4], (words)[5], \

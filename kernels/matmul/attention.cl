@@ -3,7 +3,7 @@
 // A reduction group takes ROWS queries of one matrix through the keys, with a slice of keys for
 // each of its work items at a time. It keeps each query's running maximum, and scales the sums down
 // when that rises (an online softmax). For the second product, its work items are VALUE_LANES x
-// KEY_LANES.
+// KEY_LANES. With HALF_SUMS that product is in half arithmetic, since its weights are at most one.
 
 #include "matmul/attention_operands.cl"
 #include "matmul/multiply.cl"
@@ -30,6 +30,37 @@ INLINE void multiply_keys(ARGS, const __local float4* queries, const int first_r
 }
 
 // Add this work item's part of weights x values, from the softmax weights in local memory.
+#if HALF_SUMS
+#define SHARED_WEIGHT(weight) as_float4((uint4)(pack_half4(weight), 0, 0))
+
+INLINE void multiply_values(ARGS, const __local float4* weights, const int first_row,
+                            const int first_slice, float4* sums) {
+  const int value_lane = MOD(REDUCE_LANE, VALUE_LANES), key_lane = DIV(REDUCE_LANE, VALUE_LANES);
+  DECLARE_RUN(ROWS * VALUE_STEPS);
+#pragma unroll 2
+  for (int i = 0; i < VALUE_LANES; ++i) {
+    const int lane = i * KEY_LANES + key_lane, k = first_slice + lane;
+#pragma unroll
+    for (int j = 0; j < VALUE_STEPS; ++j) {
+      const int s = min(j * VALUE_LANES + value_lane, args.values.Slices() - 1);
+      uint2 values[4];
+#pragma unroll
+      for (int n = 0; n < 4; ++n) {
+        const int key = min(4 * k + n, args.key_count - 1);
+        values[n] = args.values.ReadRowHalves(first_row + key * args.values_row_step, s);
+      }
+      FOR_ROWS {
+        const uint2 weight = as_uint4(weights[r * GROUP_SIZE + lane * REDUCE_GROUPS]).xy;
+        run[r * VALUE_STEPS + j] = multiply_halves(PASS_ARGS, run[r * VALUE_STEPS + j], weight,
+                                                   values, args.key_count - 4 * k);
+      }
+    }
+    END_RUN_AFTER(i, VALUE_LANES, 1, sums, ROWS * VALUE_STEPS);
+  }
+}
+#else
+#define SHARED_WEIGHT(weight) weight
+
 INLINE void multiply_values(ARGS, const __local float4* weights, const int first_row,
                             const int first_slice, float4* sums) {
   const int value_lane = MOD(REDUCE_LANE, VALUE_LANES), key_lane = DIV(REDUCE_LANE, VALUE_LANES);
@@ -48,6 +79,7 @@ INLINE void multiply_values(ARGS, const __local float4* weights, const int first
     }
   }
 }
+#endif
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   // weights is [ROWS][REDUCE_LANES][REDUCE_GROUPS], and queries [slice][ROWS][REDUCE_GROUPS].
@@ -87,7 +119,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     const float4 decays = weight_at(PASS_ARGS, earlier - maxima);
     FOR_ROWS {
       const float4 weight = weight_at(PASS_ARGS, scores[r] - lane_float(maxima, r));
-      weights[r * GROUP_SIZE + REDUCE_LANE * REDUCE_GROUPS] = weight;
+      weights[r * GROUP_SIZE + REDUCE_LANE * REDUCE_GROUPS] = SHARED_WEIGHT(weight);
       own[r] = weight.x + weight.y + weight.z + weight.w;
 #pragma unroll
       for (int j = 0; j < VALUE_STEPS; ++j) sums[r * VALUE_STEPS + j] *= lane_float(decays, r);

@@ -36,9 +36,12 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   }
 
   const int plane = DEPTH_LANES * SLICE_LANES, matrix = WEIGHTS_MATRIX(first_row);
+#if HALF_SUMS
+  DECLARE_RUN(ROWS * SLICES);
+#endif
 #pragma unroll 1
   for (int first_step = 0; first_step < args.steps; first_step += STEPS) {
-    args.dst::type weights[STEPS * SLICES][4];
+    FACTOR weights[STEPS * SLICES][4];
 #pragma unroll
     for (int i = 0; i < STEPS * SLICES; ++i) {
       const int step = first_step + i / SLICES, j = i % SLICES;
@@ -52,18 +55,21 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #endif
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
-      args.src::type inputs[ROWS];
+      INPUT_FACTOR inputs[ROWS];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r)
-        inputs[r] =
-            read_input(PASS_ARGS, cursors[r], (first_step + step) * DEPTH_LANES + depth_lane);
+        inputs[r] = AS_FACTOR(
+            read_input(PASS_ARGS, cursors[r], (first_step + step) * DEPTH_LANES + depth_lane));
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
 #pragma unroll
         for (int r = 0; r < ROWS; ++r)
-          MULTIPLY_SLICE(sums[r * SLICES + j], inputs[r], weights[step * SLICES + j]);
+          ADD_PRODUCT(sums, r * SLICES + j, inputs[r], weights[step * SLICES + j]);
       }
     }
+#if HALF_SUMS
+    END_RUN_AFTER(DIV(first_step, STEPS), DIV(args.steps, STEPS), STEPS, sums, ROWS * SLICES);
+#endif
   }
 
 #if SPLIT_DEPTH

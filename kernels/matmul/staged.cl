@@ -17,10 +17,11 @@
 #define WEIGHT_LOADS ((STEP_WEIGHTS + GROUP_SIZE - 1) / GROUP_SIZE)
 
 INLINE void fetch_step(ARGS, const int4* cursors, const int matrix, const int slice_tile,
-                       const int step, args.dst::type* inputs, args.dst::type* weights) {
+                       const int step, FACTOR* inputs, FACTOR* weights) {
 #pragma unroll
   for (int i = 0; i < INPUT_LOADS; ++i)
-    inputs[i] = read_input(PASS_ARGS, cursors[i], 4 * step + MOD(i * GROUP_SIZE + LANE, 4));
+    inputs[i] =
+        AS_FACTOR(read_input(PASS_ARGS, cursors[i], 4 * step + MOD(i * GROUP_SIZE + LANE, 4)));
 #pragma unroll
   for (int i = 0; i < WEIGHT_LOADS; ++i) {
     const int own = MOD(i * GROUP_SIZE + LANE, STEP_WEIGHTS);
@@ -31,8 +32,8 @@ INLINE void fetch_step(ARGS, const int4* cursors, const int matrix, const int sl
 }
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  __local args.dst::type* staged_inputs = (__local args.dst::type*)scratch;
-  __local args.dst::type* staged_weights = staged_inputs + 4 * INPUT_STRIDE;
+  __local FACTOR* staged_inputs = (__local FACTOR*)scratch;
+  __local FACTOR* staged_weights = staged_inputs + 4 * INPUT_STRIDE;
   const int slice_lane = MOD(LANE, SLICE_LANES), row_lane = DIV(LANE, SLICE_LANES);
   const int slice_tile = MOD(tile, args.slice_tiles);
   const int first_row = DIV(tile, args.slice_tiles) * TILE_ROWS;
@@ -47,7 +48,10 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   for (int i = 0; i < ROWS * SLICES; ++i)
     sums[i] = read_bias(PASS_ARGS, first_slice + i % SLICES * SLICE_LANES);
 
-  args.dst::type next_inputs[INPUT_LOADS], next_weights[WEIGHT_LOADS];
+#if HALF_SUMS
+  DECLARE_RUN(ROWS * SLICES);
+#endif
+  FACTOR next_inputs[INPUT_LOADS], next_weights[WEIGHT_LOADS];
   fetch_step(PASS_ARGS, cursors, matrix, slice_tile, 0, next_inputs, next_weights);
 #pragma unroll 1
   for (int step = 0; step < args.steps; ++step) {
@@ -69,17 +73,18 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     for (int k = 0; k < 4; ++k) {
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
-        const __local args.dst::type* w =
-            staged_weights + 4 * k * TILE_SLICES + j * SLICE_LANES + slice_lane;
-        const args.dst::type block[4] = {w[0], w[TILE_SLICES], w[2 * TILE_SLICES],
-                                         w[3 * TILE_SLICES]};
+        const __local FACTOR* w = staged_weights + 4 * k * TILE_SLICES + j * SLICE_LANES + slice_lane;
+        const FACTOR block[4] = {w[0], w[TILE_SLICES], w[2 * TILE_SLICES], w[3 * TILE_SLICES]};
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-          const args.dst::type input = staged_inputs[k * INPUT_STRIDE + r * ROW_LANES + row_lane];
-          MULTIPLY_SLICE(sums[r * SLICES + j], input, block);
+          const FACTOR input = staged_inputs[k * INPUT_STRIDE + r * ROW_LANES + row_lane];
+          ADD_PRODUCT(sums, r * SLICES + j, input, block);
         }
       }
     }
+#if HALF_SUMS
+    END_RUN_AFTER(step, args.steps, 4, sums, ROWS * SLICES);
+#endif
     barrier(CLK_LOCAL_MEM_FENCE);
   }
   WRITE_PRODUCTS(ROWS * SLICES, sums[i], first_row + i / SLICES * ROW_LANES + row_lane,

@@ -11,20 +11,33 @@
 #else
 #define WEIGHTS(n, index) DECODE(n, index)
 #endif
+#if HALF_SUMS
+#define WEIGHT_FACTOR(index) STORED(uint2, index)
+#elif BYTE_PRODUCTS
+#define WEIGHT_FACTOR(index) AS_FACTOR(DECODE(4, index))
+#else
+#define WEIGHT_FACTOR(index) WEIGHTS(4, index)
+#endif
 
 INLINE args.dst::type read_bias(ARGS, const int s) { return args.bias.Read(s); }
 
-INLINE args.dst::type read_weight_vector(ARGS, const int index, const int matrix,
-                                         const int input_channel, const int s) {
-  return WEIGHTS(4, index);
+INLINE FACTOR read_weight_vector(ARGS, const int index, const int matrix, const int input_channel,
+                                 const int s) {
+  return WEIGHT_FACTOR(index);
 }
 
 // Read block number `index` of the run of `run` blocks that starts at `first`. Float weights are
 // interleaved across a run, so that neighbouring work items read neighbouring vectors. A block of
 // integers is small enough for one read.
 INLINE void read_weight_block(ARGS, const int first, const int run, const int index,
-                              const int matrix, const int k, const int s, args.dst::type* block) {
-#if INTEGER_WEIGHTS
+                              const int matrix, const int k, const int s, FACTOR* block) {
+#if BYTE_PRODUCTS
+  const uint4 words = as_uint4(convert_char16(DECODE(16, first + index)));
+  block[0] = words.x;
+  block[1] = words.y;
+  block[2] = words.z;
+  block[3] = words.w;
+#elif INTEGER_WEIGHTS
   const SIXTEEN weights = WEIGHTS(16, first + index);
   block[0] = weights.s0123;
   block[1] = weights.s4567;
@@ -32,7 +45,7 @@ INLINE void read_weight_block(ARGS, const int first, const int run, const int in
   block[3] = weights.scdef;
 #else
 #pragma unroll
-  for (int i = 0; i < 4; ++i) block[i] = WEIGHTS(4, 4 * first + i * run + index);
+  for (int i = 0; i < 4; ++i) block[i] = WEIGHT_FACTOR(4 * first + i * run + index);
 #endif
 }
 

@@ -73,7 +73,7 @@ def test_every_kernel_file_is_used(h100):
     used = {file for call in calls for file in (call.file, *call.parts)}
     used |= {weight_format.decoder for weight_format in (FLOAT16, *INTEGER_FORMATS)}
     used |= {unit.kernel_file for unit in (*(u.emulated() for u in MATRIX_UNITS), BY_TILES)}
-    used.add("probes/matrix_unit.cl")
+    used |= {"probes/matrix_unit.cl", "matmul/multiply_halves.cl", "matmul/multiply_bytes.cl"}
     for module in Path(cld.__file__).parent.rglob("*.py"):
         named = r"""(?:_file\(|include=|file=(?="[\w/]*custom))["']([\w/]+\.cl)"""
         used.update(re.findall(named, module.read_text()))

@@ -6,6 +6,7 @@ import cl_delegate as cld
 from cl_delegate.compiler.pipeline import compile_graph
 from cl_delegate.tflite.reader import read_network
 from examples import networks
+from tests.ops.matmul.layers import grant
 from tests.support import PRECISIONS, STORAGES, noise
 from tools import accuracy
 from tools.benchmark.footprint import arena_bytes
@@ -27,6 +28,19 @@ def check_model(name, **options):
 @pytest.mark.parametrize("name", accuracy.MODELS)
 def test_model(shared, name, precision):
     check_model(name, precision=precision)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.full] * (name != "face_detection_short_range"))
+        for name in accuracy.MODELS
+    ],
+)
+def test_model_in_half_arithmetic(shared, plan_for, monkeypatch, name):
+    plan_for("intel-xe-lp")
+    grant(monkeypatch, half_arithmetic=True)
+    check_model(name, precision="f16", chaining=False)
 
 
 @pytest.mark.parametrize("storage", STORAGES[1:])

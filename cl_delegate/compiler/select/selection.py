@@ -71,6 +71,7 @@ def targets_for(
         costs=cost_model_for(device.handle.vendor, device.name),
         chained=False,
         max_group_size=group_size(group_limit),
+        half_sums=options.precision == "f16" and capabilities.half_arithmetic,
     )
     # Run one work group per compute unit. With two, one unit could claim two tasks while
     # another idles.

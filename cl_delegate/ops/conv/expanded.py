@@ -113,7 +113,7 @@ def _call(node: Node, problem: Expansion, target: Target, tiling: ExpansionTilin
         mma.attach_with_unit(operands, call, padding, target)
     else:
         call.defines["ROWS"] = tiling.rows
-        operands.attach(call, padding, in_blocks)
+        operands.attach_narrow(call, padding, in_blocks)
     call.ints |= {"pad_y": problem.vertical.pad, "pad_x": problem.horizontal.pad}
     call.ints["padding"] = depthwise.options.input_zero_point
     call.writes["dst"] = node.output

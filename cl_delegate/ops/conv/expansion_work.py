@@ -96,7 +96,7 @@ def work_of(problem: Expansion, tiling: ExpansionTiling, target: Target) -> Work
         kernel = "expanded"
         patch_jobs = ceil_div(ceil_div(height * width, rows) * tiling.slices, lanes)
         step = rows * (work.multiply_instructions(product) + 2 + 4 * target.half)
-        step += 20 if product.weights.is_exact_in_half else 4
+        step += work.block_instructions(product)
         results, reads = rows, rows + (1 if product.weights.is_integer else 4)
     patch_work = steps * step + results * (finish + 10)
 

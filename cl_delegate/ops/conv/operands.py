@@ -11,6 +11,7 @@ from cl_delegate.graph import Node
 from cl_delegate.ops.conv import problem
 from cl_delegate.ops.definition import KernelCall, Target
 from cl_delegate.ops.image.window import window_ints
+from cl_delegate.ops.matmul.arithmetic import Arithmetic, arithmetic_for
 from cl_delegate.ops.matmul.product import Operands, Padding, Product, WeightSource
 from cl_delegate.ops.matmul.weight_formats import format_for
 from cl_delegate.ops.matmul.weights import PackedWeights, TensorWeights, tensor_format
@@ -84,5 +85,6 @@ def operands_of(node: Node, target: Target) -> Operands:
         unsigned_input=source.dtype.kind == "u",
         wide_input=source.keep_float,
         long_sums=node.output.dtype == np.int64,
+        arithmetic=arithmetic_for(multiplying, target) if packed else Arithmetic.WIDE,
     )
     return Operands(product, _ConvolutionInput(reading), weights, node.output)

@@ -12,6 +12,7 @@ from cl_delegate.graph import Node
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Candidate, KernelCall, Operator, Target, Variant, ceil_div
 from cl_delegate.ops.matmul import attention_mma, attention_pipelined
+from cl_delegate.ops.matmul.arithmetic import Arithmetic, attach_arithmetic
 from cl_delegate.ops.matmul.attention_problem import Attention
 
 ATTENTION = "ATTENTION"
@@ -106,6 +107,8 @@ def _call(problem: Attention, tiling: _Tiling, target: Target) -> KernelCall:
         },
         scratch_bytes=_scratch_bytes(problem, tiling, target),
     )
+    in_half = target.half and target.half_sums and not problem.values.tensor.keep_float
+    attach_arithmetic(call, Arithmetic.HALVES if in_half else Arithmetic.WIDE)
     return problem.attach(call)
 
 

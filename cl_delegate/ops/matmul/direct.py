@@ -70,7 +70,7 @@ def _tile_work(product: Product, target: Target, tiling: DirectTiling) -> work.T
     steps, finish = rounds * unrolled, work.finish_instructions(product)
     step = work.multiply_instructions(product) * results
     step += rows * work.read_instructions(product, target)
-    step += 4 * slices * (5 if product.weights.is_exact_in_half else 1)
+    step += slices * work.block_instructions(product)
     reads = steps * rows * (product.depthwise_taps or 1)
     apart = min(8, product.depth) / min(8, product.depth, depth_lanes)
     block_reads = 1 if product.weights.is_integer else 4
@@ -115,4 +115,4 @@ def _call(operands: Operands, target: Target, tiling: DirectTiling) -> KernelCal
     )
     rows = ceil_div(product.rows, tile_rows) * tile_rows
     padding = Padding(rows, steps * depth_lanes, slice_tiles * slices * slice_lanes)
-    return operands.attach(call, padding, arrange)
+    return operands.attach_narrow(call, padding, arrange)

@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from cl_delegate.graph import Value
 from cl_delegate.ops.definition import KernelCall, Target, ceil_div
+from cl_delegate.ops.matmul.arithmetic import Arithmetic, attach_arithmetic
 from cl_delegate.ops.matmul.weight_formats import WeightFormat
 
 # Puts a matrix of [output channel][input channel] weights into the order that a schedule reads.
 Arrangement = Callable[[NDArray[Any]], NDArray[Any]]
+# They are off unless a schedule has turned them on.
+_SWITCHES = "MATRIX_UNIT", "HALF_PRODUCTS", "PAIRED_READS", "PANELS", "HALF_SUMS", "BYTE_PRODUCTS"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,7 @@ class Product:
     unsigned_input: bool = False
     wide_input: bool = False  # The input stays in float32 in half precision.
     long_sums: bool = False  # The sums need 64 bits.
+    arithmetic: Arithmetic = Arithmetic.WIDE  # For the schedules that use `attach_narrow`.
 
     def row_tiles(self, rows: int) -> int:
         """Count tiles of `rows` rows, over all matrices."""
@@ -94,10 +98,26 @@ class Operands:
             "INTEGERS": product.input_bits > 0,
             "PACKED_WEIGHTS": product.packed,
         }
-        unit_switches = dict.fromkeys(("MATRIX_UNIT", "HALF_PRODUCTS", "PAIRED_READS", "PANELS"), 0)
-        call.defines = unit_switches | call.defines
+        call.defines = dict.fromkeys(_SWITCHES, 0) | call.defines
         self.loader.attach(call, product, padding)
         self.weights.attach(call, product, padding, arrange)
+        return call
+
+    def attach_narrow(self, call: KernelCall, padding: Padding, arrange: Arrangement) -> KernelCall:
+        """Do the same for a schedule whose ADD_PRODUCT follows the product's `arithmetic`."""
+        product = self.product
+        attach_arithmetic(call, product.arithmetic)
+        call.defines["HALF_PRODUCTS"] = product.arithmetic is Arithmetic.HALVES
+        if product.arithmetic is not Arithmetic.BYTES:
+            return self.attach(call, padding, arrange)
+
+        def in_transposed_blocks(matrix: NDArray[Any]) -> NDArray[Any]:
+            blocks = matrix.reshape(len(matrix) // 4, 4, -1, 4)
+            return arrange(blocks.swapaxes(1, 3).reshape(matrix.shape))
+
+        self.attach(call, padding, in_transposed_blocks)
+        has_offset = product.unsigned_input or call.ints["weights_zero_point"] != 0
+        call.defines |= {"UNSIGNED_INPUT": product.unsigned_input, "WEIGHTS_OFFSET": has_offset}
         return call
 
 

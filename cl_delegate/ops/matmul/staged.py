@@ -95,4 +95,5 @@ def _call(operands: Operands, target: Target, tiling: StagedTiling) -> KernelCal
         instructions=_tile_work(product, target, tiling).code,
     )
     rows = ceil_div(product.rows, tile_rows) * tile_rows
-    return operands.attach(call, Padding(rows, 4 * steps, slice_tiles * tile_slices), arrange)
+    padding = Padding(rows, 4 * steps, slice_tiles * tile_slices)
+    return operands.attach_narrow(call, padding, arrange)

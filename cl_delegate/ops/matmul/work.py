@@ -1,13 +1,15 @@
 """Counts of the work in a product's tiles, as terms for the cost model.
 
 The counts are static estimates of instructions and cache lines. Integer kernels without a matrix
-unit were never timed. They are counted like float kernels, with products at half the rate.
+unit were never timed. They are counted like float kernels, with products at half the rate. Nor
+were half arithmetic and dot products, which differ only in their counts of instructions.
 """
 
 from typing import NamedTuple
 
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Target, ceil_div
+from cl_delegate.ops.matmul.arithmetic import Arithmetic
 from cl_delegate.ops.matmul.product import Product
 
 # Instructions that scale one slice of integer sums.
@@ -137,7 +139,13 @@ def read_instructions(product: Product, target: Target) -> int:
 
 def multiply_instructions(product: Product) -> int:
     """Count the instructions that multiply one slice of the input by a 4x4 block of weights."""
-    return 32 if product.input_bits else 16
+    narrow = {Arithmetic.HALVES: 9, Arithmetic.BYTES: 6}
+    return narrow.get(product.arithmetic, 32 if product.input_bits else 16)
+
+
+def block_instructions(product: Product) -> int:
+    """Count the instructions that read such a block, and widen it if need be."""
+    return 20 if product.weights.is_exact_in_half and product.arithmetic is Arithmetic.WIDE else 4
 
 
 def finish_instructions(product: Product) -> int:
