@@ -12,6 +12,7 @@ from cl_delegate.codegen import matrix_units, panel_units
 from cl_delegate.codegen.arithmetic_probes import dot_products_work, half_sums_work
 from cl_delegate.codegen.matrix_units import MatrixUnit
 from cl_delegate.codegen.panel_units import PanelUnit
+from cl_delegate.codegen.sub_groups import Shuffles, shuffles_of
 from cl_delegate.codegen.unit_probe import unit_works
 from cl_delegate.driver import health
 
@@ -24,6 +25,7 @@ class Capabilities:
     """It is plain data, so it can also describe a device that is not there."""
 
     sub_group_sizes: tuple[int, ...] = ()  # Empty if the driver does not tell.
+    shuffles: Shuffles | None = None
     matrix_unit: MatrixUnit | None = None
     panel_unit: PanelUnit | None = None
     integer_dot_products: bool = False
@@ -55,13 +57,16 @@ LARGE_PANELS = Need(
 
 def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabilities:
     """Queries and probes a device. Without `vendor_kernels`, only standard OpenCL counts."""
+    vendor_kernels = vendor_kernels and health.VENDOR_KERNELS not in failed_features(device)
     ptx = vendor_kernels and device.supports_ptx
     unit = _matrix_unit(device) if vendor_kernels else None
     panels = (u for u in panel_units.PANEL_UNITS if unit is not None and u.is_present(device))
     # Beside NVIDIA's unit, the portable kernels run small layers in the forms that were fitted.
     refines = device.is_gpu and not (ptx and unit is not None)
+    unit_size = unit.sub_group_size if unit else None
     return Capabilities(
         sub_group_sizes=sub_group_sizes(device),
+        shuffles=shuffles_of(device, vendor_kernels, unit_size) if refines else None,
         matrix_unit=unit,
         panel_unit=next(panels, None),
         integer_dot_products=refines and _has_dot_products(device, vendor_kernels, ptx),
@@ -83,7 +88,5 @@ def _has_half_arithmetic(device: CLDevice, ptx: bool) -> bool:
 
 
 def _matrix_unit(device: CLDevice) -> MatrixUnit | None:
-    if health.VENDOR_KERNELS in failed_features(device):
-        return None
     present = (unit for unit in matrix_units.MATRIX_UNITS if unit.is_present(device))
     return next((u for u in present if not u.needs_probe or unit_works(device, u)), None)

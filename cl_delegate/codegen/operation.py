@@ -15,7 +15,11 @@ from cl_delegate.driver.kernel_files import apply_switches, read_kernel_file, sp
 
 _FUNCTION = re.compile(r"^INLINE \w+ (\w+)\(ARGS\b", re.MULTILINE)
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
-_DOT_PRODUCTS = "__opencl_c_integer_dot_product_input_4x8bit"
+# Extensions whose functions OpenCL C 1.2 lacks, each with text that shows its use.
+_OF_OPENCL_3 = {
+    "cl_khr_integer_dot_product": "__opencl_c_integer_dot_product_input_4x8bit",
+    "cl_khr_subgroup_shuffle": " sub_group_shuffle(",
+}
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -83,9 +87,9 @@ def register_limit(device: CLDevice, resident_items: int) -> list[str]:
 
 
 def language_options(device: CLDevice, source: str) -> list[str]:
-    """Return the build option, if any, that declares the standard's integer dot products."""
-    is_needed = "cl_khr_integer_dot_product" in device.extensions and _DOT_PRODUCTS in source
-    return ["-cl-std=CL3.0"] * is_needed
+    """Return the build option, if any, that declares the standard extensions in the source."""
+    used = (extension for extension, sign in _OF_OPENCL_3.items() if sign in source)
+    return [] if device.extensions.isdisjoint(used) else ["-cl-std=CL3.0"]
 
 
 def kernel_signature(name: str, parameters: Iterable[str], attribute: str = "") -> str:

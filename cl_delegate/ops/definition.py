@@ -49,6 +49,8 @@ class Target:
         """The number of work items that run in lockstep."""
         if (unit := self.capabilities.matrix_unit) is not None:
             return unit.sub_group_size
+        if (shuffles := self.capabilities.shuffles) is not None and shuffles.attribute:
+            return shuffles.width
         return max(self.capabilities.sub_group_sizes, default=self.costs.sub_group_size)
 
     def waves(self, tiles: int) -> int:

@@ -4,7 +4,8 @@
 // row, and take a unit each in each of `steps` steps. A team computes BATCH slices of the result.
 // Its items hold ITEM_ROWS of each slice's four rows, and SLICE_LANES teams work side by side. That
 // is a round, and a tile has several. The next step's weights are always on their way while one
-// step is multiplied. If STAGED, the whole group first brings the vector into local memory.
+// step is multiplied. If STAGED, the whole group first brings the vector into local memory. With
+// SHUFFLES, SHUFFLE_LANES neighbours add their sums before those meet in local memory.
 //
 // The results of several matrices follow each other, unless the product is GATED: it is then
 // ACTIVATE(first) * second. With NORM, the vector is first divided by its root mean square. With
@@ -51,6 +52,11 @@
 // Slice j of each unit lies in a row of its own, so that neighbouring items read neighbours.
 #define STAGED_SLICE(unit, j) \
   scratch[TEAM_SUMS * (DEPTH_LANES + PARTS) + (j) * (ROW_UNITS + 2) + (unit)]
+#if SHUFFLES
+#define TEAM_PARTS (DEPTH_LANES / SHUFFLE_LANES)
+#else
+#define TEAM_PARTS PARTS
+#endif
 #define SUM_OF(v) (((v).x + (v).y) + ((v).z + (v).w))
 
 // Start to read this item's units of its rows, for step number `turn` of all rounds.
@@ -136,7 +142,7 @@ INLINE float multiply_unit(ARGS, const UNIT unit, const uint scale, const float 
 INLINE float4 team_sum(ARGS, const __local float4* parts, const int b, const int team) {
   float4 sum = (float4)(0.0f);
 #pragma unroll
-  for (int i = 0; i < PARTS; ++i) sum += parts[(b * SLICE_LANES + team) * PARTS + i];
+  for (int i = 0; i < TEAM_PARTS; ++i) sum += parts[(b * SLICE_LANES + team) * TEAM_PARTS + i];
   return sum;
 }
 
@@ -145,7 +151,11 @@ INLINE void write_result(ARGS, const __local float4* parts, const int index, con
   float factor = 1.0f;
 #if NORM
   const float4 squares = team_sum(PASS_ARGS, parts, BATCH, team);
+#if SHUFFLES
+  factor = rsqrt(squares.x / (float)DEPTH + args.epsilon);
+#else
   factor = rsqrt(SUM_OF(squares) / (float)DEPTH + args.epsilon);
+#endif
 #endif
   float4 result = team_sum(PASS_ARGS, parts, DIV(index, SLICE_LANES), team) * factor;
 #if HAS_BIAS
@@ -157,8 +167,27 @@ INLINE void write_result(ARGS, const __local float4* parts, const int index, con
   args.dst.WriteRow(result, 0, slice);
 }
 
+#if SHUFFLES
+// Add the neighbours' values, and store them as an element of a part of the team's sum number b.
+INLINE void share_sum(ARGS, float sum, const int b, const int element, const bool is_stored,
+                      __local float4* scratch) {
+#pragma unroll
+  for (int mask = 1; mask < SHUFFLE_LANES; mask *= 2) {
+    float other;
+    EXCHANGE(other, sum, mask, SHUFFLE_SPACE);
+    sum += other;
+  }
+  const int part = (b * SLICE_LANES + TEAM) * TEAM_PARTS + DIV(DEPTH_LANE, SHUFFLE_LANES);
+  if (is_stored && MOD(LANE, SHUFFLE_LANES) == 0) ((__local float*)(scratch + part))[element] = sum;
+}
+#endif
+
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
+#if SHUFFLES
+  __local float4* parts = scratch;
+#else
   __local float4* parts = scratch + TEAM_SUMS * DEPTH_LANES;
+#endif
   const bool is_active = TEAM < SLICE_LANES;
   UNIT units[BATCH][ITEM_ROWS];
   uint scales[BATCH][ITEM_ROWS] = {{0}};
@@ -184,8 +213,13 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 
 #pragma unroll 1
   for (int turn = 0; turn < args.rounds * args.steps; turn += args.steps) {
+#if SHUFFLES
+    float sums[BATCH][ITEM_ROWS] = {{0.0f}};
+    if (is_active) {
+#else
     if (is_active) {
       float sums[BATCH][ITEM_ROWS] = {{0.0f}};
+#endif
       if (!ONE_STEP) squares = (float4)(0.0f);
 #pragma unroll 1
       for (int step = 0; step < args.steps; ++step) {
@@ -203,6 +237,18 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
             fetch_rows(PASS_ARGS, tile, turn + step + 1, b, units[b], scales[b], zero_points[b]);
         }
       }
+#if SHUFFLES
+    }
+    if (args.rounds > 1) barrier(CLK_LOCAL_MEM_FENCE);  // The round before has read its parts.
+#pragma unroll
+    for (int i = 0; i < BATCH * ITEM_ROWS; ++i) {
+      const int b = i / ITEM_ROWS, r = i % ITEM_ROWS;
+      share_sum(PASS_ARGS, sums[b][r], b, FIRST_ROW + r, is_active, scratch);
+    }
+#if NORM
+    share_sum(PASS_ARGS, is_active ? SUM_OF(squares) : 0.0f, BATCH, 0, is_active && !FIRST_ROW, scratch);
+#endif
+#else
       __local float4* own = scratch + TEAM * DEPTH_LANES + DEPTH_LANE;
 #pragma unroll
       for (int b = 0; b < BATCH; ++b) {
@@ -227,6 +273,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       }
       parts[part] = sum;
     }
+#endif
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int index = LANE; index < ROUND_SLICES; index += GROUP_SIZE) {
       const int slice = (tile * args.rounds + DIV(turn, args.steps)) * ROUND_SLICES + index;

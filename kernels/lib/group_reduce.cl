@@ -19,9 +19,24 @@
 #endif
 
 // Combine `value` over a reduction group, and return the result to all its lanes. This needs 2 *
-// GROUP_SIZE vectors of scratch.
+// GROUP_SIZE vectors of scratch. With SHUFFLES, which are for floats, two calls need a barrier
+// between them unless exactly one is a SUM.
 INLINE VECTOR reduce_lanes(ARGS, const int kind, VECTOR value, __local float4* scratch) {
-#if COOPERATIVE
+#if SHUFFLES
+#pragma unroll
+  for (int mask = REDUCE_GROUPS; mask < min(SHUFFLE_WIDTH, GROUP_SIZE); mask *= 2) {
+    float4 other;
+    EXCHANGE4(other, value, mask);
+    value = COMBINE(kind, value, other);
+  }
+  __local float4* parts = scratch + (kind == SUM) * GROUP_SIZE;
+  if (MOD(LANE, SHUFFLE_WIDTH) < REDUCE_GROUPS) parts[LANE] = value;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  value = parts[REDUCE_GROUP];
+#pragma unroll
+  for (int first = SHUFFLE_WIDTH; first < GROUP_SIZE; first += SHUFFLE_WIDTH)
+    value = COMBINE(kind, value, parts[first + REDUCE_GROUP]);
+#elif COOPERATIVE
   SHARE(value, LANE);
   barrier(CLK_LOCAL_MEM_FENCE);
   if (REDUCE_LANE < LEADERS) {

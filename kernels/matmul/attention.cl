@@ -131,7 +131,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   totals = reduce_lanes(PASS_ARGS, SUM, totals, scratch);
 
 #if SPLIT_KEYS
-  // VALUE_STEPS is 1 here. The barriers of reduce_lanes have freed `weights`.
+  // VALUE_STEPS is 1 here. A barrier in reduce_lanes has freed `weights`.
   FOR_ROWS weights[r * GROUP_SIZE + REDUCE_LANE * REDUCE_GROUPS] = sums[r];
   barrier(CLK_LOCAL_MEM_FENCE);
 #endif

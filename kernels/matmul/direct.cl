@@ -4,6 +4,9 @@
 // over its share of the depth (split-K), STEPS slices at a time. The shares meet in local memory.
 // Packed weights: [tile of slices][step][SLICES][DEPTH_LANES][SLICE_LANES] blocks, in one run for
 // each step.
+//
+// The SLICE_LANES items of a team need the same inputs. With SHUFFLES, each reads only those of
+// every SLICE_LANES-th step, and passes them to the others. STEPS then divides SLICE_LANES.
 
 #include "matmul/epilogue.cl"
 
@@ -14,6 +17,18 @@
 // The padding keeps the depth lanes in different banks.
 #define SHARE_STRIDE (TILE_RESULTS + SLICE_LANES)
 #define OWN_RESULTS ((TILE_RESULTS + GROUP_SIZE - 1) / GROUP_SIZE)
+
+#if SHUFFLES
+INLINE INPUT_FACTOR input_of_member(ARGS, const INPUT_FACTOR own, const int member,
+                                    __local float4* scratch) {
+  union { INPUT_FACTOR slice; float words[4]; } from, to;
+  from.slice = own;
+#pragma unroll
+  for (int i = 0; i < (int)(sizeof(own) / 4); ++i)
+    FROM_TEAM(to.words[i], from.words[i], SLICE_LANES, member, SHUFFLE_SPACE);
+  return to.slice;
+}
+#endif
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int slice_lane = MOD(LANE, SLICE_LANES);
@@ -36,6 +51,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   }
 
   const int plane = DEPTH_LANES * SLICE_LANES, matrix = WEIGHTS_MATRIX(first_row);
+#if SHUFFLES
+  INPUT_FACTOR own[ROWS];
+#endif
 #if HALF_SUMS
   DECLARE_RUN(ROWS * SLICES);
 #endif
@@ -53,13 +71,25 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #if PACKED_WEIGHTS
     AWAIT_INPUTS;
 #endif
+#if SHUFFLES
+    if (MOD(first_step, SLICE_LANES) == 0) {
+      const int k = (first_step + slice_lane) * DEPTH_LANES + depth_lane;
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) own[r] = AS_FACTOR(read_input(PASS_ARGS, cursors[r], k));
+    }
+#endif
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
       INPUT_FACTOR inputs[ROWS];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r)
+#if SHUFFLES
+        inputs[r] =
+            input_of_member(PASS_ARGS, own[r], MOD(first_step, SLICE_LANES) + step, scratch);
+#else
         inputs[r] = AS_FACTOR(
             read_input(PASS_ARGS, cursors[r], (first_step + step) * DEPTH_LANES + depth_lane));
+#endif
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
 #pragma unroll

@@ -31,7 +31,7 @@ INLINE float across_row(ARGS, const int kind, float value, __local float* shared
 #pragma unroll
   for (int mask = 1; mask < TEAM_LANES; mask *= 2) {
     float other;
-    __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(mask));
+    EXCHANGE(other, value, mask, shared + GROUP_SIZE);
     value = COMBINE(kind, value, other);
   }
 #elif TEAM_LANES > 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +25,11 @@ from cl_delegate.ops.language.heads import RmsNorm
 from cl_delegate.ops.matmul.product import tiling_defines
 from cl_delegate.ops.matmul.row_major import RowMajorWeights, attach_matrices
 from cl_delegate.ops.matmul.weights import padded
+from cl_delegate.ops.shuffling import attach_shuffles, shuffle_width
 
 MATRIX_VECTOR = "VECTOR_MATMUL"
 MAX_MATRICES = 3
+_MAX_SHUFFLED_PARTS = 16  # Of one sum, which a single work item then adds.
 _BYTES_PER_UNIT_AND_CYCLE = 12  # A compute unit's share of the memory's bandwidth.
 # Prefetching a larger matrix delays the reads that a token is waiting for.
 _MAX_PREFETCHED_BYTES = 1 << 20
@@ -160,7 +163,11 @@ def _call(node: Node, tiling: MatrixVectorTiling, target: Target) -> KernelCall:
     if options.bias is not None:
         call.packed["bias"] = padded(options.bias, 4 * node.output.slices)
     attach_matrices(call, options.matrices, _MAX_PREFETCHED_BYTES)
-    return call
+    lanes = math.gcd(tiling.depth_lanes, shuffle_width(target))
+    if lanes < 4 or tiling.depth_lanes > _MAX_SHUFFLED_PARTS * lanes:
+        return attach_shuffles(call, target, None)
+    call.defines["SHUFFLE_LANES"] = lanes
+    return attach_shuffles(call, target, target.capabilities.shuffles)
 
 
 OPERATORS = (

@@ -14,6 +14,7 @@ from cl_delegate.ops.definition import Candidate, KernelCall, Operator, Target, 
 from cl_delegate.ops.matmul import attention_mma, attention_pipelined
 from cl_delegate.ops.matmul.arithmetic import Arithmetic, attach_arithmetic
 from cl_delegate.ops.matmul.attention_problem import Attention
+from cl_delegate.ops.shuffling import attach_group_reduce
 
 ATTENTION = "ATTENTION"
 # The most output slices that one work item may hold in registers.
@@ -109,7 +110,7 @@ def _call(problem: Attention, tiling: _Tiling, target: Target) -> KernelCall:
     )
     in_half = target.half and target.half_sums and not problem.values.tensor.keep_float
     attach_arithmetic(call, Arithmetic.HALVES if in_half else Arithmetic.WIDE)
-    return problem.attach(call)
+    return problem.attach(attach_group_reduce(call, target))
 
 
 OPERATORS = (

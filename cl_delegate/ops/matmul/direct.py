@@ -11,6 +11,7 @@ from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div
 from cl_delegate.ops.matmul import work
 from cl_delegate.ops.matmul.product import Operands, Padding, Product, tiling_defines
+from cl_delegate.ops.shuffling import attach_shuffles, shuffle_width
 
 
 class DirectTiling(NamedTuple):
@@ -21,27 +22,29 @@ class DirectTiling(NamedTuple):
     steps: int
 
 
+class ShuffledTiling(NamedTuple):
+    """A team of `sharing` work items, which are the slice lanes, reads each input only once."""
+
+    rows: int
+    slices: int
+    slice_lanes: int
+    depth_lanes: int
+    steps: int
+    sharing: int
+
+
+_Tiling = DirectTiling | ShuffledTiling
+
+
 def candidates(operands: Operands, target: Target) -> Iterator[Candidate]:
     for cycles, tiling, counted in _tilings(operands.product, target):
         yield Candidate(functools.partial(_call, operands, target, tiling), cycles, tiling, counted)
 
 
 @functools.lru_cache(maxsize=1024)
-def _tilings(product: Product, target: Target) -> list[tuple[float, DirectTiling, Work | None]]:
-    found: list[tuple[float, DirectTiling, Work | None]] = []
-    for (rows, slices), slice_lanes, depth_lanes in itertools.product(
-        ((1, 1), (2, 1), (4, 1), (1, 2), (2, 2), (4, 2), (1, 4), (2, 4), (4, 4)),
-        (1, 2, 4, 8, 16),
-        (1, 2, 4, 8, 16, 32, 64),
-    ):
-        wasteful = slices * slice_lanes >= 2 * product.slices or depth_lanes >= 2 * product.depth
-        if wasteful or slice_lanes * depth_lanes > target.group_size:
-            continue
-        if (product.depthwise_taps and rows > 2) or (product.long_sums and depth_lanes > 1):
-            continue
-        reads = rows * max(1, product.depthwise_taps) + 4 * slices
-        steps = work.unrolled_steps(ceil_div(product.depth, depth_lanes), 24 // reads, target)
-        tiling = DirectTiling(rows, slices, slice_lanes, depth_lanes, steps)
+def _tilings(product: Product, target: Target) -> list[tuple[float, _Tiling, Work | None]]:
+    found: list[tuple[float, _Tiling, Work | None]] = []
+    for tiling in _shapes(product, target):
         if _scratch_bytes(tiling, target) > target.local_memory:
             continue
         if target.is_gpu:
@@ -53,26 +56,49 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, DirectTiling
     return found
 
 
-def _tile_rows(tiling: DirectTiling, target: Target) -> int:
+def _shapes(product: Product, target: Target) -> Iterator[_Tiling]:
+    for (rows, slices), slice_lanes, depth_lanes in itertools.product(
+        ((1, 1), (2, 1), (4, 1), (1, 2), (2, 2), (4, 2), (1, 4), (2, 4), (4, 4)),
+        (1, 2, 4, 8, 16),
+        (1, 2, 4, 8, 16, 32, 64),
+    ):
+        wasteful = slices * slice_lanes >= 2 * product.slices or depth_lanes >= 2 * product.depth
+        if wasteful or slice_lanes * depth_lanes > target.group_size:
+            continue
+        if (product.depthwise_taps and rows > 2) or (product.long_sums and depth_lanes > 1):
+            continue
+        sizes, own = (rows, slices, slice_lanes, depth_lanes), ceil_div(product.depth, depth_lanes)
+        reads = rows * max(1, product.depthwise_taps) + 4 * slices
+        yield DirectTiling(*sizes, work.unrolled_steps(own, 24 // reads, target))
+        if 4 <= slice_lanes <= min(shuffle_width(target), 2 * own):
+            yield ShuffledTiling(*sizes, 4 // slices if own > 2 else 1, slice_lanes)
+
+
+def _tile_rows(tiling: _Tiling, target: Target) -> int:
     return tiling.rows * target.group_size // (tiling.slice_lanes * tiling.depth_lanes)
 
 
-def _scratch_bytes(tiling: DirectTiling, target: Target) -> int:
+def _scratch_bytes(tiling: _Tiling, target: Target) -> int:
     if tiling.depth_lanes == 1:
         return 0
     shares = target.group_size * tiling.rows * tiling.slices
     return 16 * (shares + tiling.depth_lanes * tiling.slice_lanes)
 
 
-def _tile_work(product: Product, target: Target, tiling: DirectTiling) -> work.TileWork:
-    rows, slices, slice_lanes, depth_lanes, unrolled = tiling
+def _tile_work(product: Product, target: Target, tiling: _Tiling) -> work.TileWork:
+    rows, slices, slice_lanes, depth_lanes, unrolled = tiling[:5]
     rounds, results = ceil_div(product.depth, depth_lanes * unrolled), rows * slices
     steps, finish = rounds * unrolled, work.finish_instructions(product)
     step = work.multiply_instructions(product) * results
-    step += rows * work.read_instructions(product, target)
+    read, turns = work.read_instructions(product, target), steps
+    if isinstance(tiling, ShuffledTiling):  # A shuffle counts as two instructions.
+        turns = ceil_div(steps, tiling.sharing)
+        read = ceil_div(read * turns, steps) + 2 * work.factor_words(product)
+    step += rows * read
     step += slices * work.block_instructions(product)
-    reads = steps * rows * (product.depthwise_taps or 1)
+    reads = turns * rows * (product.depthwise_taps or 1)
     apart = min(8, product.depth) / min(8, product.depth, depth_lanes)
+    lines = steps * rows * (product.depthwise_taps or 1) * apart
     block_reads = 1 if product.weights.is_integer else 4
     sharing_depth = min(depth_lanes, ceil_div(target.sub_group_size, slice_lanes))
     across, along = (slice_lanes, sharing_depth)[:: 1 if product.transposed else -1]
@@ -81,11 +107,11 @@ def _tile_work(product: Product, target: Target, tiling: DirectTiling) -> work.T
     )
     return work.TileWork(
         tiles=tiles,
-        dependent_reads=rounds * (1 + product.depthwise_taps // 9),
+        dependent_reads=rounds + min(rounds, turns) * (product.depthwise_taps // 9),
         code=unrolled * step + finish * ceil_div(results, depth_lanes),
         arithmetic=steps * step + finish * results,
         input_reads=reads,
-        input_lines=reads * ceil_div(4, slice_lanes) * apart / ceil_div(slice_lanes, 4),
+        input_lines=lines * ceil_div(4, slice_lanes) / ceil_div(slice_lanes, 4),
         weight_reads=steps * (block_reads * slices + product.depthwise_taps),
         output_lines=results * max(4, target.sub_group_size / slice_lanes) / depth_lanes,
         local_accesses=2 * results * (depth_lanes > 1),
@@ -95,8 +121,8 @@ def _tile_work(product: Product, target: Target, tiling: DirectTiling) -> work.T
     )
 
 
-def _call(operands: Operands, target: Target, tiling: DirectTiling) -> KernelCall:
-    product, (_, slices, slice_lanes, depth_lanes, unrolled) = operands.product, tiling
+def _call(operands: Operands, target: Target, tiling: _Tiling) -> KernelCall:
+    product, (_, slices, slice_lanes, depth_lanes, unrolled) = operands.product, tiling[:5]
     tile_rows, slice_tiles = _tile_rows(tiling, target), product.slice_tiles(slices * slice_lanes)
     steps = ceil_div(product.depth, depth_lanes * unrolled) * unrolled
 
@@ -115,4 +141,8 @@ def _call(operands: Operands, target: Target, tiling: DirectTiling) -> KernelCal
     )
     rows = ceil_div(product.rows, tile_rows) * tile_rows
     padding = Padding(rows, steps * depth_lanes, slice_tiles * slices * slice_lanes)
-    return operands.attach_narrow(call, padding, arrange)
+    operands.attach_narrow(call, padding, arrange)
+    if isinstance(tiling, DirectTiling):
+        return attach_shuffles(call, target, None)
+    call.ints["ragged"] |= steps % tiling.sharing > 0  # A team then reads past the last step.
+    return attach_shuffles(call, target, target.capabilities.shuffles)

@@ -143,8 +143,13 @@ def multiply_instructions(product: Product) -> int:
     return narrow.get(product.arithmetic, 32 if product.input_bits else 16)
 
 
+def factor_words(product: Product) -> int:
+    """Count the registers that hold a slice of an operand, as a portable schedule multiplies it."""
+    return {Arithmetic.HALVES: 2, Arithmetic.BYTES: 1}.get(product.arithmetic, 4)
+
+
 def block_instructions(product: Product) -> int:
-    """Count the instructions that read such a block, and widen it if need be."""
+    """Count the instructions that read a block of weights, and widen it if need be."""
     return 20 if product.weights.is_exact_in_half and product.arithmetic is Arithmetic.WIDE else 4
 
 

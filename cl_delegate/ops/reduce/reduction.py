@@ -25,6 +25,7 @@ from cl_delegate.ops.definition import (
 )
 from cl_delegate.ops.element_types import FLOATS, SUMMABLE
 from cl_delegate.ops.reduce.combining import Combination
+from cl_delegate.ops.shuffling import attach_group_reduce
 
 COMBINATIONS = {
     "SUM": Combination.SUM,
@@ -206,7 +207,7 @@ def _reduce(node: Node, target: Target) -> Iterator[Candidate]:
         call.defines["ONE_RUN"] &= call.ints.get("reduced3", 1) == 1
         call.defines["FOUR_AXES"] = _may_need_four_axes(indexed)
         call.defines |= COMBINATIONS[node.op].defines(result.dtype)
-        return call
+        return attach_group_reduce(call, target, is_float=not call.defines["INTEGERS"])
 
     return group_size_candidates(
         result.rows * result.slices, outputs * chunk, target, build, max(4, result.dtype.itemsize)
@@ -259,7 +260,7 @@ def _softmax(node: Node, target: Target) -> Iterator[Candidate]:
             **fields,
         )
         call.defines = call.defines | {"LOGARITHM": node.op == "LOG_SOFTMAX", "INTEGERS": False}
-        return call
+        return attach_group_reduce(call, target)
 
     return group_size_candidates(node.output.rows, 4 * node.output.slices, target, build)
 

@@ -6,10 +6,12 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cl_delegate.codegen.sub_groups import NVIDIA, Shuffles
 from cl_delegate.graph import Node
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Candidate, KernelCall, Operator, Target, Variant, ceil_div
 from cl_delegate.ops.reduce.reduction import COMBINATIONS
+from cl_delegate.ops.shuffling import attach_shuffles
 
 # The node's options are the reduction nodes, in order. Its input, if it has one, is a tensor of the
 # result's shape that the fused code reads.
@@ -49,13 +51,20 @@ def _candidates(node: Node, target: Target) -> Iterator[Candidate]:
             yield Candidate(build, lanes, _Tiling(lanes))
 
 
+def _shuffles(target: Target) -> Shuffles | None:
+    """This kernel's costs were fitted with shuffles, so it has them beside NVIDIA's unit too."""
+    return NVIDIA if target.capabilities.inline_ptx else target.capabilities.shuffles
+
+
 def _team_lanes(lanes: int, target: Target) -> int:
     """Count the lanes that combine their values first: by shuffles, or else in local memory."""
-    return min(lanes, 32 if target.capabilities.inline_ptx else 16)
+    shuffles = _shuffles(target)
+    return min(lanes, shuffles.width if shuffles else 16)
 
 
 def _scratch_bytes(lanes: int, target: Target) -> int:
-    is_shared = lanes > (32 if target.capabilities.inline_ptx else 1)
+    shuffles = _shuffles(target)
+    is_shared = lanes > (shuffles.width if shuffles and shuffles.dialect else 1)
     return 16 * target.group_size * is_shared
 
 
@@ -73,7 +82,7 @@ def _terms(node: Node, lanes: int, target: Target) -> _Terms:
     tiles, own = _tiles(node, lanes, target), ceil_div(node.output.slices, lanes)
     waves, unit_tiles = target.waves(tiles), ceil_div(tiles, target.compute_units)
     passes = 1 if _held(node, lanes, target) else 1 + len(node.options)
-    team, shuffles = _team_lanes(lanes, target), target.capabilities.inline_ptx
+    team, shuffles = _team_lanes(lanes, target), _shuffles(target) is not None
     unit_slices = unit_tiles * target.group_size * own
     return _Terms(
         launch=1,
@@ -98,7 +107,6 @@ def _call(node: Node, lanes: int, target: Target) -> KernelCall:
         defines={
             "ROW_LANES": lanes,
             "TEAM_LANES": _team_lanes(lanes, target),
-            "SHUFFLES": target.capabilities.inline_ptx,
             "HELD": held,
             "HAS_SOURCE": bool(node.operands),
             "TWO": len(node.options) == 2,
@@ -109,7 +117,7 @@ def _call(node: Node, lanes: int, target: Target) -> KernelCall:
     for name, part in zip(STATISTIC_NAMES, node.options, strict=False):
         call.defines[f"{name.upper()}_KIND"] = COMBINATIONS[part.op].value
         call.floats[f"{name}_divisor"] = node.output.channels if part.op == "MEAN" else 1
-    return call
+    return attach_shuffles(call, target, _shuffles(target))
 
 
 OPERATORS = (

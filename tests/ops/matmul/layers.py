@@ -39,7 +39,7 @@ def layers(variant, dtype=np.float32, int4=False):
     def describe(op, x):
         if "separable" in variant:
             x = layer(op, "DEPTHWISE_CONV_2D", x, 1, 3, 3, IMAGE[3])
-        window = 3 if variant in ("direct", "matmul", "shuffled") else 1
+        window = 3 if variant in ("direct", "matmul") else 1
         x = layer(op, "CONV_2D", x, 21, window, window, IMAGE[3])
         return layer(op, "DEPTHWISE_CONV_2D", x, 1, 3, 3, 21) if variant == "expanded" else x
 
