@@ -14,6 +14,7 @@ from cl_delegate.codegen.matrix_units import MatrixUnit
 from cl_delegate.codegen.panel_units import PanelUnit
 from cl_delegate.codegen.sub_groups import Shuffles, shuffles_of
 from cl_delegate.codegen.unit_probe import unit_works
+from cl_delegate.codegen.vendor_rules import VendorRules, rules_of
 from cl_delegate.driver import health
 
 # AMD lists no extension for its dot products.
@@ -33,6 +34,7 @@ class Capabilities:
     # Work groups of one launch can order their memory accesses with acquire and release.
     memory_ordering: bool = False
     inline_ptx: bool = False
+    rules: VendorRules = dataclasses.field(default_factory=VendorRules)
     faults: frozenset[str] = frozenset()  # The features that `cl-delegate doctor` saw fail.
 
     def has_fault(self, feature: str, *forms: str) -> bool:
@@ -73,6 +75,7 @@ def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabiliti
         half_arithmetic=refines and _has_half_arithmetic(device, ptx),
         memory_ordering=ptx,
         inline_ptx=ptx,
+        rules=rules_of(device),
         faults=failed_features(device),
     )
 

@@ -52,6 +52,7 @@ class MatrixUnit:
     lane_weight_output: Strides
     element_weight_input: Strides
     element_weight_output: Strides
+    free_registers: int = 128  # The most of a lane's that sums and operands may be counted to take.
     scratch_bytes: int = 0  # Local memory that each sub-group needs to multiply.
     attribute: str = ""  # The kernel attribute that asks for sub-groups of this size.
     # Defines the vendor's built-in functions as they are specified, and includes `kernel_file`.
@@ -193,6 +194,7 @@ INTEL_16 = MatrixUnit(
     is_present=functools.partial(_has_dpas, 16),
     instructions=(Instruction("half", 16, 8, 16), Instruction("integer", 16, 8, 32)),
     registers=65536,
+    free_registers=64,  # Of 128. Intel's compiler spills at 88.
     attribute="intel_reqd_sub_group_size(16)",
     row=(1, 2, 4, 8),
     input_slice=(0, 0, 0, 0),

@@ -53,6 +53,16 @@ class Target:
             return shuffles.width
         return max(self.capabilities.sub_group_sizes, default=self.costs.sub_group_size)
 
+    def has_registers(self, count: int) -> bool:
+        """Return whether a work item can hold so many words, beside its addresses and counters."""
+        registers = self.capabilities.rules.registers
+        return registers is None or count <= registers - registers // 8
+
+    @property
+    def limits_unrolling(self) -> bool:
+        """Whether loops stay rolled where the compiler would hoist more reads than can be held."""
+        return self.capabilities.rules.registers is not None
+
     def waves(self, tiles: int) -> int:
         """Count the waves in which the device runs `tiles` work groups of a low-register kernel.
 

@@ -27,6 +27,14 @@ def attach_shuffles(call: KernelCall, target: Target, shuffles: Shuffles | None)
     return call
 
 
+def require_full_width(call: KernelCall, target: Target) -> KernelCall:
+    """Ask for SIMD16 in a kernel that fits it, and that Intel's compiler would narrow anyway."""
+    shuffles = target.capabilities.shuffles
+    if shuffles and (shuffles.dialect, shuffles.width) == ("INTEL", 16):
+        call.attribute = shuffles.attribute
+    return call
+
+
 def attach_group_reduce(call: KernelCall, target: Target, is_float: bool = True) -> KernelCall:
     """Let kernels/lib/group_reduce.cl shuffle, if a sub-group has several lanes of a reduction."""
     width, size = shuffle_width(target), target.group_size

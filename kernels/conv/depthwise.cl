@@ -75,7 +75,11 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   if (b < args.dst.Batch()) {
 #pragma unroll
     for (int i = 0; i < COLUMNS; ++i) sums[i] = args.bias.Read(s);
+#if LIMITS_UNROLLING
+#pragma unroll 1
+#else
 #pragma unroll
+#endif
     for (int ky = 0; ky < KERNEL_HEIGHT; ++ky) {
       read_line(PASS_ARGS, left, top + ky * args.dilation_y, s, b, inputs);
       read_filter_line(PASS_ARGS, ky, s, weights);

@@ -66,7 +66,11 @@ INLINE void multiply_key(ARGS, const int key_head, const int key, const int fres
   float4 sums[PART_QUERIES];
 #pragma unroll
   for (int q = 0; q < PART_QUERIES; ++q) sums[q] = (float4)(0.0f);
+#if LIMITS_UNROLLING
+#pragma unroll 1
+#else
 #pragma unroll 8
+#endif
   for (int i = 0; i < PART_SLICES; ++i) {
     const int s = part * PART_SLICES + i;
     if (HEAD_SLICES % DEPTH_PARTS == 0 || s < HEAD_SLICES) {

@@ -17,7 +17,11 @@
 INLINE void multiply_keys(ARGS, const __local float4* queries, const int first_row, const int s,
                           float4* scores) {
   FOR_ROWS scores[r] = (float4)(0.0f);
+#if LIMITS_UNROLLING
+#pragma unroll 1
+#else
 #pragma unroll 4
+#endif
   for (int k = 0; k < args.queries.Slices(); ++k) {
     float4 keys[4];
     READ_TENSOR_BLOCK(keys, float4, read_keys, KEYS_TRANSPOSED, first_row, k, s);
@@ -37,7 +41,11 @@ INLINE void multiply_values(ARGS, const __local float4* weights, const int first
                             const int first_slice, float4* sums) {
   const int value_lane = MOD(REDUCE_LANE, VALUE_LANES), key_lane = DIV(REDUCE_LANE, VALUE_LANES);
   DECLARE_RUN(ROWS * VALUE_STEPS);
+#if LIMITS_UNROLLING
+#pragma unroll 1
+#else
 #pragma unroll 2
+#endif
   for (int i = 0; i < VALUE_LANES; ++i) {
     const int lane = i * KEY_LANES + key_lane, k = first_slice + lane;
 #pragma unroll
@@ -64,7 +72,11 @@ INLINE void multiply_values(ARGS, const __local float4* weights, const int first
 INLINE void multiply_values(ARGS, const __local float4* weights, const int first_row,
                             const int first_slice, float4* sums) {
   const int value_lane = MOD(REDUCE_LANE, VALUE_LANES), key_lane = DIV(REDUCE_LANE, VALUE_LANES);
+#if LIMITS_UNROLLING
+#pragma unroll 1
+#else
 #pragma unroll 4
+#endif
   for (int i = 0; i < VALUE_LANES; ++i) {
     const int lane = i * KEY_LANES + key_lane, k = first_slice + lane;
 #pragma unroll

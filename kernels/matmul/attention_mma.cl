@@ -143,7 +143,11 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     FOR(step, STEPS) {
       const OPERAND* queries = held[step];
 #else
+#if LIMITS_UNROLLING
+#pragma unroll 1
+#else
 #pragma unroll 2
+#endif
     for (int step = 0; step < STEPS; ++step) {
       OPERAND queries[OWN_ROWS * LANE_INPUTS];
       read_queries(PASS_ARGS, rows, step, queries);

@@ -15,7 +15,11 @@ INLINE INPUT_SLICE read_input(ARGS, const int4 cursor, const int any_k) {
   const bool exists = !args.ragged || any_k < args.depth;
   const int k = exists ? any_k : 0;
   args.src::type value = args.depthwise_bias.Read(k);
+#if LIMITS_UNROLLING
+#pragma unroll KERNEL_WIDTH
+#else
 #pragma unroll
+#endif
   for (int n = 0; n < KERNEL_HEIGHT * KERNEL_WIDTH; ++n) {
     const int4 tap = tap_at(PASS_ARGS, cursor, n % KERNEL_WIDTH, n / KERNEL_WIDTH);
     const args.src::type stored = args.src.Read(tap.x, tap.y, k, cursor.z);

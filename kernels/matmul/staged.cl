@@ -1,7 +1,8 @@
 // Schedule that stages both operands through local memory, as a classic tiled GEMM does.
 //
 // A group is SLICE_LANES x ROW_LANES work items, each with ROWS x SLICES results. A step covers
-// four slices of the depth; the next step's operands are fetched while this one is multiplied.
+// four slices of the depth; with FETCHES_AHEAD, the next step's operands are fetched while this one
+// is multiplied.
 // Packed weights: [tile of slices][input channel][TILE_SLICES] four-vectors.
 
 #include "matmul/epilogue.cl"
@@ -52,9 +53,14 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   DECLARE_RUN(ROWS * SLICES);
 #endif
   FACTOR next_inputs[INPUT_LOADS], next_weights[WEIGHT_LOADS];
+#if FETCHES_AHEAD
   fetch_step(PASS_ARGS, cursors, matrix, slice_tile, 0, next_inputs, next_weights);
+#endif
 #pragma unroll 1
   for (int step = 0; step < args.steps; ++step) {
+#if !FETCHES_AHEAD
+    fetch_step(PASS_ARGS, cursors, matrix, slice_tile, step, next_inputs, next_weights);
+#endif
 #pragma unroll
     for (int i = 0; i < INPUT_LOADS; ++i) {
       const int index = i * GROUP_SIZE + LANE;
@@ -67,9 +73,15 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
         staged_weights[i * GROUP_SIZE + LANE] = next_weights[i];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
+#if FETCHES_AHEAD
     fetch_step(PASS_ARGS, cursors, matrix, slice_tile, min(step + 1, args.steps - 1),
                next_inputs, next_weights);
+#endif
+#if LIMITS_UNROLLING
+#pragma unroll 1
+#else
 #pragma unroll
+#endif
     for (int k = 0; k < 4; ++k) {
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {

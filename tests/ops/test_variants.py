@@ -74,6 +74,7 @@ def test_every_kernel_file_is_used(h100):
     used |= {weight_format.decoder for weight_format in (FLOAT16, *INTEGER_FORMATS)}
     used |= {unit.kernel_file for unit in (*(u.emulated() for u in MATRIX_UNITS), BY_TILES)}
     used |= {"probes/matrix_unit.cl", "matmul/multiply_halves.cl", "matmul/multiply_bytes.cl"}
+    used.add("probes/sub_group.cl")
     for module in Path(cld.__file__).parent.rglob("*.py"):
         named = r"""(?:_file\(|include=|file=(?="[\w/]*custom))["']([\w/]+\.cl)"""
         used.update(re.findall(named, module.read_text()))

@@ -52,7 +52,7 @@ def _for_intel(folder: Path, gpu: str, program: Program, scratch: Path) -> Usage
     _call(folder / "bin/ocloc", [*command, "-output", "out", "-options", options], scratch)
     notes = (scratch / "out.bin").read_bytes().decode("latin-1")
     return Usage(
-        width=_required(notes, "simd_size"),
+        width=min(_numbers(notes, "simd_size")),  # A symbol table may be listed as a kernel too.
         registers=_required(notes, "grf_count"),
         spilled_bytes=max(_numbers(notes, "spill_size"), default=0),
         private_bytes=max(_numbers(notes, "private_size"), default=0),

@@ -62,7 +62,7 @@ def targets_for(
     size = group_size(tactics.group_size or usual)
     alone = Target(
         is_gpu=device.is_gpu,
-        compute_units=device.limits.compute_units,
+        compute_units=max(1, device.limits.compute_units // capabilities.rules.units_per_core),
         group_size=size,
         groups_per_unit=max(2, 512 // size) if device.is_gpu else 2,
         local_memory=min(device.limits.local_memory_size, 48 << 10) - _DRIVER_SCRATCH,

@@ -14,10 +14,9 @@ from cl_delegate.ops.conv.operands import operands_of
 from cl_delegate.ops.conv.problem import bias_of, depthwise_weights, window_of
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div
-from cl_delegate.ops.matmul import mma
+from cl_delegate.ops.matmul import mma, work
 from cl_delegate.ops.matmul.product import Padding
 from cl_delegate.ops.matmul.weights import padded
-from cl_delegate.ops.matmul.work import unrolled_steps
 
 
 def portable(node: Node, target: Target) -> Iterator[Candidate]:
@@ -53,6 +52,8 @@ def _tilings(problem: Expansion, target: Target) -> list[tuple[float, ExpansionT
         is_narrow = 2 * width < min(height, problem.horizontal.steps)
         if is_narrow or run > height or slices >= product.slices + 4:
             continue
+        if problem.matrix_units and mma.would_spill(product, target, rows, slices // 4):
+            continue
         tiling = ExpansionTiling(run * ceil_div(height, run), width, slices, run, rows, 1)
         if problem.scratch_bytes(tiling, target) <= target.local_memory:
             tiling = tiling._replace(steps=_unrolled_steps(problem, tiling, target))
@@ -69,8 +70,13 @@ def _unrolled_steps(problem: Expansion, tiling: ExpansionTiling, target: Target)
     if problem.matrix_units:
         room = mma.room_for_steps(problem.product, target, tiling.rows, tiling.slices // 4)
     else:
-        room = 24 // (tiling.rows + 4)
-    return unrolled_steps(problem.steps, room, target)
+        product, rows = problem.product, tiling.rows
+        held, step = (
+            rows * (work.sum_registers(product) + 1),
+            work.factor_words(product) * (4 + rows),
+        )
+        room = sum(target.has_registers(held + n * step) for n in range(1, 24 // (rows + 4) + 1))
+    return work.unrolled_steps(problem.steps, room, target)
 
 
 def _call(node: Node, problem: Expansion, target: Target, tiling: ExpansionTiling) -> KernelCall:

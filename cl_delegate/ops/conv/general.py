@@ -65,6 +65,8 @@ def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
     vertical, horizontal = window_of(node)
     shares_inputs = horizontal.dilation == 1 and horizontal.stride <= _MAX_SHARED_STRIDE
     for columns in (1, 2, 4) if shares_inputs else (1,):
+        if columns > 1 and not target.has_registers(_registers(node, columns, 1)):
+            continue
         tilings: list[_DepthwiseTiling | _SplitTiling] = [_DepthwiseTiling(columns)]
         fits = 16 * columns * target.group_size <= target.local_memory
         if fits and _MIN_SPLIT_LINES <= vertical.kernel <= target.group_size:
@@ -79,12 +81,23 @@ def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
                 yield Candidate(build, shares / columns, tiling)
 
 
+def _span(node: Node, columns: int) -> int:
+    """Count the pixels of a line that so many neighbouring windows read."""
+    horizontal = window_of(node)[1]
+    return (columns - 1) * horizontal.stride + horizontal.kernel
+
+
+def _registers(node: Node, columns: int, lines: int) -> int:
+    """Count those for the sums, and for so many lines of inputs and weights."""
+    return 4 * columns + lines * (5 * _span(node, columns) + 4 * window_of(node)[1].kernel)
+
+
 def _depthwise_work(node: Node, target: Target, columns: int, shares: int) -> TileWork:
     """Count the work of a tile in which `shares` work items divide the lines of each filter."""
     vertical, horizontal = window_of(node)
     lines, integers = vertical.kernel // shares, node.output.dtype.kind != "f"
     runs = node.output.shape[0] * vertical.steps * ceil_div(horizontal.steps, columns)
-    reads = lines * ((columns - 1) * horizontal.stride + horizontal.kernel)
+    reads = lines * _span(node, columns)
     taps, tile_items = lines * horizontal.kernel, target.group_size // shares
     instructions = reads * (12 + 4 * target.half) + taps * (1 + 4 * columns) + 20 * columns
     instructions += integers * columns * (4 * taps + REQUANTIZATION) + 5 * (shares - 1)
@@ -125,6 +138,9 @@ def _depthwise_call(
             "KERNEL_HEIGHT": vertical.kernel,
             "KERNEL_WIDTH": horizontal.kernel,
             "STRIDE_X": horizontal.stride,
+            "LIMITS_UNROLLING": not target.has_registers(
+                _registers(node, columns, vertical.kernel)
+            ),
         },
     )
     return with_zero_points(call, node.options, node.input(0), node.input(1))

@@ -22,6 +22,7 @@ class _ConvolutionInput:
     """A convolution's input loader: direct, by im2col, or through a depthwise convolution."""
 
     node: Node
+    limits_unrolling: bool
 
     def attach(self, call: KernelCall, product: Product, padding: Padding) -> None:
         node = self.node
@@ -36,6 +37,7 @@ class _ConvolutionInput:
         if product.depthwise_taps:
             call.parts.append("matmul/input_depthwise.cl")
             call.defines |= {"KERNEL_HEIGHT": vertical.kernel, "KERNEL_WIDTH": horizontal.kernel}
+            call.defines["LIMITS_UNROLLING"] = self.limits_unrolling
             call.packed["depthwise_weights"] = problem.depthwise_weights(node)
             call.packed["depthwise_bias"] = problem.bias_of(node, product.depth)
         elif problem.has_unit_window(node):
@@ -87,4 +89,5 @@ def operands_of(node: Node, target: Target) -> Operands:
         long_sums=node.output.dtype == np.int64,
         arithmetic=arithmetic_for(multiplying, target) if packed else Arithmetic.WIDE,
     )
-    return Operands(product, _ConvolutionInput(reading), weights, node.output)
+    loader = _ConvolutionInput(reading, target.limits_unrolling)
+    return Operands(product, loader, weights, node.output)

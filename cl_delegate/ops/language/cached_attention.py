@@ -28,6 +28,7 @@ from cl_delegate.ops.language.heads import HEAD_INPUTS, Heads
 from cl_delegate.ops.matmul import attention_mma
 from cl_delegate.ops.matmul.product import tiling_defines
 from cl_delegate.ops.movement.remap import slice_call
+from cl_delegate.ops.shuffling import require_full_width
 
 CACHED_ATTENTION, MERGE_ATTENTION = "CACHED_ATTENTION", "MERGE_ATTENTION"
 CACHE_WRITE, MASK_EXTENT = "CACHE_WRITE", "MASK_EXTENT"
@@ -87,7 +88,8 @@ def tilings(tokens: int, channels: int, target: Target) -> list[AttentionTiling]
         divides = chunk >= 8 and queries % min(queries, size // chunk) == 0
         fits = _scratch_bytes(tiling, channels, target) <= target.local_memory
         sums = queries * ceil_div(channels * key_lanes, size)
-        if divides and fits and queries <= tokens and (queries == 1 or sums <= _MAX_SUMS):
+        is_held = sums <= _MAX_SUMS and target.has_registers(sums + 4 * queries + 32)
+        if divides and fits and queries <= tokens and (queries == 1 or is_held):
             found.append(tiling)
     return found
 
@@ -166,6 +168,7 @@ def _attention(node: Node, target: Target, tiling: AttentionTiling) -> KernelCal
         defines=tiling_defines(tiling)
         | {
             "SPLITS": options.splits,
+            "LIMITS_UNROLLING": target.limits_unrolling,
             "IS_SPLIT": options.splits > 1,
             "APPENDS": options.appended is not None,
         },
@@ -181,7 +184,7 @@ def _attention(node: Node, target: Target, tiling: AttentionTiling) -> KernelCal
                 node.input(position - 1),
                 cache,
             )
-    return call
+    return require_full_width(call, target)
 
 
 def _cache_write(node: Node, target: Target) -> list[Candidate]:

@@ -25,7 +25,7 @@ from cl_delegate.ops.language.heads import RmsNorm
 from cl_delegate.ops.matmul.product import tiling_defines
 from cl_delegate.ops.matmul.row_major import RowMajorWeights, attach_matrices
 from cl_delegate.ops.matmul.weights import padded
-from cl_delegate.ops.shuffling import attach_shuffles, shuffle_width
+from cl_delegate.ops.shuffling import attach_shuffles, require_full_width, shuffle_width
 
 MATRIX_VECTOR = "VECTOR_MATMUL"
 MAX_MATRICES = 3
@@ -85,12 +85,21 @@ def _staged_bytes(options: MatrixVectorOptions, tiling: MatrixVectorTiling, targ
     return size if fits and target.is_gpu else 0
 
 
+def _registers(options: MatrixVectorOptions, rows: int) -> int:
+    """Count those for a unit of the vector, and for each row's weights, scale, sum and address."""
+    matrix = options.matrices[0]
+    return 2 * matrix.unit + 8 + rows * (matrix.unit * matrix.bits // 32 + 4)
+
+
 def _tiling(node: Node, target: Target, most_lanes: int, tiles: int) -> MatrixVectorTiling:
     """Spread the result evenly over about so many tiles, with at most so many lanes to a row."""
     units, is_gated = _row_units(node.options), node.options.gate is not None
-    depth_lanes = ceil_div(units, ceil_div(units, most_lanes))
-    teams, slices = target.group_size // depth_lanes, ceil_div(node.output.slices, tiles)
-    team_slices = 2 if slices > teams and not is_gated else 1
+    held = next((n for n in (8, 4) if target.has_registers(_registers(node.options, n))), 2)
+    row_items = min(target.group_size, ceil_div(4 * (1 + is_gated), held), 4)
+    depth_lanes = ceil_div(units, ceil_div(units, min(most_lanes, target.group_size // row_items)))
+    teams = target.group_size // (depth_lanes * row_items)
+    slices = ceil_div(node.output.slices, tiles)
+    team_slices = 2 if slices > teams and not is_gated and held == 8 else 1
     rounds = ceil_div(slices, teams * team_slices)
     teams = ceil_div(slices, rounds * team_slices)
     # A small layer waits for its longest work item, so on a GPU the spare ones share its rows.
@@ -163,9 +172,11 @@ def _call(node: Node, tiling: MatrixVectorTiling, target: Target) -> KernelCall:
     if options.bias is not None:
         call.packed["bias"] = padded(options.bias, 4 * node.output.slices)
     attach_matrices(call, options.matrices, _MAX_PREFETCHED_BYTES)
+    if not target.has_registers(_registers(options, tiling.batch * tiling.item_rows)):
+        return attach_shuffles(call, target, None)  # The compiler must be free to narrow it.
     lanes = math.gcd(tiling.depth_lanes, shuffle_width(target))
     if lanes < 4 or tiling.depth_lanes > _MAX_SHUFFLED_PARTS * lanes:
-        return attach_shuffles(call, target, None)
+        return attach_shuffles(require_full_width(call, target), target, None)
     call.defines["SHUFFLE_LANES"] = lanes
     return attach_shuffles(call, target, target.capabilities.shuffles)
 

@@ -43,7 +43,11 @@ def _candidates(node: Node, target: Target) -> Iterator[Candidate]:
         is_wasteful = tiling.reduction_groups * tiling.rows >= 2 * problem.query_count
         if is_wasteful or tiling.reduction_groups > target.group_size:
             continue
-        fits = tiling.rows * _value_split(problem, tiling, target)[1] <= _MAX_SUMS
+        sums = tiling.rows * _value_split(problem, tiling, target)[1]
+        is_least = tiling == (1, 1)
+        fits = sums <= _MAX_SUMS and (
+            is_least or target.has_registers(4 * (sums + tiling.rows) + 36)
+        )
         if fits and _scratch_bytes(problem, tiling, target) <= target.local_memory:
             yield _candidate(problem, tiling, target)
 
@@ -103,6 +107,7 @@ def _call(problem: Attention, tiling: _Tiling, target: Target) -> KernelCall:
             "VALUE_LANES": lanes,
             "VALUE_STEPS": value_steps,
             "SPLIT_KEYS": lanes < size,
+            "LIMITS_UNROLLING": target.limits_unrolling,
             "MATRIX_UNIT": False,
             "HALF_PRODUCTS": False,
         },

@@ -126,6 +126,8 @@ def _registers(problem: Problem, tiling: _Tiling, target: Target) -> int:
     """Count the registers for the sums, the scores and the fragments that are being read."""
     slices = mma.lane_results(target, tiling.row_blocks, tiling.key_blocks + tiling.value_blocks)
     fetched = sum(_staging_loads(problem, tiling, target)) * _fragment_words(target)
+    if target.capabilities.rules.registers is not None:  # A lane picks each weight from a read.
+        fetched = max(fetched, mma.unit_of(target).lane_weights)
     return 4 * slices + fetched + (8 if target.half else 24)
 
 
@@ -212,5 +214,6 @@ def _call(problem: Problem, tiling: _Tiling, target: Target) -> KernelCall:
         instructions=int(_terms(problem, tiling, target).code),
     )
     call.defines["TRADES_SCORES"] = _trades_scores(target)
+    call.defines["LIMITS_UNROLLING"] = target.limits_unrolling
     mma.attach_unit(call, target, in_half=target.half)
     return problem.attach(call)

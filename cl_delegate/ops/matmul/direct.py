@@ -69,9 +69,21 @@ def _shapes(product: Product, target: Target) -> Iterator[_Tiling]:
             continue
         sizes, own = (rows, slices, slice_lanes, depth_lanes), ceil_div(product.depth, depth_lanes)
         reads = rows * max(1, product.depthwise_taps) + 4 * slices
-        yield DirectTiling(*sizes, work.unrolled_steps(own, 24 // reads, target))
-        if 4 <= slice_lanes <= min(shuffle_width(target), 2 * own):
-            yield ShuffledTiling(*sizes, 4 // slices if own > 2 else 1, slice_lanes)
+        room = _room(product, target, rows, slices, is_shuffled=False)
+        if room or rows * slices == 1:
+            yield DirectTiling(*sizes, work.unrolled_steps(own, min(room, 24 // reads), target))
+        room = min(own, 4 // slices, _room(product, target, rows, slices, is_shuffled=True))
+        if room and 4 <= slice_lanes <= min(shuffle_width(target), 2 * own):
+            yield ShuffledTiling(*sizes, 1 << room.bit_length() - 1, slice_lanes)
+
+
+def _room(product: Product, target: Target, rows: int, slices: int, is_shuffled: bool) -> int:
+    """Count the steps, up to four, whose operands fit a work item's registers beside its sums."""
+    words, loader = work.factor_words(product), work.loader_registers(product)
+    held = rows * (slices * work.sum_registers(product) + words * is_shuffled)
+    step = words * (4 * slices + rows) + 8 * slices * (product.row_major or not product.packed)
+    loads = (rows * loader * (1 if is_shuffled else steps) for steps in range(1, 5))
+    return sum(target.has_registers(held + n * step + load) for n, load in enumerate(loads, 1))
 
 
 def _tile_rows(tiling: _Tiling, target: Target) -> int:

@@ -74,10 +74,13 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, MmaTiling, W
             continue
         if product.depthwise_taps and (row_blocks > 1 or block_split > 2):
             continue
+        if would_spill(product, target, row_blocks, blocks):
+            continue
         room = 1 if product.depthwise_taps else room_for_steps(product, target, row_blocks, blocks)
         own_steps = ceil_div(all_steps, depth_split)
         unrolled = {work.unrolled_steps(own_steps, room, target)}
-        if own_steps > 1 and _can_pair_reads(product, target):
+        can_hold_two = room > 1 or not target.limits_unrolling
+        if own_steps > 1 and can_hold_two and _can_pair_reads(product, target):
             unrolled.add(2 * work.unrolled_steps(ceil_div(own_steps, 2), room // 2, target))
         for steps in sorted(unrolled):
             tiling = MmaTiling(row_blocks, blocks, block_split, depth_split, steps)
@@ -108,7 +111,8 @@ def _pairs_reads(product: Product, target: Target, tiling: MmaTiling) -> bool:
 
 def free_registers(target: Target) -> int:
     """Count the registers that a work item has for sums and operands, beside its addresses."""
-    return min(128, unit_of(target).registers // (target.group_size * target.groups_per_unit) - 40)
+    unit, items = unit_of(target), target.group_size * target.groups_per_unit
+    return min(unit.free_registers, unit.registers // items - 40)
 
 
 def room_for_steps(product: Product, target: Target, row_blocks: int, blocks: int) -> int:
@@ -118,6 +122,12 @@ def room_for_steps(product: Product, target: Target, row_blocks: int, blocks: in
     step = 4 * unit.lane_rows * unit.lane_inputs * row_blocks
     step += unit.lane_weights * blocks // (2 if is_narrow else 1)
     return (free_registers(target) - 4 * lane_results(target, row_blocks, blocks)) // step
+
+
+def would_spill(product: Product, target: Target, row_blocks: int, blocks: int) -> bool:
+    """Return whether the vendor's rules forbid so many tiles. One is always allowed."""
+    is_ruled = target.capabilities.rules.registers is not None and row_blocks * blocks > 1
+    return is_ruled and room_for_steps(product, target, row_blocks, blocks) < 1
 
 
 def lane_results(target: Target, row_blocks: int, blocks: int) -> int:

@@ -34,6 +34,8 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, StagedTiling
         fits = slice_lanes <= target.group_size and rows <= 2 * slice_lanes
         if product.long_sums or not fits or _scratch_bytes(tiling, target) > target.local_memory:
             continue
+        if rows > 1 and not target.has_registers(_registers(product, tiling, target)):
+            continue
         if target.is_gpu:
             tile = _tile_work(product, target, tiling)
             counted = work.product_work("staged", product, tile, target)
@@ -41,6 +43,22 @@ def _tilings(product: Product, target: Target) -> list[tuple[float, StagedTiling
         else:
             found.append((work.rank_on_cpu(*tiling), tiling, None))
     return found
+
+
+def _fetches_ahead(target: Target) -> bool:
+    """With few registers, a larger tile is worth more. Other groups then hide the reads."""
+    return target.has_registers(64)
+
+
+def _registers(product: Product, tiling: StagedTiling, target: Target) -> int:
+    """Count those for the sums, a block of weights, the inputs, and the next step's operands."""
+    rows, slices, slice_lanes = tiling
+    inputs, words = ceil_div(4 * rows, slice_lanes), work.factor_words(product)
+    weights = ceil_div(16 * slices * slice_lanes, target.group_size)
+    held = rows * slices * work.sum_registers(product) + words * (4 * slices + rows)
+    held += words * (inputs + weights) * _fetches_ahead(target)
+    transposing = 12 * (product.row_major or product.transposed) * _fetches_ahead(target)
+    return held + inputs * (1 + work.loader_registers(product)) + transposing
 
 
 def _tile_rows(tiling: StagedTiling, target: Target) -> int:
@@ -90,7 +108,8 @@ def _call(operands: Operands, target: Target, tiling: StagedTiling) -> KernelCal
         file="matmul/staged.cl",
         tiles=product.row_tiles(tile_rows) * slice_tiles,
         ints={"slice_tiles": slice_tiles, "steps": steps},
-        defines=tiling_defines(tiling),
+        defines=tiling_defines(tiling)
+        | {"LIMITS_UNROLLING": target.limits_unrolling, "FETCHES_AHEAD": _fetches_ahead(target)},
         scratch_bytes=_scratch_bytes(tiling, target),
         instructions=_tile_work(product, target, tiling).code,
     )

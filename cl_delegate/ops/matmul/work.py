@@ -5,6 +5,7 @@ unit were never timed. They are counted like float kernels, with products at hal
 were half arithmetic and dot products, which differ only in their counts of instructions.
 """
 
+import math
 from typing import NamedTuple
 
 from cl_delegate.ops.cost.model import Work
@@ -146,6 +147,18 @@ def multiply_instructions(product: Product) -> int:
 def factor_words(product: Product) -> int:
     """Count the registers that hold a slice of an operand, as a portable schedule multiplies it."""
     return {Arithmetic.HALVES: 2, Arithmetic.BYTES: 1}.get(product.arithmetic, 4)
+
+
+def sum_registers(product: Product) -> int:
+    """Count the registers for one slice of sums in a portable schedule, with its run in half."""
+    return 8 if product.long_sums else 6 if product.arithmetic is Arithmetic.HALVES else 4
+
+
+def loader_registers(product: Product) -> int:
+    """Count the registers with which the input loader reads one row, beside the slice itself."""
+    if product.depthwise_taps:
+        return 4 + 4 * math.isqrt(product.depthwise_taps)
+    return 4 * (product.taps > 1) + 2 * (product.matrices > 1)
 
 
 def block_instructions(product: Product) -> int:

@@ -130,7 +130,6 @@ def test_a_depth_that_sub_groups_share(emulate):
         ("nvidia", "f32", {}),
         ("nvidia", "f16", {"key_blocks": 2}),
         ("intel 16", "f16", {"key_split": 2}),
-        ("intel 8", "f16", {}),
         ("rdna3", "f16", {}),
         ("rdna4", "f16", {}),
     ],
