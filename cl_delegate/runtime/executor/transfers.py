@@ -38,7 +38,7 @@ def _copying_threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(4, "cl-delegate-copy")
 
 
-def _staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
+def staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
     if queue.context.device.shares_host_memory:
         return np.empty(size, np.uint8)
     flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.ALLOC_HOST_PTR
@@ -53,7 +53,7 @@ def _staging_bytes(queue: CLCommandQueue, size: int) -> Bytes:
 
 def pinned_array(queue: CLCommandQueue, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return an array that the device reads in place. It must not change until its run is over."""
-    array = _staging_bytes(queue, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    array = staging_bytes(queue, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
     _pinned_arrays.add(id(array))
     weakref.finalize(array, _pinned_arrays.discard, id(array))
     return array
@@ -132,7 +132,7 @@ class Uploader:
             self.pending.pop().wait()  # Dropping it would wait too, but hold the GIL.
 
     def _new_chunks(self, size: int) -> list[tuple[slice, Bytes]]:
-        staging, count = _staging_bytes(self._queue, size), round(math.sqrt(size / _CHUNK_COST))
+        staging, count = staging_bytes(self._queue, size), round(math.sqrt(size / _CHUNK_COST))
         edges = [0, *(size * i // count // 256 * 256 for i in range(1, count)), size]
         return [(slice(a, b), staging[a:b]) for a, b in itertools.pairwise(edges)]
 
@@ -191,7 +191,7 @@ class Downloader:
         while index in self._views and self._views[index]() is not None:
             index += 1
         if index == len(self._blocks):
-            self._blocks.append(_staging_bytes(self._queue, self.buffer.size))
+            self._blocks.append(staging_bytes(self._queue, self.buffer.size))
         if not self._is_zero_copy or index == _MAX_ZERO_COPY_BLOCKS:
             return self._blocks[index], False
         # Over a memoryview, this array stays the base of every view that is made from it.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cl_delegate import cl
 from cl_delegate.cl.internals import buffer_of, over_handle
 from cl_delegate.cl.storage_choice import describe
-from cl_delegate.runtime.executor.transfers import _staging_bytes
+from cl_delegate.runtime.executor.transfers import staging_bytes
 from cl_delegate.runtime.tensor import Tensor
 
 _MAX_SPARE_RESULTS = 4
@@ -24,7 +24,7 @@ class Staging:
     def __init__(self, environment: cl.Environment, size: int) -> None:
         self.size, self.buffer = size, cl.Buffer(environment.context, size).handle
         self._queue = environment.queue.handle
-        self._block = _staging_bytes(environment.queue, size)
+        self._block = staging_bytes(environment.queue, size)
         self._upload: pyopencl.Event | None = None
 
     def free_bytes(self, size: int) -> NDArray[np.uint8]:

@@ -14,6 +14,7 @@ from tests.support import (
     channel_counts,
     check,
     check_drawn,
+    compile_case,
     noise,
     run_case,
     variants_of,
@@ -161,3 +162,19 @@ def test_heads_that_are_merged_with_the_batch(batch, storage):
     shapes = (batch, 9, 3, 8), (batch, 11, 3, 8), (batch, 11, 3, 6), (1, 1, 9, 11)
     (variant,) = variants_of(check(case(describe, *shapes), storage=storage))
     assert variant.startswith("attention")
+
+
+@pytest.mark.parametrize("precision", ["f32", "f32_f16"])
+@pytest.mark.parametrize("is_h100", [False, True])
+def test_memory_grows_with_the_length_and_not_with_its_square(request, is_h100, precision):
+    def describe(op, x):
+        q, k, v = (op(name, x) for name in ("TANH", "SIN", "COS"))
+        return op("SOFTMAX", attend(op, q, k, v))
+
+    def arena_bytes(length):
+        subject = case(describe, (1, 6, length, 64), expected=lambda x: [x])
+        return compile_case(subject, precision=precision).plan().arena_bytes
+
+    if is_h100:
+        request.getfixturevalue("h100")
+    assert 0 < arena_bytes(5120) <= 10 * arena_bytes(512)
