@@ -25,8 +25,8 @@ from tests.cli.test_doctor import doctor, record, reopened
 from tests.processes import ROOT
 from tests.support import Case, assert_close, case, compile_case
 
-# Every kernel uses these, or the tests of storages and 64-bit integers do.
-ELSEWHERE = re.compile(r"get_\w+|barrier|mem_fence|(read|write)_image\w+|(convert|as)_\w+|__\w+")
+# Every kernel uses these, or other tests do. An extension's functions have probes of their own.
+ELSEWHERE = re.compile(r"(get|convert|as|_|arm|amd|intel)_\w+|barrier|mem_fence|\w+_image\w+")
 
 
 @pytest.fixture(autouse=True)
