@@ -88,12 +88,13 @@ def _of_variant(name: str) -> Iterator[KnownAnswer]:
     options = {"conv_variant": name, "vendor_kernels": is_vendors}
     floats, half = partial(problems.float_layers, layers), options | {"precision": "f32_f16"}
     needs = health.VENDOR_KERNELS if is_vendors else health.BASICS
+    base = needs if is_vendors else name  # Not every matrix unit multiplies floats.
     yield KnownAnswer(name, floats, options, (needs,))
-    yield KnownAnswer(f"{name} {health.IN_HALF}", floats, half, (name, health.HALF))
+    yield KnownAnswer(f"{name} {health.IN_HALF}", floats, half, (base, health.HALF))
     if name != "depthwise":  # Depthwise weights are always dequantized.
         compact = partial(problems.float_layers, layers, compact=True)
         yield KnownAnswer(f"{name} {health.WITH_INT8_WEIGHTS}", compact, options, (name,))
-    integers, both = partial(problems.quantized_layers, layers), (name, health.QUANTIZED)
+    integers, both = partial(problems.quantized_layers, layers), (base, health.QUANTIZED)
     yield KnownAnswer(f"{name} {health.IN_INTEGERS}", integers, options, both)
 
 

@@ -99,6 +99,10 @@ def _lack(
         return "the device has no inline PTX"
     if variant and (need := VARIANTS[variant].unmet_need(capabilities)):
         return f"it needs {need.description}"
+    in_floats = options.precision == "f32" and not any(v.quantization for v in graph.outputs)
+    unit = capabilities.matrix_unit if variant and VARIANTS[variant].needs else None
+    if unit and in_floats and not unit.multiplies("float"):
+        return "its matrix unit multiplies only halves and bytes"
     if any(value.dtype.itemsize == 8 for value in graph.tensors) and not device.supports_int64:
         return "the device has no 64-bit integers"
     if options.chaining and not chaining_works(environment, options.vendor_kernels):

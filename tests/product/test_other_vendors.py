@@ -7,6 +7,13 @@ import sys
 import pytest
 
 import cl_delegate as cld
+from cl_delegate.cl.planning import ProfiledDevice
+from cl_delegate.cl.profiles import PROFILES
+from cl_delegate.codegen.arithmetic_probes import dot_product_probes, half_probe
+from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.codegen.matrix_units import INTEL_8, INTEL_16, RDNA3, RDNA4
+from cl_delegate.codegen.operation import language_options
+from cl_delegate.codegen.unit_probe import probes_of
 from cl_delegate.diagnostics import problems
 from cl_delegate.plan.format import Program
 from cl_delegate.tflite.reader import read_network
@@ -33,6 +40,9 @@ ON_INTEL = [
     "tests/language/test_tiny_models.py::test_greedy_tokens_are_pytorchs[tiny_llama]",
     "tests/cl/test_devices.py::test_sub_group_sizes_are_known_on_intels_drivers",
     "tests/runtime/test_gpu_data.py::test_waits_release_the_gil",
+    "tests/ops/matmul/test_arithmetic.py",
+    "tests/ops/test_shuffles.py::test_on_the_device[pointwise-standard]",
+    "tests/ops/test_shuffles.py::test_on_the_device[norm-standard]",
 ]
 
 
@@ -65,6 +75,32 @@ def test_kernels_compile_for_a_gpu(shared, vendors, gpu):
         graph = read_network(model).graphs[0]
         kernels = kernels_of(graph, gpu, cld.Options(precision=precision), vendors)
         assert kernels and not any(kernel.usage.spilled_bytes for kernel in kernels)
+
+
+@pytest.mark.parametrize(
+    ("unit", "gpu"),
+    [(INTEL_8, "dg2"), (INTEL_16, "lnl-m"), (RDNA3, "gfx1100"), (RDNA4, "gfx1200")],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_matrix_unit_compiles(vendors, unit, gpu):
+    for probe in probes_of(unit):
+        usage = compiled_usage(vendors, gpu, Program(probe.program(), ()))
+        assert usage.width == unit.sub_group_size
+
+
+def test_a_matrix_unit_of_another_generation_is_refused(vendors):
+    with pytest.raises(CompilerError, match="lacks this matrix unit"):
+        compiled_usage(vendors, "gfx1200", Program(next(probes_of(RDNA3)).program(), ()))
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_the_other_known_answer_tests_compile(vendors, gpu):
+    """Those of half arithmetic and dot products do not build without the GPU's instructions."""
+    device = ProfiledDevice(PROFILES[GPUS[gpu]])
+    shuffles = capabilities_of(device).shuffles.probe(device.limits.max_work_group_size)
+    for source in (probe.program() for probe in (half_probe(), *dot_product_probes(), shuffles)):
+        program = Program(source, tuple(language_options(device, source)))
+        assert not compiled_usage(vendors, gpu, program).spilled_bytes
 
 
 GREEDY = """

@@ -157,7 +157,8 @@ def sum_registers(product: Product) -> int:
 def loader_registers(product: Product) -> int:
     """Count the registers with which the input loader reads one row, beside the slice itself."""
     if product.depthwise_taps:
-        return 4 + 4 * math.isqrt(product.depthwise_taps)
+        requantization = 16 * bool(product.input_bits)  # Its products have 64 bits.
+        return 4 + 4 * math.isqrt(product.depthwise_taps) + requantization
     return 4 * (product.taps > 1) + 2 * (product.matrices > 1)
 
 

@@ -13,6 +13,8 @@ from cl_delegate.codegen.capabilities import capabilities_of
 from cl_delegate.codegen.matrix_units import INTEL_8, INTEL_16, NVIDIA, RDNA3, RDNA4
 from cl_delegate.codegen.unit_probe import unit_works
 from cl_delegate.compiler.select.selection import Tactics, cheapest
+from cl_delegate.diagnostics.known_answers import known_answers
+from cl_delegate.diagnostics.model_check import check_model
 from tests.layers import attend
 from tests.support import Scaled, case, check, noise, scale, variants_of, weights
 
@@ -186,6 +188,16 @@ def test_a_unit_that_fails_its_known_answer_is_not_used(environment, monkeypatch
 def test_the_unit_of_a_profile(profile, unit):
     found = capabilities_of(ProfiledDevice(PROFILES[profile]))
     assert (found.matrix_unit, found.panel_unit) == (unit, None)
+
+
+@pytest.mark.slow
+def test_doctor_skips_only_the_floats_of_a_unit_that_has_none(environment, emulate):
+    emulate("rdna4")
+    tests = {test.feature: test for test in known_answers()}
+    for feature, is_run in {"mma": False, "mma in half": True, "mma in integers": True}.items():
+        test = tests[feature]
+        lack = check_model(environment, test.problem(), test.options, test.variant, False)
+        assert (lack is None) == is_run and "mma" not in test.needs
 
 
 def test_a_variant_whose_need_is_not_met_is_refused(monkeypatch):
