@@ -40,7 +40,8 @@ ON_INTEL = [
     "tests/language/test_tiny_models.py::test_greedy_tokens_are_pytorchs[tiny_llama]",
     "tests/cl/test_devices.py::test_sub_group_sizes_are_known_on_intels_drivers",
     "tests/runtime/test_gpu_data.py::test_waits_release_the_gil",
-    "tests/ops/matmul/test_arithmetic.py",
+    "tests/ops/matmul/test_arithmetic.py::test_half_sums[matmul]",
+    "tests/ops/matmul/test_arithmetic.py::test_the_known_answers_agree_with_the_extensions",
     "tests/ops/test_shuffles.py::test_on_the_device[pointwise-standard]",
     "tests/ops/test_shuffles.py::test_on_the_device[norm-standard]",
 ]
