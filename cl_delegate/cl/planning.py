@@ -26,6 +26,8 @@ _PROBED_EXTENSIONS = {
 }
 # The extensions through which a driver tells the sizes of its sub-groups.
 _SIZE_QUERIES = ("cl_intel_required_subgroup_size", "cl_amd_device_attribute_query")
+# No kernel uses these, but the compiler takes its rules for a vendor from them.
+_VENDOR_MARKS = frozenset({"cl_arm_core_id", "cl_qcom_perf_hint"})
 
 
 class ProfiledDevice(CLDevice):
@@ -75,7 +77,7 @@ def runnable_on(profile: DeviceProfile, host: CLDevice) -> DeviceProfile:
     limits = {name: min(own[name], hosts[name]) for name in own}
     limits["compute_units"] = own["compute_units"]
     limits["sub_buffer_alignment"] = max(own["sub_buffer_alignment"], hosts["sub_buffer_alignment"])
-    extensions = profile.extensions & host.extensions
+    extensions = profile.extensions & (host.extensions | _VENDOR_MARKS)
     sizes = [size for size in profile.sub_group_sizes if size in host._sub_group_sizes]
     if not sizes or extensions.isdisjoint(_SIZE_QUERIES):  # No width could be relied on.
         sizes = []

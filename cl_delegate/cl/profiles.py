@@ -13,7 +13,7 @@ from cl_delegate.cl.device import DeviceLimits
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DeviceProfile:
-    """`extensions` lists only those that bear on kernels."""
+    """`extensions` lists only those that bear on kernels, or that tell the vendor."""
 
     device_name: str
     vendor: str
@@ -107,6 +107,7 @@ PROFILES = {
         | {
             "cl_khr_subgroups",
             "cl_qcom_dot_product8",
+            "cl_qcom_perf_hint",
             "cl_qcom_reqd_sub_group_size",
             "cl_qcom_subgroup_shuffle",
         },
@@ -120,7 +121,7 @@ PROFILES = {
         limits=_limits(7, 1024, 32, 8, image_buffer_max_size=65536),
         extensions=_EVERYWHERE
         | _SHUFFLES
-        | {"cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"},
+        | {"cl_arm_core_id", "cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"},
         sub_group_sizes=(16,),
         shares_host_memory=True,
     ),

@@ -31,6 +31,12 @@ def test_a_profiles_plan_is_right_on_this_device(plan_for, position, name):
     check(TWO_LAYERS, precision=("f32", "f16")[position % 2])
 
 
+@pytest.mark.parametrize("name", ["adreno-7xx", "mali-g710"])
+def test_a_vendors_rules_hold_on_this_device(plan_for, name):
+    rules = capabilities_of(PlanningEnvironment(PROFILES[name]).device).rules
+    assert rules.registers and capabilities_of(plan_for(name).device).rules == rules
+
+
 def test_capabilities_come_from_the_profile():
     found = capabilities_of(PlanningEnvironment(PROFILES["intel-xe2"]).device)
     assert found.sub_group_sizes == (16, 32)
