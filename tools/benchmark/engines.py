@@ -10,6 +10,8 @@ from tools.benchmark import encoders, products, pytorch_peer, quantized
 from tools.benchmark.workloads import SCALED, Arrays, Workload
 
 XNNPACK_THREADS = min(8, os.cpu_count() or 1)
+# These show what half arithmetic gives the portable kernels.
+_PORTABLE_ENCODERS, _PORTABLE_BATCH = ("whisper_tiny_encoder", "convnext_tiny"), "resnet50@32"
 
 
 def _unchanged(value: Any) -> Any:
@@ -30,7 +32,7 @@ class Runner:
 def project(workload: Workload, half: bool, resident: bool, **options: Any) -> Runner:
     import cl_delegate as cld
 
-    model = cld.load(workload.path, precision="f32_f16" if half else "f32", **options)
+    model = cld.load(workload.path, **{"precision": "f32_f16" if half else "f32"} | options)
     if not resident:
         return Runner(lambda xs: model.run(*xs))
 
@@ -94,8 +96,9 @@ def delegated(workload: Workload, half: bool, resident: bool) -> Runner:
 
 
 def portable(workload: Workload, half: bool, resident: bool) -> Runner:
-    """What other vendors' GPUs get."""
-    return project(workload, half, resident, vendor_kernels=False, chaining=False)
+    """What other vendors' GPUs get. In half, it also multiplies in half."""
+    options = {"vendor_kernels": False, "chaining": False, "precision": "f16" if half else "f32"}
+    return project(workload, half, resident, **options)
 
 
 def litert_gpu(workload: Workload, half: bool, resident: bool) -> Runner:
@@ -186,6 +189,10 @@ OURS = ("cl-delegate", "stream", "delegate", "portable")
 def applies(engine: str, workload: Workload, half: bool, resident: bool) -> bool:
     if workload.name in SCALED:
         return engine == "cl-delegate" and not half
+    if workload.name in _PORTABLE_ENCODERS and engine in ("portable", "litert-gpu"):
+        return half and not resident
+    if (engine, workload.name) == ("portable", _PORTABLE_BATCH) and resident:
+        return True
     against_pytorch = engine in ("pytorch", "cl-delegate")
     if workload.name.startswith(products.PREFIX):
         return against_pytorch and half and resident
@@ -197,7 +204,7 @@ def applies(engine: str, workload: Workload, half: bool, resident: bool) -> bool
         return False  # It takes only fixed shapes.
     if engine == "pytorch" or resident:
         return workload.network is not None and against_pytorch
-    return not half or engine not in ("xnnpack", "portable", "delegate")
+    return not half or engine not in ("xnnpack", "portable", "delegate", "stream")
 
 
 def device_name() -> str:
