@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from cl_delegate.cl import Environment
 from cl_delegate.cl.planning import ProfiledDevice
 from cl_delegate.cl.profiles import PROFILES
 from cl_delegate.codegen.capabilities import capabilities_of
@@ -70,7 +71,8 @@ def check_shuffled(name, shuffles, pretend, monkeypatch, **options):
     tactics = Tactics(group_size=128, chain_group_size=128)
     options = {"chaining": False, "tactics": tactics} | own | options
     check(make(), recording("SHUFFLES", seen, chooser), **options)
-    assert any(seen)
+    is_nvidia = Environment.shared().device.supports_ptx  # Its compiler cannot shuffle halves.
+    assert any(seen) != (is_nvidia and name == "separable in half")
 
 
 @pytest.mark.parametrize(

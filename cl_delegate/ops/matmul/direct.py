@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div
 from cl_delegate.ops.matmul import work
+from cl_delegate.ops.matmul.arithmetic import Arithmetic
 from cl_delegate.ops.matmul.product import Operands, Padding, Product, tiling_defines
 from cl_delegate.ops.shuffling import attach_shuffles, shuffle_width
 
@@ -73,8 +74,14 @@ def _shapes(product: Product, target: Target) -> Iterator[_Tiling]:
         if room or rows * slices == 1:
             yield DirectTiling(*sizes, work.unrolled_steps(own, min(room, 24 // reads), target))
         room = min(own, 4 // slices, _room(product, target, rows, slices, is_shuffled=True))
-        if room and 4 <= slice_lanes <= min(shuffle_width(target), 2 * own):
+        if room and 4 <= slice_lanes <= min(_sharing_width(product, target), 2 * own):
             yield ShuffledTiling(*sizes, 1 << room.bit_length() - 1, slice_lanes)
+
+
+def _sharing_width(product: Product, target: Target) -> int:
+    """NVIDIA's compiler calls a shuffle of computed halves an "unsupported operation"."""
+    fails = target.capabilities.inline_ptx and product.arithmetic is Arithmetic.HALVES
+    return 1 if fails else shuffle_width(target)
 
 
 def _room(product: Product, target: Target, rows: int, slices: int, is_shuffled: bool) -> int:
