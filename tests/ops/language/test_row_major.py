@@ -8,6 +8,7 @@ import pytest
 import cl_delegate as cld
 from cl_delegate.codegen import matrix_units, panel_units
 from cl_delegate.compiler.select.selection import Tactics, cheapest
+from cl_delegate.ops.language import matrix_vector
 from tests.ops.language.samples import FORMATS, stored_layer
 from tests.ops.matmul.panels import SHORT_LINES, check_tiling, smallest
 from tests.support import check, compile_case, constant_bytes, variants_of
@@ -21,9 +22,10 @@ def test_one_row_and_a_lookup(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
-def test_one_long_row_in_half(name):
-    """On NVIDIA, integer weights are then multiplied as subnormal floats."""
-    check(stored_layer(name, rows=1, channels=24, depth=1056), precision="f32_f16")
+def test_one_long_row(name, monkeypatch):
+    """NVIDIA's way with integers in half precision is right to float32's tolerance too."""
+    monkeypatch.setattr(matrix_vector, "_multiplies_subnormals", lambda *_: FORMATS[name][1] <= 8)
+    check(stored_layer(name, rows=1, channels=24, depth=1056))
 
 
 @pytest.mark.slow
