@@ -13,7 +13,7 @@ def draw(measured: Measurements, path: Path) -> None:
     panels = {
         "litert-gpu": ("LiteRT GPU, numpy in and out", [(name, False) for name in BENCHMARK_SET]),
         "pytorch": (
-            "PyTorch, compiled, in a CUDA graph",
+            "torch.compile, CUDA graph",
             [(name, name.endswith("@32")) for name in (*encoders.FOUR, *SEEDED)],
         ),
     }

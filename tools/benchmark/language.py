@@ -132,8 +132,8 @@ def _table(found: dict[str, dict[str, Any]]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.benchmark.language", description=__doc__)
-    small = SHARED / "models/hollow/smollm2_135m_int8.litertlm.hollow"
-    parser.add_argument("--small", type=Path, default=small, help="SmolLM2-135M, real or hollow")
+    # With seeded weights, half precision alone moves this model's logits by up to 4%.
+    parser.add_argument("small", type=Path, help="the real SmolLM2-135M in int8")
     parser.add_argument("--int8", type=Path, help="a large model in int8, real or hollow")
     parser.add_argument("--int4", type=Path, help="the same in int4 blocks")
     parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
@@ -150,7 +150,7 @@ def main() -> int:
         folder = Path(name)
         os.environ.update(dict.fromkeys(("CL_DELEGATE_CACHE_DIR", "CUDA_CACHE_PATH"), name))
         large = [arguments.int8, arguments.int4] if "large" in parts else [None, None]
-        small, int8, int4 = pool.map(_filled, [arguments.small, *large], [folder] * 3)
+        small, (int8, int4) = arguments.small, pool.map(_filled, large, [folder] * 2)
         portable = {"vendor_kernels": False, "chaining": False}
         for subject, path, options in [
             ("small", small if "small" in parts else None, {}),
