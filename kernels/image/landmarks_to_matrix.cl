@@ -1,6 +1,6 @@
-// Finds the matrix that takes a crop's pixels onto the box around a subset of the landmarks. The box
-// is turned so that the line from the left landmark to the right one has the target angle in it.
-// A work item computes one row of one matrix.
+// Finds the matrix that takes a crop's pixels onto the box around a subset of the landmarks. The
+// box is turned so that the line from the left landmark to the right one has the target angle in
+// it. A work item computes one row of one matrix.
 
 INLINE float2 landmark(ARGS, const int b, const int index) {
   return args.src.ReadRow(b * args.src.Width() + index, 0).xy;

@@ -1,5 +1,5 @@
-// Samples src bilinearly where a matrix takes the centre of each pixel of dst. A position beyond the
-// centres of the outermost pixels gives zeros. A work item computes one slice of one pixel.
+// Samples src bilinearly where a matrix takes the centre of each pixel of dst. A position beyond
+// the centres of the outermost pixels gives zeros. A work item computes one slice of one pixel.
 
 INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #include "lib/output_pixel.cl"

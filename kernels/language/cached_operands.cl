@@ -58,7 +58,8 @@ INLINE OPERAND read_values(ARGS, const int4 matrix, const int channel, const int
   return AS_OPERAND(select((float4)(0.0f), slice, IS_VISIBLE(s, matrix)));
 }
 
-#define FINISH_SCORES(scores, head, query, s, visible) finish_scores(PASS_ARGS, scores, query, s, visible)
+#define FINISH_SCORES(scores, head, query, s, visible) \
+  finish_scores(PASS_ARGS, scores, query, s, visible)
 INLINE float4 finish_scores(ARGS, const float4 scores, const int query, const int s,
                             const int2 visible) {
   const args.mask::type mask =

@@ -246,7 +246,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       share_sum(PASS_ARGS, sums[b][r], b, FIRST_ROW + r, is_active, scratch);
     }
 #if NORM
-    share_sum(PASS_ARGS, is_active ? SUM_OF(squares) : 0.0f, BATCH, 0, is_active && !FIRST_ROW, scratch);
+    share_sum(PASS_ARGS, is_active ? SUM_OF(squares) : 0.0f, BATCH, 0, is_active && !FIRST_ROW,
+              scratch);
 #endif
 #else
       __local float4* own = scratch + TEAM * DEPTH_LANES + DEPTH_LANE;

@@ -16,15 +16,16 @@ typedef int Gate;  // Bodies do not wait.
   const int first_tile, const int end_tile, __local float4* scratch, \
       const __local Record* record
 #define TASK_ARGUMENTS claim[1], claim[2], scratch, &own.fields
-#define DEFINE_BODY(name, places, must_inline, tiles, share, body_waits, has_scratch, addresses, work) \
-  INLINE void name(TASK_PARAMETERS) {                                                          \
-    addresses;                                                                                 \
-    Gate gate;                                                                                 \
-    _Pragma("unroll 1") for (int tile = first_tile; tile < end_tile; ++tile) {                 \
-      const int lane = TILE_LANE;                                                              \
-      work;                                                                                    \
-      if (has_scratch) barrier(CLK_LOCAL_MEM_FENCE);                                           \
-    }                                                                                          \
+#define DEFINE_BODY(name, places, must_inline, tiles, share, body_waits, has_scratch, addresses, \
+                    work)                                                                        \
+  INLINE void name(TASK_PARAMETERS) {                                                            \
+    addresses;                                                                                   \
+    Gate gate;                                                                                   \
+    _Pragma("unroll 1") for (int tile = first_tile; tile < end_tile; ++tile) {                   \
+      const int lane = TILE_LANE;                                                                \
+      work;                                                                                      \
+      if (has_scratch) barrier(CLK_LOCAL_MEM_FENCE);                                             \
+    }                                                                                            \
   }
 
 DEFINITIONS

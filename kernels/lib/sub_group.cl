@@ -12,7 +12,8 @@
   __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" \
                    : "=f"(result) : "f"(value), "r"((LANE & 31 & -(team)) | (member)))
 #elif INTEL_SHUFFLES
-#define EXCHANGE(result, value, mask, space) result = intel_sub_group_shuffle_xor(value, (uint)(mask))
+#define EXCHANGE(result, value, mask, space) \
+  result = intel_sub_group_shuffle_xor(value, (uint)(mask))
 // The width is exact, so a team that fills it gets the cheaper broadcast.
 #define FROM_TEAM(result, value, team, member, space) \
   result = intel_sub_group_shuffle(value, (uint)((LANE & (SHUFFLE_WIDTH - (team))) | (member)))

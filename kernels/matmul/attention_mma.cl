@@ -210,8 +210,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
         read_staged(PASS_ARGS, KEY_FRAGMENTS + (share * KEY_BLOCKS + i) * VALUE_BLOCKS + j, scratch,
                     values);
 #else
-        READ_TENSOR_FRAGMENT(values, read_values, VALUES_TRANSPOSED, value_matrix, first_key_block + i,
-                             first_block + j);
+        READ_TENSOR_FRAGMENT(values, read_values, VALUES_TRANSPOSED, value_matrix,
+                             first_key_block + i, first_block + j);
 #endif
         FOR(r, ROW_BLOCKS) multiply_tile(PASS_ARGS, weights[r], values, sums[r][j], scratch);
       }
@@ -266,7 +266,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     FOR(j, OWN_SLICES) results[j] = AT(sums, r, j) * (1.0f / totals[r]);
 #define SLICE(i) (4 * first_block + OWN_RESULT(i))
 #define IS_RESULT(i) ((query < args.query_count) & (SLICE(i) < VALUE_SLICES))
-    WRITE_RESULTS(OWN_SLICES, results[i], IS_RESULT(i) ? RESULT_ROW(batch, query, SLICE(i)) : INT_MAX,
+    WRITE_RESULTS(OWN_SLICES, results[i],
+                  IS_RESULT(i) ? RESULT_ROW(batch, query, SLICE(i)) : INT_MAX,
                   RESULT_SLICE(batch, query, SLICE(i)));
   }
 #endif

@@ -78,7 +78,8 @@ INLINE float4 weight_at(ARGS, const float4 distance) {
 #define MATRIX int
 #define KEY_MATRIX(batch, visible) KEYS_AT(batch)
 #define VALUE_MATRIX(batch, visible) VALUES_AT(batch)
-#define FINISH_SCORES(scores, batch, query, s, visible) finish_scores(PASS_ARGS, scores, batch, query, s)
+#define FINISH_SCORES(scores, batch, query, s, visible) \
+  finish_scores(PASS_ARGS, scores, batch, query, s)
 #define RESULT_ROW(batch, query, s) (RESULT_AT(batch) + (query) * args.result_row_step)
 #define RESULT_SLICE(batch, query, s) (s)
 INLINE int2 visible_keys(ARGS, const int first_query, const int queries, __local float4* scratch) {

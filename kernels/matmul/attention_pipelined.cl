@@ -25,15 +25,16 @@
   FOR(bit, 2) value = combine(value, exchange_lanes(PASS_ARGS, value, 1 << bit, scratch))
 #define ADD(a, b) ((a) + (b))
 
-INLINE void copy_step(ARGS, const int batch, const int first_slice, const int step, const int buffer,
-                      __local float4* scratch) {
+INLINE void copy_step(ARGS, const int batch, const int first_slice, const int step,
+                      const int buffer, __local float4* scratch) {
   FOR_OWN_LINES(i, STEP_KEYS) {
     const int any_key = step * STEP_KEYS + KEY_IN_LINE(OWN_LINE(0)) + i * LINES_AT_ONCE;
     const int key = min(any_key, args.key_count - 1);
     FOR(p, DEPTH_PANELS) {
       const bool exists = OWN_SLICE(p) < args.keys.Slices();
       args.keys.ReadRowHalvesPairTo(KEY_PANEL(buffer, p) + OWN_PLACE(i), exists & (key == any_key),
-                                    KEYS_AT(batch) + key * args.keys_row_step, exists ? OWN_SLICE(p) : 0);
+                                    KEYS_AT(batch) + key * args.keys_row_step,
+                                    exists ? OWN_SLICE(p) : 0);
     }
     FOR(p, VALUE_PANELS) {
       const int s = min(first_slice + OWN_SLICE(p), args.values.Slices() - 2);
@@ -81,7 +82,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   AWAIT_INPUTS;
   FOR_OWN_LINES(i, TILE_QUERIES) FOR(p, DEPTH_PANELS) {
     const int query = min(first_query + OWN_LINE(i), args.query_count - 1);
-    const bool exists = (OWN_SLICE(p) < args.queries.Slices()) & (query == first_query + OWN_LINE(i));
+    const bool exists =
+        (OWN_SLICE(p) < args.queries.Slices()) & (query == first_query + OWN_LINE(i));
     args.queries.ReadRowHalvesPairTo(QUERY_PANEL(p) + OWN_PLACE(i), exists,
                                      QUERIES_AT(batch) + query * args.queries_row_step,
                                      exists ? OWN_SLICE(p) : 0);
@@ -105,7 +107,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     begin_products(PASS_ARGS);
     FOR(p, DEPTH_PANELS) {
       multiply_panels(PASS_ARGS, scores, QUERY_PANEL(p) + own_queries * LINE_CHUNKS,
-                      KEY_PANEL(buffer, p) + own_keys, DEPTH_CHUNKS - p * LINE_CHUNKS, p == 0, scratch);
+                      KEY_PANEL(buffer, p) + own_keys, DEPTH_CHUNKS - p * LINE_CHUNKS, p == 0,
+                      scratch);
     }
     end_products(PASS_ARGS);
     if (step + AHEAD < args.steps)
@@ -146,7 +149,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     SETTLE(FRAGMENT, sums);
     begin_products(PASS_ARGS);
     FOR(j, COLUMNS / 16) {
-      const uint4 fragment = (uint4)(weights[0][j].x, weights[1][j].x, weights[0][j].y, weights[1][j].y);
+      const uint4 fragment =
+          (uint4)(weights[0][j].x, weights[1][j].x, weights[0][j].y, weights[1][j].y);
       multiply_fragment(PASS_ARGS, sums, fragment,
                         VALUE_PANEL(buffer, 0) + own_keys + 16 * j * LINE_CHUNKS, scratch);
     }
@@ -164,7 +168,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   barrier(CLK_LOCAL_MEM_FENCE);
   stage_sums(PASS_ARGS, sums, VALUE_COLUMNS, own, STAGED_STRIDE);
   if (MOD(LANE, 4) == 0) {
-    FOR(r, 2) own[(SUM_ROW + 8 * r) * STAGED_STRIDE + VALUE_COLUMNS / 4] = (float4)(maxima[r], totals[r], 0.0f, 0.0f);
+    FOR(r, 2)
+      own[(SUM_ROW + 8 * r) * STAGED_STRIDE + VALUE_COLUMNS / 4] =
+          (float4)(maxima[r], totals[r], 0.0f, 0.0f);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   finish_tile(PASS_ARGS, batch, first_query, first_slice, staged);

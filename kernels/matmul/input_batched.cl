@@ -49,7 +49,8 @@ INLINE void copy_input(ARGS, const int4 cursor, const int k, const bool row_exis
                        __local uint4* to) {
   const bool exists = !args.ragged || k < args.depth;
 #if HALF_PRODUCTS
-  args.src.ReadRowHalvesPairTo(to, row_exists & exists, cursor.z * args.rows + cursor.w, exists ? k : 0);
+  args.src.ReadRowHalvesPairTo(to, row_exists & exists, cursor.z * args.rows + cursor.w,
+                               exists ? k : 0);
 #else
   args.src.ReadRowTo(to, row_exists & exists, cursor.z * args.rows + cursor.w, exists ? k : 0);
 #endif

@@ -5,7 +5,8 @@
 // a line belongs to one step of the depth, and further columns follow ACROSS_STRIDE chunks later.
 //
 // A warp group is 128 work items, which multiply blocks of 64 rows. Of each eight columns, lane
-// 4g + t of warp w holds four sums: columns 2t and 2t + 1 of row 16w + g, and of the row eight below.
+// 4g + t of warp w holds four sums: columns 2t and 2t + 1 of row 16w + g, and of the row eight
+// below.
 //
 // The file of a panel unit follows this one. Its products may run in the background.
 //   publish_panels()                Goes before the barrier that shares a work item's chunks.
@@ -34,13 +35,15 @@
 // END_COPIES closes a batch of copies. AWAIT_COPIES waits for all but the latest `pending` batches.
 #if PTX
 #define END_COPIES __asm__ volatile("cp.async.commit_group;")
-#define AWAIT_COPIES(pending) __asm__ volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory")
+#define AWAIT_COPIES(pending) \
+  __asm__ volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory")
 #else
 #define END_COPIES
 #define AWAIT_COPIES(pending)
 #endif
 
-// The shuffle tells the assembler that a warp's lanes agree, so descriptors stay in shared registers.
+// The shuffle tells the assembler that a warp's lanes agree, so descriptors stay in shared
+// registers.
 INLINE int own_warp_group(ARGS) {
   int number = DIV(LANE, 128);
 #if PTX && GROUP_SIZE > 128
@@ -55,7 +58,8 @@ INLINE uint4 read_fragment(ARGS, const __local uint4* panel, const int line, con
                            const bool transposed) {
   uint words[4];
 #if PTX
-  const uint address = (size_t)(panel + line * LINE_CHUNKS + CHUNK_AT(LANE & 15, chunk + (LANE >> 4 & 1)));
+  const uint address =
+      (size_t)(panel + line * LINE_CHUNKS + CHUNK_AT(LANE & 15, chunk + (LANE >> 4 & 1)));
 #define LOAD_MATRICES(modifier)                                                                \
   __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                    : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])            \
@@ -74,8 +78,8 @@ INLINE uint4 read_fragment(ARGS, const __local uint4* panel, const int line, con
   return (uint4)(words[0], words[1], words[2], words[3]);
 }
 
-// Put `columns` columns of a block's sums into local memory, in rows that are `stride` slices apart.
-// Whole rows then reach the tensor together. A stride of 4n + 2 avoids bank conflicts.
+// Put `columns` columns of a block's sums into local memory, in rows that are `stride` slices
+// apart. Whole rows then reach the tensor together. A stride of 4n + 2 avoids bank conflicts.
 INLINE void stage_sums(ARGS, const float* sums, const int columns, __local float4* to,
                        const int stride) {
   __local float2* own = (__local float2*)(to + SUM_ROW * stride) + MOD(LANE, 4);

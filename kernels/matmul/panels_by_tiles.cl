@@ -66,7 +66,8 @@ INLINE void multiply_panels(ARGS, float* sums, const __local uint4* rows,
 #else
       read_tile(PASS_ARGS, columns, 16 * j, k * TILE_CHUNKS, right);
 #endif
-      FOR(r, ROW_BLOCKS) add_tile(PASS_ARGS, sums + r * COLUMNS / 2 + 8 * j, left[r], right, scratch);
+      FOR(r, ROW_BLOCKS)
+        add_tile(PASS_ARGS, sums + r * COLUMNS / 2 + 8 * j, left[r], right, scratch);
     }
   }
 }

@@ -27,8 +27,9 @@ INLINE void copy_rows(ARGS, const int4* cursors, const int first_row, const int 
     const int k = ((step * DEPTH_SPLIT + share) * LINE_CHUNKS + OWN_CHUNK) * CHUNK_SLICES;
     const bool exists = args.dst.Rows() % TILE_ROWS == 0 && PRODUCT_ROWS == args.dst.Rows() ||
                         (DST_ROW(first_row + OWN_LINE(i))) < args.dst.Rows();
-    copy_input(PASS_ARGS, cursors[i], k, exists,
-               to + CHUNK_AT(OWN_LINE(0), OWN_CHUNK) + share * TILE_ROWS * LINE_CHUNKS + i * GROUP_SIZE);
+    copy_input(
+        PASS_ARGS, cursors[i], k, exists,
+        to + CHUNK_AT(OWN_LINE(0), OWN_CHUNK) + share * TILE_ROWS * LINE_CHUNKS + i * GROUP_SIZE);
   }
 }
 
@@ -45,7 +46,9 @@ INLINE void copy_columns(ARGS, const int matrix, const int column_tile, const in
     __local uint4* to = buffer + OWN_COLUMN_CHUNK(i);
 #if PACKED_PANELS
     const __global uint4* packed = (const __global uint4*)args.weights.GetPtr();
-    start_copy(to, packed + ((column_tile * args.steps + step) * COLUMN_CHUNKS + LANE) + i * GROUP_SIZE, true);
+    start_copy(to,
+               packed + ((column_tile * args.steps + step) * COLUMN_CHUNKS + LANE) + i * GROUP_SIZE,
+               true);
 #else
     const int share = DEPTH_SPLIT > 1 ? DIV(OWN_LINE(i), TILE_COLUMNS) : 0;
     const int line = OWN_LINE(i) - share * TILE_COLUMNS, first_column = column_tile * TILE_COLUMNS;
@@ -106,13 +109,16 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int warp_group = own_warp_group(PASS_ARGS);
   const int share = MOD(warp_group, DEPTH_SPLIT);
   const int own_column = MOD(DIV(warp_group, DEPTH_SPLIT), COLUMN_SPLIT);
-  const int own_rows = share * TILE_ROWS + DIV(warp_group, DEPTH_SPLIT * COLUMN_SPLIT) * 64 * ROW_BLOCKS;
+  const int own_rows =
+      share * TILE_ROWS + DIV(warp_group, DEPTH_SPLIT * COLUMN_SPLIT) * 64 * ROW_BLOCKS;
   const int own_columns = share * TILE_COLUMNS + own_column * COLUMNS;
-  const int column_tile = MOD(tile, args.slice_tiles), first_slice = column_tile * (TILE_COLUMNS / 4);
+  const int column_tile = MOD(tile, args.slice_tiles),
+            first_slice = column_tile * (TILE_COLUMNS / 4);
   const int first_row = DIV(tile, args.slice_tiles) * TILE_ROWS, matrix = WEIGHTS_MATRIX(first_row);
 
   int4 cursors[OWN_LINES(TILE_ROWS)];
-  FOR(i, OWN_LINES(TILE_ROWS)) cursors[i] = locate_row(PASS_ARGS, first_row + OWN_LINE(i), first_slice);
+  FOR(i, OWN_LINES(TILE_ROWS))
+    cursors[i] = locate_row(PASS_ARGS, first_row + OWN_LINE(i), first_slice);
 #if PACKED_WEIGHTS
   FOR(step, AHEAD) copy_columns(PASS_ARGS, matrix, column_tile, step, COLUMNS_IN(step));
   float4 bias = read_bias(PASS_ARGS, first_slice + TILE_SLICE(0));

@@ -85,7 +85,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     for (int k = 0; k < 4; ++k) {
 #pragma unroll
       for (int j = 0; j < SLICES; ++j) {
-        const __local FACTOR* w = staged_weights + 4 * k * TILE_SLICES + j * SLICE_LANES + slice_lane;
+        const __local FACTOR* w =
+            staged_weights + 4 * k * TILE_SLICES + j * SLICE_LANES + slice_lane;
         const FACTOR block[4] = {w[0], w[TILE_SLICES], w[2 * TILE_SLICES], w[3 * TILE_SLICES]};
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {

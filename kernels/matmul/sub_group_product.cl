@@ -3,9 +3,9 @@
 // It sums ROW_BLOCKS x BLOCKS tiles over its share of the depth, which DEPTH_SPLIT sub-groups
 // divide. Packed weights: [block][step] fragments.
 //
-// With PAIRED_READS, a lane reads two neighbouring slices at once, which halves the cache lines that
-// a step touches. Of two steps, the first then takes the even slices and the second the odd ones,
-// and the host has packed the weights in that order.
+// With PAIRED_READS, a lane reads two neighbouring slices at once, which halves the cache lines
+// that a step touches. Of two steps, the first then takes the even slices and the second the odd
+// ones, and the host has packed the weights in that order.
 //
 // INTEGERS are multiplied as they are stored. With WEIGHTS_OFFSET, the sum of each row of the input
 // then subtracts the weights' zero point.

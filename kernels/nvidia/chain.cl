@@ -51,7 +51,8 @@ INLINE ulong nanoseconds(void) {
   return time;
 }
 #define STAMP_TASK(task, end) \
-  if (LOCAL_ID == 0) ((__global ulong*)(counters + TIMESTAMPS_START))[2 * (task) + (end)] = nanoseconds()
+  if (LOCAL_ID == 0)          \
+  ((__global ulong*)(counters + TIMESTAMPS_START))[2 * (task) + (end)] = nanoseconds()
 #else
 #define STAMP_TASK(task, end)
 #endif

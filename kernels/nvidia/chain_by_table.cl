@@ -17,14 +17,16 @@ INLINE int claim_if(const bool wanted, int ticket, __global int* counters) {
 
 #include "nvidia/chain.cl"
 
-#define DEFINE_BODY(name, places, must_inline, tiles, share, body_waits, has_scratch, addresses, work) \
-  LINKAGE_##must_inline int name(__global int* counters, __global int* fault,                  \
-                                 __local float4* scratch, const int task,                      \
-                                 const __local Record* record) {                               \
-    addresses;                                                                                 \
-    Gate gate = {counters, fault, task, record->awaited_stage, record->awaited_tasks, 0, -1};  \
-    RUN_TILES(task - record->first_task, must_inline, tiles, share, body_waits, has_scratch, work); \
-    return gate.ticket;                                                                        \
+#define DEFINE_BODY(name, places, must_inline, tiles, share, body_waits, has_scratch, addresses, \
+                    work)                                                                        \
+  LINKAGE_##must_inline int name(__global int* counters, __global int* fault,                    \
+                                 __local float4* scratch, const int task,                        \
+                                 const __local Record* record) {                                 \
+    addresses;                                                                                   \
+    Gate gate = {counters, fault, task, record->awaited_stage, record->awaited_tasks, 0, -1};    \
+    RUN_TILES(task - record->first_task, must_inline, tiles, share, body_waits, has_scratch,     \
+              work);                                                                             \
+    return gate.ticket;                                                                          \
   }
 
 DEFINITIONS
@@ -43,7 +45,8 @@ INLINE int find_stage(__global int* counters, const int task, __local int2* ahea
   }
 }
 
-// What lasts from one task to the next is in local memory, which leaves the registers to the bodies.
+// What lasts from one task to the next is in local memory, which leaves the registers to the
+// bodies.
 SIGNATURE {
   DECLARE_SCRATCH;
   __local ulong buffers[BUFFER_COUNT];

@@ -31,10 +31,12 @@ INLINE void multiply_panels(ARGS, float* sums, const __local uint4* rows,
   FOR(k, LINE_CHUNKS / 2) FOR(r, ROW_BLOCKS) {
     if (2 * k >= chunks) continue;
     const ulong a = describe_panel(PASS_ARGS, rows, 64 * r * LINE_CHUNKS + 2 * k, false);
-    const ulong b = describe_panel(PASS_ARGS, columns, ACROSS ? 16 * k * LINE_CHUNKS : 2 * k, ACROSS);
-    __asm__ volatile(WGMMA(PANEL, "k16.f32.f16.f16", "%[a], %[b], adds, 1, 1, 0, %[across]")
-                     : PANEL_OPERANDS((sums + r * COLUMNS / 2))
-                     : [a] "l"(a), [b] "l"(b), [adds] "r"((int)(k || !overwrite)), [across] "n"(ACROSS));
+    const ulong b =
+        describe_panel(PASS_ARGS, columns, ACROSS ? 16 * k * LINE_CHUNKS : 2 * k, ACROSS);
+    __asm__ volatile(
+        WGMMA(PANEL, "k16.f32.f16.f16", "%[a], %[b], adds, 1, 1, 0, %[across]")
+        : PANEL_OPERANDS((sums + r * COLUMNS / 2))
+        : [a] "l"(a), [b] "l"(b), [adds] "r"((int)(k || !overwrite)), [across] "n"(ACROSS));
   }
 }
 #else

@@ -7,14 +7,16 @@ INLINE void run_probe(ARGS, const __global uint* given, __global uint* found,
   uint fragment[FRAGMENT_WORDS];
   args.dst::type sums[LANE_ROWS * LANE_RESULTS];
   for (int n = 0; n < LANE_ROWS * LANE_INPUTS; ++n) {
-    const int4 slice = as_int4(vload4(4 * OWN_ROW(n / LANE_INPUTS) + OWN_INPUT(n % LANE_INPUTS), given));
+    const int4 slice =
+        as_int4(vload4(4 * OWN_ROW(n / LANE_INPUTS) + OWN_INPUT(n % LANE_INPUTS), given));
 #if INTEGERS
     inputs[n] = slice;
 #else
     inputs[n] = pack_half4(convert_float4(slice));
 #endif
   }
-  for (int i = 0; i < FRAGMENT_WORDS; ++i) fragment[i] = given[256 + UNIT_LANE * FRAGMENT_WORDS + i];
+  for (int i = 0; i < FRAGMENT_WORDS; ++i)
+    fragment[i] = given[256 + UNIT_LANE * FRAGMENT_WORDS + i];
   for (int n = 0; n < LANE_ROWS * LANE_RESULTS; ++n) sums[n] = (args.dst::type)(SUB_GROUP);
   multiply_tile(PASS_ARGS, inputs, fragment, sums, scratch);
 

@@ -54,17 +54,18 @@ INLINE float across_row(ARGS, const int kind, float value, __local float* shared
 }
 
 // Each statistic has 2 * GROUP_SIZE floats of scratch to itself, from `place` on.
-#define STATISTIC(result, kind, divisor, place, make_term)                                \
-  float4 result = (float4)(NEUTRAL(kind));                                                \
-  FOR_OWN_SLICES(i) {                                                                     \
-    const int s = min(OWN_SLICE(i), LAST_SLICE);                                          \
-    const int4 exists = 4 * OWN_SLICE(i) + (int4)(0, 1, 2, 3) < args.dst.Channels();      \
-    const float4 term = make_term;                                                        \
-    result = select(result, COMBINE(kind, result, term), exists);                         \
-  }                                                                                       \
-  result.xy = COMBINE(kind, result.xy, result.zw);                                        \
-  result.x = COMBINE(kind, result.x, result.y);                                           \
-  result = (float4)(across_row(PASS_ARGS, kind, result.x, (__local float*)scratch + (place)) / (divisor))
+#define STATISTIC(result, kind, divisor, place, make_term)                                     \
+  float4 result = (float4)(NEUTRAL(kind));                                                     \
+  FOR_OWN_SLICES(i) {                                                                          \
+    const int s = min(OWN_SLICE(i), LAST_SLICE);                                               \
+    const int4 exists = 4 * OWN_SLICE(i) + (int4)(0, 1, 2, 3) < args.dst.Channels();           \
+    const float4 term = make_term;                                                             \
+    result = select(result, COMBINE(kind, result, term), exists);                              \
+  }                                                                                            \
+  result.xy = COMBINE(kind, result.xy, result.zw);                                             \
+  result.x = COMBINE(kind, result.x, result.y);                                                \
+  result = (float4)(across_row(PASS_ARGS, kind, result.x, (__local float*)scratch + (place)) / \
+                    (divisor))
 
 INLINE float4 first_term(ARGS, const float4 source, const int row, const int s) {
   float4 term;
@@ -72,7 +73,8 @@ INLINE float4 first_term(ARGS, const float4 source, const int row, const int s) 
   return term;
 }
 
-INLINE float4 second_term(ARGS, const float4 source, const float4 first, const int row, const int s) {
+INLINE float4 second_term(ARGS, const float4 source, const float4 first, const int row,
+                          const int s) {
   float4 term;
   args.second.Link(term, row, s);
   return term;
@@ -104,7 +106,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #else
   const float4 second = first;
 #endif
-#define RESULT(i) normalized(PASS_ARGS, SOURCE(i), first, second, row, min(OWN_SLICE(i), LAST_SLICE))
+#define RESULT(i) \
+  normalized(PASS_ARGS, SOURCE(i), first, second, row, min(OWN_SLICE(i), LAST_SLICE))
 #if HELD
   FOR_OWN_SLICES(i) held[i] = RESULT(i);  // All reads of the fused code come before the stores.
   FOR_OWN_SLICES(i) store_result(PASS_ARGS, held[i], any_row, OWN_SLICE(i));
