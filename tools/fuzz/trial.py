@@ -94,6 +94,7 @@ def load_unbuilt(model: bytes, chance: random.Random) -> None:
         mock.patch.object(cl.ProgramCache, "get_kernel", _unbuilt_kernel),
         mock.patch.dict(vars(device), is_gpu=kind > 0, supports_ptx=kind > 1),
         mock.patch("cl_delegate.runtime.executor.inference_context.Channel"),
+        mock.patch("cl_delegate.runtime.executor.executable.batches_of", return_value=[]),
         cld.load(model, **_options(chance)) as loaded,
     ):
         assert str(loaded.plan).replace("\n", "").isprintable(), "control codes in a plan"
