@@ -132,7 +132,7 @@ def _table(found: dict[str, dict[str, Any]]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m tools.benchmark.language", description=__doc__)
-    # With seeded weights, half precision alone moves this model's logits by up to 4%.
+    # With seeded weights, half precision alone moves this model's logits by up to 12%.
     parser.add_argument("small", type=Path, help="the real SmolLM2-135M in int8")
     parser.add_argument("--int8", type=Path, help="a large model in int8, real or hollow")
     parser.add_argument("--int4", type=Path, help="the same in int4 blocks")
