@@ -78,7 +78,7 @@ class LanguageStep:
         self.document: dict[str, Any] = {
             "step": step,
             "vocabulary": layout.vocabulary,
-            "context": min(layout.context, metadata.max_tokens or layout.context),
+            "context": metadata.usable_tokens(layout.context),
             "cache_bytes": sum(layout.state_bytes),
             "has_chat_template": bool(metadata.template or metadata.affixes),
             "sections": [

@@ -54,7 +54,7 @@ class Engine:
         self.environment = self._session.environment
         self.plans = StepPlans(container, metadata, self._session, options)
         self.layout = self.plans.layout
-        self.context = min(self.layout.context, metadata.max_tokens or self.layout.context)
+        self.context = metadata.usable_tokens(self.layout.context)
         needed, available = (
             sum(self.layout.state_bytes),
             self.environment.device.limits.global_memory_size,
@@ -132,9 +132,8 @@ class Engine:
                     raise InputError("this model has been closed; load it again")
                 try:
                     yield
-                except (
-                    BaseException
-                ):  # The caches may hold half a step, so the next text refills them.
+                except BaseException:
+                    # The caches may hold half a step, so the next text refills them.
                     self._text, self._cached = None, []
                     raise
         finally:

@@ -58,6 +58,9 @@ class Metadata:
     ring_size: int  # The positions in the cache of such a window, which wraps around.
     has_recurrent_state: bool
 
+    def usable_tokens(self, cache_length: int) -> int:
+        return min(cache_length, self.max_tokens or cache_length)
+
 
 def read_metadata(container: Container) -> Metadata:
     """Read the metadata. A section that the file lacks counts as empty."""

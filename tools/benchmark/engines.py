@@ -111,6 +111,11 @@ def litert_gpu(workload: Workload, half: bool, resident: bool) -> Runner:
     model = CompiledModel.from_file(str(workload.path), options=options)
     if not model.is_fully_accelerated():
         raise RuntimeError("LiteRT did not put the whole model on the GPU")
+    return through_buffers(model, workload)
+
+
+def through_buffers(model: Any, workload: Workload) -> Runner:
+    """`write`, `run_by_index` and `read` of a CompiledModel, LiteRT's or ours."""
     inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
     expected = workload.cases()[0][1]
 

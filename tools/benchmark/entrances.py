@@ -16,7 +16,7 @@ from typing import Any
 
 import cl_delegate as cld
 from cl_delegate.delegate.stock import stock
-from tools.benchmark.engines import Runner, _allocate, device_name
+from tools.benchmark.engines import Runner, _allocate, device_name, through_buffers
 from tools.benchmark.workloads import BENCHMARK_SET, Workload
 
 BOUND = 1.25
@@ -62,19 +62,7 @@ def _plugin(workload: Workload) -> Runner:
 
 
 def _compiled_model(workload: Workload) -> Runner:
-    """`write`, `run_by_index` and `read`."""
-    model = cld.CompiledModel.from_file(workload.path)
-    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
-    expected = workload.cases()[0][1]
-
-    def run(xs: Any) -> list[Any]:
-        inputs[0].write(xs[0])
-        model.run_by_index(0, inputs, outputs)
-        return [
-            b.read(y.size, y.dtype).reshape(y.shape) for b, y in zip(outputs, expected, strict=True)
-        ]
-
-    return Runner(run)
+    return through_buffers(cld.CompiledModel.from_file(workload.path), workload)
 
 
 ENTRANCES: dict[str, Callable[[Workload], Runner]] = {

@@ -12,12 +12,7 @@ from cl_delegate.graph import Node, Value
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.movement import reshaping
 from cl_delegate.ops.reduce.combining import Combination, integer_limits
-
-_NEUTRAL_OF = {
-    "REDUCE_PROD": Combination.PRODUCT,
-    **dict.fromkeys(("REDUCE_MAX", "REDUCE_ANY"), Combination.MAXIMUM),
-    **dict.fromkeys(("REDUCE_MIN", "REDUCE_ALL"), Combination.MINIMUM),
-}
+from cl_delegate.ops.reduce.reduction import COMBINATIONS
 
 
 def _elementwise(trace: Trace, node: Node) -> Layout:
@@ -39,8 +34,8 @@ def _reduction(trace: Trace, node: Node) -> Layout:
             factor = trace.passed([terms.capacity / terms.size], np.float32)
             scaled = trace.call("MUL", dataclasses.replace(source, keep_float=True), source, factor)
             trace.set_layout(source := scaled, layout)
-        if node.op in _NEUTRAL_OF:
-            neutral = scalar_like(source, _NEUTRAL_OF[node.op].neutral(source.dtype))
+        if (combination := COMBINATIONS[node.op]) is not Combination.SUM:
+            neutral = scalar_like(source, combination.neutral(source.dtype))
             node.inputs[0] = trace.filled(source, padded, neutral)
         else:
             node.inputs[0] = trace.zeroed(source)
@@ -147,7 +142,7 @@ _ELEMENTWISE = [
 ]
 RULES: dict[str, Rule] = {
     **dict.fromkeys((*_ELEMENTWISE, "SELECT", "ADD_N", "BUCKETIZE"), _elementwise),
-    **dict.fromkeys(("SUM", "MEAN", *_NEUTRAL_OF), _reduction),
+    **dict.fromkeys(COMBINATIONS, _reduction),
     **dict.fromkeys(("ARG_MAX", "ARG_MIN"), _arg_extreme),
     "TOPK_V2": _top_k,
     **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), _softmax),

@@ -28,7 +28,6 @@ from cl_delegate.ops.matmul.weights import padded
 from cl_delegate.ops.shuffling import attach_shuffles, require_full_width, shuffle_width
 
 MATRIX_VECTOR = "VECTOR_MATMUL"
-MAX_MATRICES = 3
 _MAX_SHUFFLED_PARTS = 16  # Of one sum, which a single work item then adds.
 _BYTES_PER_UNIT_AND_CYCLE = 12  # A compute unit's share of the memory's bandwidth.
 # Prefetching a larger matrix delays the reads that a token is waiting for.

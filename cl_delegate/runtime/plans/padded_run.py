@@ -15,10 +15,9 @@ from cl_delegate.cl.storage_choice import describe
 from cl_delegate.compiler.capacity.layouts import Layout, size_at
 from cl_delegate.driver.kernel_files import read_kernel_file
 from cl_delegate.graph import Shape
-from cl_delegate.plan.format import Region
 from cl_delegate.plan.summary import Plan
 from cl_delegate.runtime.executor.inference_context import InferenceContext, Inputs
-from cl_delegate.runtime.inputs import check_destinations
+from cl_delegate.runtime.inputs import filled
 from cl_delegate.runtime.tensor import Tensor, dense_buffer_of
 
 if TYPE_CHECKING:
@@ -54,20 +53,13 @@ class PaddedRun:
 
     def run(self, inputs: Inputs, out: Sequence[NDArray[Any]] | None = None) -> list[NDArray[Any]]:
         shapes, layouts = self.output_shapes, self.fit.capacity.padding.outputs
-        if out is not None:
-            types = (region.dtype for region in self.context.output_regions)
-            check_destinations(out, [Region(0, 0, *own) for own in zip(shapes, types, strict=True)])
         results = self.context.run(self._padded(inputs))
         for position, (result, shape) in enumerate(zip(results, shapes, strict=True)):
             if result.shape != shape:
                 rooms, sizes = self._factors(layouts[position])
                 real = result.reshape(rooms)[tuple(map(slice, sizes))]
                 results[position] = np.ascontiguousarray(real).reshape(shape)
-        if out is None:
-            return results
-        for destination, result in zip(out, results, strict=True):
-            destination[...] = result
-        return list(out)
+        return results if out is None else filled(out, results)
 
     def run_resident(self, inputs: Inputs) -> list[Tensor]:
         results = self.context.run_resident(self._padded(inputs))
