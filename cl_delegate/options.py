@@ -50,11 +50,13 @@ class Options:
     fusion: bool = True
     chaining: bool | None = None
     vendor_kernels: bool = True
+    matrix_units: bool = True
     bake_sizes: bool | None = None
     use_tuning: bool = True
     cache_dir: str | os.PathLike[str] | None = None
     on_progress: Progress | None = None
     store_plans: bool | None = None
+    quick_start: bool | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
@@ -64,10 +66,10 @@ class Options:
         object.__setattr__(self, "float32_nodes", _node_indices(self.float32_nodes))
         if self.storage is not None:
             object.__setattr__(self, "storage", parse_storage(self.storage))
-        for name in ("fusion", "vendor_kernels", "use_tuning"):
+        for name in ("fusion", "vendor_kernels", "matrix_units", "use_tuning"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        for name in ("chaining", "bake_sizes", "store_plans"):
+        for name in ("chaining", "bake_sizes", "store_plans", "quick_start"):
             if not isinstance(getattr(self, name), bool | None):
                 raise InputError(f"{name} must be True, False or None, not {getattr(self, name)!r}")
         if not isinstance(self.cache_dir, str | os.PathLike | None):
@@ -76,6 +78,17 @@ class Options:
             object.__setattr__(self, "cache_dir", absolute_folder(self.cache_dir, "cache_dir"))
         if self.on_progress is not None and not callable(self.on_progress):
             raise InputError(f"on_progress must be callable, not {self.on_progress!r}")
+        if self.quick_start and (names := against_quick_start(self)):
+            raise InputError(
+                f"quick_start=True cannot honour {one_of(names)}: the first runs use general "
+                "kernels, while the model's own are built in the background"
+            )
+
+
+def against_quick_start(options: Options) -> list[str]:
+    """Name the given options that choose kernels, or that watch them being built."""
+    names = "storage", "conv_variant", "fusion", "chaining", "bake_sizes", "on_progress"
+    return [name for name in names if getattr(options, name) is not getattr(Options, name)]
 
 
 def _node_indices(given: Any) -> tuple[int, ...]:
@@ -99,3 +112,9 @@ def options_for_model(options: Options, is_file: bool) -> Options:
     """Decide `store_plans`, if it is unset: a plan holds weights, so only a file's are stored."""
     wanted = is_file if options.store_plans is None else options.store_plans
     return dataclasses.replace(options, store_plans=wanted)
+
+
+def without_quick_start(options: Options, user: str) -> Options:
+    if options.quick_start:
+        raise InputError(f"{user} has no quick start, so it cannot honour quick_start=True")
+    return dataclasses.replace(options, quick_start=False)

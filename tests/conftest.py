@@ -1,5 +1,6 @@
 import dataclasses
 import importlib
+import math
 import os
 import pkgutil
 import shutil
@@ -16,6 +17,7 @@ from cl_delegate.cl.profiles import PROFILES
 from cl_delegate.compiler import pipeline
 from cl_delegate.folders import cache_directory
 from cl_delegate.ops import REGISTRY
+from cl_delegate.runtime.plans import quick_start
 from tests import quick_builds, targets
 from tests.processes import ROOT, require
 from tools import accuracy
@@ -89,6 +91,12 @@ def _private_cache(tmp_path_factory):
 def _no_stored_plans(_private_cache):
     """A fault that one test plants must neither be stored for another, nor be passed over."""
     shutil.rmtree(cache_directory() / "plans", ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def _own_kernels_from_the_first_run(monkeypatch):
+    """On a GPU, a quick start would give a test's first runs to the general kernels."""
+    monkeypatch.setattr(quick_start, "_MIN_LAYERS", math.inf)
 
 
 @pytest.fixture(autouse=True)

@@ -74,7 +74,12 @@ _MODEL_OPTIONS = (
         "--chaining/--no-chaining", default=None, help="Run many kernels in a single launch."
     ),
     click.option(
-        "--vendor-kernels/--no-vendor-kernels", default=True, help="Use NVIDIA's inline PTX."
+        "--vendor-kernels/--no-vendor-kernels",
+        default=True,
+        help="Use a vendor's own instructions.",
+    ),
+    click.option(
+        "--matrix-units/--no-matrix-units", default=True, help="Use the GPU's matrix unit."
     ),
 )
 

@@ -12,7 +12,7 @@ from cl_delegate.cli import common
 from cl_delegate.cli.language_models import chosen_graph, step_option
 from cl_delegate.cli.shapes import shape_option
 from cl_delegate.cli.targets import device_or_target, target_option
-from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.codegen.capabilities import capabilities_for
 from cl_delegate.compiler.select.selection import Choice, cheapest
 from cl_delegate.diagnostics import dump
 from cl_delegate.diagnostics.samples import sample_graph
@@ -105,7 +105,7 @@ def _of_registry(
     options: Options,
     report: Callable[[int, int], None],
 ) -> list[dump.DumpedKernel]:
-    capabilities = capabilities_of(environment.device, options.vendor_kernels)
+    capabilities = capabilities_for(environment.device, options)
     kernels, left_out = [], set()
     for done, name in enumerate(names):
         report(done, len(names))

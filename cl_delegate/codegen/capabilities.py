@@ -16,6 +16,7 @@ from cl_delegate.codegen.sub_groups import Shuffles, shuffles_of
 from cl_delegate.codegen.unit_probe import unit_works
 from cl_delegate.codegen.vendor_rules import VendorRules, rules_of
 from cl_delegate.driver import health
+from cl_delegate.options import Options
 
 # AMD lists no extension for its dot products.
 _VENDOR_DOT_PRODUCTS = "cl_arm_integer_dot_product_int8", "cl_amd_device_attribute_query"
@@ -57,26 +58,41 @@ LARGE_PANELS = Need(
 )
 
 
-def capabilities_of(device: CLDevice, vendor_kernels: bool = True) -> Capabilities:
+def plain_capabilities(device: CLDevice) -> Capabilities:
+    """Queries a device, but runs no probe, and so offers nothing that needs one."""
+    return Capabilities(
+        sub_group_sizes=sub_group_sizes(device),
+        rules=rules_of(device),
+        faults=failed_features(device),
+    )
+
+
+def capabilities_for(device: CLDevice, options: Options) -> Capabilities:
+    """Probes a device only for what the options allow."""
+    half = options.precision == "f16"
+    return capabilities_of(device, options.vendor_kernels, options.matrix_units, half)
+
+
+def capabilities_of(
+    device: CLDevice, vendor_kernels: bool = True, units: bool = True, half_arithmetic: bool = True
+) -> Capabilities:
     """Queries and probes a device. Without `vendor_kernels`, only standard OpenCL counts."""
     vendor_kernels = vendor_kernels and health.VENDOR_KERNELS not in failed_features(device)
     ptx = vendor_kernels and device.supports_ptx
-    unit = _matrix_unit(device) if vendor_kernels else None
+    unit = _matrix_unit(device) if vendor_kernels and units else None
     panels = (u for u in panel_units.PANEL_UNITS if unit is not None and u.is_present(device))
     # Beside NVIDIA's unit, the portable kernels run small layers in the forms that were fitted.
     refines = device.is_gpu and not (ptx and unit is not None)
     unit_size = unit.sub_group_size if unit else None
-    return Capabilities(
-        sub_group_sizes=sub_group_sizes(device),
+    return dataclasses.replace(
+        plain_capabilities(device),
         shuffles=shuffles_of(device, vendor_kernels, unit_size) if refines else None,
         matrix_unit=unit,
         panel_unit=next(panels, None),
         integer_dot_products=refines and _has_dot_products(device, vendor_kernels, ptx),
-        half_arithmetic=refines and _has_half_arithmetic(device, ptx),
+        half_arithmetic=refines and half_arithmetic and _has_half_arithmetic(device, ptx),
         memory_ordering=ptx,
         inline_ptx=ptx,
-        rules=rules_of(device),
-        faults=failed_features(device),
     )
 
 

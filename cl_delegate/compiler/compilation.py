@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from cl_delegate.cl import Environment
+from cl_delegate.codegen.capabilities import Capabilities
 from cl_delegate.compiler.fusion.groups import Group, GroupIndex
 from cl_delegate.compiler.fusion.rules import Decline, Declines
 from cl_delegate.compiler.passes import verifier
@@ -50,6 +51,7 @@ class Compilation:
     tactics: Tactics | None = None
     group_limit: int = 1024
     chooser: Chooser | None = None
+    capabilities: Capabilities | None = None
 
     # The passes fill in the rest, in this order.
     settings: Settings = dataclasses.field(init=False)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from cl_delegate.cl import Environment
 from cl_delegate.cl.internals import driver_quirks
-from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.codegen.capabilities import Capabilities, capabilities_for
 from cl_delegate.codegen.chain_probe import chaining_works
 from cl_delegate.compiler.compilation import Compilation, Observer, Pass, Settings, run_passes
 from cl_delegate.compiler.decoder.rewriting import fuse_decoder
@@ -102,11 +102,11 @@ def compile_graph(
     tactics: Tactics | None = None,
     group_limit: int = 1024,
     chooser: Chooser | None = None,
+    capabilities: Capabilities | None = None,
 ) -> CompiledGraph:
-    """Compile a graph. `tactics` and `chooser` override the tuning results and the estimates."""
-    return run_pipeline(
-        Compilation(source, input_shapes, environment, options, tactics, group_limit, chooser)
-    )
+    """Compile a graph. The keywords override the tuning results, the estimates and the probes."""
+    overrides = tactics, group_limit, chooser, capabilities
+    return run_pipeline(Compilation(source, input_shapes, environment, options, *overrides))
 
 
 def run_pipeline(state: Compilation, observer: Observer | None = None) -> CompiledGraph:
@@ -172,7 +172,9 @@ def _configure(state: Compilation) -> None:
     stored_as = options.storage or tactics.storage
     forced_storage = None if stored_as is None else parse_storage(stored_as)
     chained = _should_chain(environment, options, tactics)
-    targets = targets_for(environment.device, options, tactics, chained, state.group_limit)
+    targets = targets_for(
+        environment.device, options, tactics, chained, state.group_limit, state.capabilities
+    )
     path = calibration_file(TuningResults.path_for(environment))
     if options.use_tuning and (calibration := Calibration.usable(path)):
         targets = [dataclasses.replace(t, costs=t.costs.calibrated(calibration)) for t in targets]
@@ -192,7 +194,7 @@ def _should_chain(environment: Environment, options: Options, tactics: Tactics) 
     possible = in_buffers and options.bake_sizes is not False
     if options.chaining is False:
         return False
-    capabilities = capabilities_of(environment.device, options.vendor_kernels)
+    capabilities = capabilities_for(environment.device, options)
     ptx = capabilities.inline_ptx
     if options.chaining is None:
         is_wanted = tactics.chaining and possible and capabilities.memory_ordering

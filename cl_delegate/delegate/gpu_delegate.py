@@ -28,7 +28,7 @@ from cl_delegate.graph import Graph, Node
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.definition import CUSTOM_PREFIX
 from cl_delegate.ops.stateful import control, variables
-from cl_delegate.options import Options, TensorStorageType, make_options
+from cl_delegate.options import Options, TensorStorageType, make_options, without_quick_start
 from cl_delegate.runtime.state import State
 from cl_delegate.tflite.schema import BUILTIN_OPERATORS
 
@@ -56,7 +56,9 @@ class GpuDelegate:
         require_whole_graph: bool = False,
         **options: Any,
     ) -> None:
-        self._options = make_options(device=device, precision=precision, storage=storage, **options)
+        chosen = make_options(device=device, precision=precision, storage=storage, **options)
+        # A host in C may exit without waiting for a thread that builds.
+        self._options = without_quick_start(chosen, "the delegate")
         self._excluded_operators, self._excluded_nodes, self._min_size = check_partition_options(
             exclude_operators, exclude_nodes, min_partition_size, max_delegated_partitions
         )

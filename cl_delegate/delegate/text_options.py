@@ -39,7 +39,8 @@ KINDS: dict[str, _Kind] = {
     **dict.fromkeys(("device", "precision", "storage", "conv_variant", "cache_dir"), _TEXT),
     "float32_nodes": _INTEGERS,
     **dict.fromkeys(("fusion", "chaining", "vendor_kernels", "bake_sizes"), _BOOLEAN),
-    **dict.fromkeys(("use_tuning", "store_plans", "require_whole_graph"), _BOOLEAN),
+    **dict.fromkeys(("matrix_units", "use_tuning", "store_plans", "quick_start"), _BOOLEAN),
+    "require_whole_graph": _BOOLEAN,
     **PARTITION_OPTIONS,
 }
 

@@ -6,9 +6,9 @@ import contextlib
 import logging
 import os
 import re
-import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pyopencl
 
@@ -57,33 +57,23 @@ def build_from_source(
     return program
 
 
-class _Silence:
-    """Hides compiler warnings. Filters are process-wide, so overlapping builds share one change."""
-
-    def __init__(self) -> None:
-        self._lock, self._builds, self._filters = threading.RLock(), 0, contextlib.ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._builds:
-                self._filters.enter_context(warnings.catch_warnings())
-                warnings.simplefilter("ignore", pyopencl.CompilerWarning)
-            self._builds += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._builds -= 1
-            if not self._builds:
-                self._filters.close()
-
-
-_without_compiler_warnings = _Silence()
+@contextlib.contextmanager
+def _without_compiler_warnings() -> Iterator[None]:
+    """Unlike `catch_warnings`, this keeps the filters that other threads add meanwhile."""
+    ignoring = "ignore", None, pyopencl.CompilerWarning, None, 0
+    filters: Any = warnings.filters
+    filters.insert(0, ignoring)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(ignoring)
 
 
 def build_program(
     program: pyopencl.Program, device: pyopencl.Device, options: Sequence[str]
 ) -> None:
-    with _without_compiler_warnings, driver_call:
+    with _without_compiler_warnings(), driver_call:
         process.keeping_signal_handlers(lambda: program.build(list(options), [device]))
 
 

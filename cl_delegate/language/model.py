@@ -16,7 +16,12 @@ from cl_delegate.language.metadata import Tokens, read_metadata
 from cl_delegate.language.templates import ChatTemplate
 from cl_delegate.language.tokenization import read_tokenizer
 from cl_delegate.ops.language.sampling import Sampler
-from cl_delegate.options import TensorStorageType, make_options, options_for_model
+from cl_delegate.options import (
+    TensorStorageType,
+    make_options,
+    options_for_model,
+    without_quick_start,
+)
 from cl_delegate.runtime.cleanup import freeing_on_failure
 from cl_delegate.runtime.loading import begin_driver_start
 from cl_delegate.tflite.source import ModelSource
@@ -36,6 +41,7 @@ class LanguageModel:
     ) -> None:
         chosen = make_options(device=device, precision=precision, storage=storage, **options)
         chosen = options_for_model(chosen, is_file=isinstance(path_or_bytes, str | os.PathLike))
+        chosen = without_quick_start(chosen, "a language model")
         container = Container(path_or_bytes)
         begin_driver_start(chosen)
         with container.naming_errors():

@@ -39,6 +39,8 @@ from cl_delegate.runtime.session import Session
 from cl_delegate.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from cl_delegate.runtime.session import Runner
     from cl_delegate.tflite.metadata import Metadata
 
@@ -121,7 +123,7 @@ class Model:
     @property
     def plan(self) -> Plan:
         """The plan for the input shapes that the model declares; empty if those cannot work."""
-        return self._plan
+        return self._plan if isinstance(self._plan, Plan) else self._plan.result()
 
     @property
     def device(self) -> CLDevice:
@@ -258,17 +260,21 @@ class Model:
         self._session.close()
         release_finished()
 
-    def _open_planned(self, main: Graph, options: Options) -> tuple[Plan, Sequence[Shape | None]]:
+    def _open_planned(
+        self, main: Graph, options: Options
+    ) -> tuple[Plan | Future[Plan], Sequence[Shape | None]]:
         """Open the session, and return the main graph's plan summary and output shapes."""
         # A restored model needs neither, and they import every operator.
         from cl_delegate.compiler.control_flow.shape_inference import works_at_other_sizes
         from cl_delegate.compiler.passes.precision import require_named_nodes
+        from cl_delegate.runtime.plans.quick_start import QuickStart
 
         require_named_nodes(main, options)
         self._session = Session(options)
         try:
             context = self._context_for(0, _declared_shapes(main))
-            return context.summary, context.output_shapes
+            summary = context.coming_summary if isinstance(context, QuickStart) else context.summary
+            return summary, context.output_shapes
         except ModelError:
             if not works_at_other_sizes(main):
                 raise

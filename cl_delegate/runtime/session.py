@@ -36,9 +36,10 @@ if TYPE_CHECKING:
     from cl_delegate.runtime.fork_helper import ForkedSession
     from cl_delegate.runtime.plans.padded_run import PaddedRun
     from cl_delegate.runtime.plans.plan_cache import PlanCache
+    from cl_delegate.runtime.plans.quick_start import QuickStart
     from cl_delegate.runtime.staged_run import StagedGraph
 
-    Runner = InferenceContext | PaddedRun | StagedGraph
+    Runner = InferenceContext | PaddedRun | QuickStart | StagedGraph
 
 # From this many bytes, an input that the caller writes straight to pinned memory saves time.
 PIN_FROM = 32 << 10

@@ -33,6 +33,7 @@ def project(workload: Workload, half: bool, resident: bool, **options: Any) -> R
     import cl_delegate as cld
 
     model = cld.load(workload.path, **{"precision": "f32_f16" if half else "f32"} | options)
+    _ = model.plan  # After a quick start, this waits for the model's own kernels.
     if not resident:
         return Runner(lambda xs: model.run(*xs))
 
@@ -51,7 +52,7 @@ def streamed(workload: Workload, half: bool, resident: bool) -> Runner:
     import cl_delegate as cld
 
     latest = [workload.cases()[0][0]]
-    model = cld.load(workload.path, precision="f32_f16" if half else "f32")
+    model = cld.load(workload.path, precision="f32_f16" if half else "f32", quick_start=False)
     results = model.stream(tuple(latest[0]) for _ in itertools.count())
 
     def run(x: Any) -> list[Any]:
@@ -97,7 +98,7 @@ def delegated(workload: Workload, half: bool, resident: bool) -> Runner:
 
 def portable(workload: Workload, half: bool, resident: bool) -> Runner:
     """What other vendors' GPUs get. In half, it also multiplies in half."""
-    options = {"vendor_kernels": False, "chaining": False, "precision": "f16" if half else "f32"}
+    options = {"matrix_units": False, "chaining": False, "precision": "f16" if half else "f32"}
     return project(workload, half, resident, **options)
 
 

@@ -26,6 +26,7 @@ _ROUNDS = 5  # The entrances take turns, so that a slow moment of the machine hi
 
 def _model_run(workload: Workload) -> Runner:
     model = cld.load(workload.path)
+    _ = model.plan  # After a quick start, this waits until the plan is stored for the others.
     return Runner(lambda xs: model.run(*xs))
 
 

@@ -103,7 +103,7 @@ def median_times(calls: dict[str, Callable[[int], Any]], seconds: float) -> dict
 
 def measure(task: Task, seconds: float) -> list[str]:
     """Return the task's row of the table, after checking that both ways give the same input."""
-    model = cld.load(accuracy.model_path(task.model))
+    model = cld.load(accuracy.model_path(task.model), quick_start=False)
     scenes = [(frame, region if task.follows_face else None) for frame, region in video()]
     ours = cld.ImagePreprocessor(model, channel_order="BGR", fit=task.fit)
     ways: dict[str, Prepare] = {"ours": ours, **with_opencv(model, task.fit)}

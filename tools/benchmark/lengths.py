@@ -46,7 +46,7 @@ def _repeated_seconds(model: cld.Model, inputs: Inputs, repeats: int) -> float:
 
 
 def _exact_model(precision: str, inputs: Inputs) -> cld.Model:
-    model = cld.load(accuracy.model_path(_MODEL), precision=precision)
+    model = cld.load(accuracy.model_path(_MODEL), precision=precision, quick_start=False)
     model.run(*inputs)  # The first length always gets an exact plan.
     return model
 
@@ -56,7 +56,7 @@ def measure(precision: str, seed: int, exact_lengths: int) -> bool:
     generator = np.random.default_rng(seed)
     lengths = generator.permutation(np.arange(8, 257))[: _WARM_UP + _TIMED]
     calls = [_sentence(generator, length) for length in lengths]
-    model = cld.load(accuracy.model_path(_MODEL), precision=precision)
+    model = cld.load(accuracy.model_path(_MODEL), precision=precision, quick_start=False)
     warm_up = [_seconds(model, inputs) for inputs in calls[:_WARM_UP]]
     calls, plans = calls[_WARM_UP:], len(cached_contexts(model))
     once = [_seconds(model, inputs) for inputs in calls]

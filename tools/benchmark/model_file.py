@@ -24,7 +24,7 @@ def main() -> int:
     parser.add_argument("model", type=Path)
     parser.add_argument("--turns", type=int, default=10, help="of five timed calls for each")
     arguments = parser.parse_args()
-    model = cld.load(arguments.model)
+    model = cld.load(arguments.model, quick_start=False)
     inputs = [sample_array(info.shape, info.dtype) for info in model.inputs]
     peer = Interpreter(model_path=str(arguments.model), num_threads=XNNPACK_THREADS)
     peer.allocate_tensors()

@@ -2,7 +2,7 @@
 
 from cl_delegate.cl import CLDevice
 from cl_delegate.cl.internals import has_fault
-from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.codegen.capabilities import capabilities_for
 from cl_delegate.driver import health
 from cl_delegate.errors import DeviceError
 from cl_delegate.graph import Graph, Node
@@ -26,7 +26,7 @@ def require_capabilities(graph: Graph, device: CLDevice, options: Options) -> No
             raise DeviceError(f"{node.label} needs {lacking}, which {device.name} lacks")
         forced = (v for v in REGISTRY[node.op].variants if v.name == options.conv_variant)
         for variant in forced:
-            if need := variant.unmet_need(capabilities_of(device)):
+            if variant.needs and (need := variant.unmet_need(capabilities_for(device, options))):
                 raise DeviceError(
                     f"the variant {variant.name!r} of {node.label} needs {need.description}, "
                     f"which {device.name} lacks"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from cl_delegate.cl import CLDevice
-from cl_delegate.codegen.capabilities import capabilities_of
+from cl_delegate.codegen.capabilities import Capabilities, capabilities_for
 from cl_delegate.codegen.chain import POINTER_BYTES, WRAPPER_BYTES
 from cl_delegate.errors import InputError, UnsupportedError, one_of
 from cl_delegate.graph import Node
@@ -50,14 +50,19 @@ Chooser = Callable[[Node, Sequence[Choice]], Choice]
 
 
 def targets_for(
-    device: CLDevice, options: Options, tactics: Tactics, chained: bool, group_limit: int
+    device: CLDevice,
+    options: Options,
+    tactics: Tactics,
+    chained: bool,
+    group_limit: int,
+    capabilities: Capabilities | None = None,
 ) -> list[Target]:
     """Return the targets for an operation: a chain stage, a separate launch, or both in order."""
 
     def group_size(wanted: int) -> int:
         return 1 << (min(wanted, device.limits.max_work_group_size, group_limit).bit_length() - 1)
 
-    capabilities = capabilities_of(device, options.vendor_kernels)
+    capabilities = capabilities or capabilities_for(device, options)
     usual = 128 if device.is_gpu else 32
     size = group_size(tactics.group_size or usual)
     alone = Target(
@@ -187,10 +192,13 @@ class Selector:
         return self._known[node]
 
     def _choices_for(self, node: Node, target: Target) -> list[Choice]:
-        choices = [
-            Choice(variant, candidate, target)
-            for variant in REGISTRY[node.op].variants or expressions.VARIANTS
-            if variant.unmet_need(target.capabilities) is None
-            for candidate in variant.candidates(node, target)
-        ]
-        return [choice for choice in choices if choice.variant.name == self._forced] or choices
+        def choices_of(variants: Iterable[Variant]) -> list[Choice]:
+            return [
+                Choice(variant, candidate, target)
+                for variant in variants
+                if variant.unmet_need(target.capabilities) is None
+                for candidate in variant.candidates(node, target)
+            ]
+
+        variants = REGISTRY[node.op].variants or expressions.VARIANTS
+        return choices_of(v for v in variants if v.name == self._forced) or choices_of(variants)

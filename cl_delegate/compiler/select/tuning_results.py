@@ -47,6 +47,7 @@ def model_key(graph: Graph, options: Options, *, widths: bool = True) -> str:
     storage = options.storage.name if isinstance(options.storage, TensorStorageType) else None
     chosen = [options.precision != "f32", storage, options.conv_variant, options.fusion]
     chosen += [options.chaining, options.vendor_kernels, options.bake_sizes]
+    chosen += [] if options.matrix_units else ["no matrix units"]  # Stored keys lack the default.
     text = json.dumps([chosen, [_problem(node, widths) for node in graph.nodes]])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 

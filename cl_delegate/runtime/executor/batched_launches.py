@@ -25,6 +25,8 @@ Batch = Callable[[], object]
 
 # A command buffer costs about as much to enqueue as a few launches.
 _MIN_RECORDED = 4
+# On NVIDIA, fewer launches than this gain nothing from direct calls.
+_MIN_DIRECT = 8
 _verdicts = weakref.WeakKeyDictionary[cl.CLDevice, bool]()
 
 
@@ -36,8 +38,9 @@ def batches_of(
     `rebound` has the positions of the commands whose arguments may change between runs.
     """
     device, queue = environment.device, environment.queue.handle
-    if "nvidia" in device.platform_name.lower() or loader.library() is None:
-        return []  # Its launches are few, since they are chained.
+    is_chained = "nvidia" in device.platform_name.lower() and len(commands) < _MIN_DIRECT
+    if is_chained or loader.library() is None:
+        return []
     records = len(commands) - len(rebound) >= _MIN_RECORDED and may_record(environment)
     if not records and is_pocl_cpu(device.handle):  # It makes an event even if none is wanted.
         return []

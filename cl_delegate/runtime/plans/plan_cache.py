@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import weakref
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -21,9 +22,11 @@ from cl_delegate.graph import Graph, Node, Shape, Value
 from cl_delegate.options import Options
 from cl_delegate.runtime.executor.constant_pool import ConstantPool, ResidentBlock
 from cl_delegate.runtime.executor.inference_context import InferenceContext, load_plan
+from cl_delegate.runtime.plans import quick_start
 from cl_delegate.runtime.plans.building import prepare
 from cl_delegate.runtime.plans.capacities import Capacities, Capacity
 from cl_delegate.runtime.plans.padded_run import PaddedRun
+from cl_delegate.runtime.plans.quick_start import QuickStart
 from cl_delegate.runtime.plans.stored_plans import StoredPlans
 
 # So many of a graph's first plans get kernels with their sizes as constants, and are stored.
@@ -82,6 +85,8 @@ class PlanCache:
         self._shape_inputs = weakref.WeakKeyDictionary[Graph, list[Value]]()
         self._capacities = weakref.WeakKeyDictionary[Graph, Capacities]()
         self._tilings: dict[Hashable, tuple[str, tuple[int, ...]]] = {}
+        self._quick_start: QuickStart | None = None
+        self._is_first_plan = True
 
     def shape_determining_inputs(self, graph: Graph) -> list[Value]:
         if graph not in self._shape_inputs:
@@ -92,6 +97,7 @@ class PlanCache:
         self, graph: Graph, shapes: Sequence[Shape], known: Mapping[Value, NDArray[Any]] = {}
     ) -> PlanSegment:
         """Return the graph's first segment. `known` has the values of shape-determining inputs."""
+        self._end_quick_start()
         key = (graph, *shapes, *(data.tobytes() for data in known.values()))
         if (segment := self.segments.get(key)) is None:
             segment = self.segments[key] = self._build(graph, shapes, known)
@@ -103,9 +109,11 @@ class PlanCache:
 
     def runner_for(
         self, graph: Graph, shapes: Sequence[Shape]
-    ) -> InferenceContext | PaddedRun | None:
+    ) -> InferenceContext | PaddedRun | QuickStart | None:
         """Return an exact plan or one for larger inputs, or None if the graph needs several."""
         own = tuple(shapes)
+        if (self._is_first_plan or self._quick_start) and (quick := self._quick_runner(graph, own)):
+            return quick
         if (graph, *own) in self.segments or self._options.bake_sizes is not None:
             return self._whole(graph, own)
         if (capacities := self._capacities.get(graph)) is None:
@@ -123,6 +131,7 @@ class PlanCache:
         return context
 
     def clear(self) -> None:
+        self._quick_start = None
         self.segments.clear()
         self._capacities.clear()
 
@@ -133,6 +142,32 @@ class PlanCache:
         )
         self.segments[(graph, *(value.shape for value in graph.inputs))] = segment
         self._plans_left[graph] = _BAKED_PLANS - 1
+        self._is_first_plan = False
+
+    def _quick_runner(self, graph: Graph, shapes: tuple[Shape, ...]) -> QuickStart | None:
+        """Return what runs a graph while its first plan is built, if anything should."""
+        is_declared = shapes == tuple(value.shape for value in graph.inputs)
+        environment, stored = self._environment, self._stored
+        if (quick := self._quick_start) is not None:
+            if quick.graph is graph and is_declared and quick.serves_next_run:
+                return quick
+        elif (
+            is_declared
+            and quick_start.is_wanted(graph, environment.device, self._options)
+            and not (stored and stored.has(stored.key_for(graph, shapes)))
+        ):
+            build = functools.partial(self._restore_or_prepare, graph, shapes)
+            self._quick_start = quick_start.start_quickly(graph, environment, build)
+            if self._quick_start:
+                return self._quick_start
+        self._end_quick_start()
+        return None
+
+    def _end_quick_start(self) -> None:
+        """Wait for the plan that is being built, if any. No other may be built beside it."""
+        if (quick := self._quick_start) is not None and (context := quick.wait()) is not None:
+            self.adopt(quick.graph, context)
+        self._quick_start, self._is_first_plan = None, False
 
     def _whole(self, graph: Graph, shapes: Sequence[Shape]) -> InferenceContext | None:
         segment = self.get(graph, shapes)

@@ -33,7 +33,7 @@ from cl_delegate.runtime.plans import fingerprints
 _HEADER = b"cl-delegate plan\n"
 _MAX_BYTES_ON_DISK = 2 << 30
 _OWNER_ONLY = 0o700
-_OPTIONS_WITHOUT_EFFECT = ("device", "cache_dir", "on_progress", "store_plans")
+_OPTIONS_WITHOUT_EFFECT = ("device", "cache_dir", "on_progress", "store_plans", "quick_start")
 
 
 class StoredPlans:
@@ -50,6 +50,9 @@ class StoredPlans:
         if graph not in self._digests:
             self._digests[graph] = fingerprints.of_graph(graph)
         return self._digests[graph] and self.key(self._digests[graph], list(shapes))
+
+    def has(self, key: str | None) -> bool:
+        return bool(key and self._files.read(key))
 
     def read(self, key: str | None, file: memoryview | None = None) -> ExecutionPlan | None:
         """Return a stored plan. `file` is the mapped model, if the plan refers to its weights."""

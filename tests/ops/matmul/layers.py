@@ -14,11 +14,11 @@ IMAGE = (2, 3, 5, 259)
 def grant(monkeypatch, **changes):
     """Makes plans for the device without its matrix unit, and with the changed capabilities."""
 
-    def changed(device, vendor_kernels):
-        found = capabilities_of(device, vendor_kernels)
+    def changed(device, options):
+        found = capabilities_of(device, options.vendor_kernels)
         return dataclasses.replace(found, matrix_unit=None, panel_unit=None, **changes)
 
-    monkeypatch.setattr(selection, "capabilities_of", changed)
+    monkeypatch.setattr(selection, "capabilities_for", changed)
 
 
 def layers(variant, dtype=np.float32, int4=False):

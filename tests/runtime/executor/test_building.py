@@ -83,11 +83,10 @@ def test_a_failure_names_its_own_program_and_leaves_no_thread(environment, monke
     assert "pool_kernel" in failed.source and failed.program is None
 
 
-def test_builds_that_overlap_leave_the_warning_filters_as_they_were():
-    before, silence = list(warnings.filters), builds._without_compiler_warnings
-    silence.__enter__()
-    during = list(warnings.filters)
-    with silence:
-        silence.__exit__()  # The first to begin ends first.
-        assert warnings.filters == during != before
+def test_a_build_keeps_the_warning_filters_that_are_added_meanwhile():
+    before = list(warnings.filters)
+    with builds._without_compiler_warnings():
+        assert warnings.filters != before
+        warnings.filterwarnings("ignore", "from the application")
+    assert warnings.filters.pop(0)[1].pattern == "from the application"
     assert warnings.filters == before
