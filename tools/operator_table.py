@@ -26,6 +26,7 @@ HASHTABLE, HASHTABLE_FIND, HASHTABLE_IMPORT and HASHTABLE_SIZE.
 - An index out of range never touches memory outside its tensor. Where LiteRT fails on such an
   index, the notes give the result here.
 - Results are deterministic: scatters and segment reductions combine in the order of their input.
+  Only the first runs of a [quick start](service.md#quick-start) may round floats differently.
 
 | Column | Meaning |
 |---|---|
