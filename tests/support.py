@@ -1,6 +1,7 @@
 """Builds small models, runs them and compares them with LiteRT's reference kernels."""
 
 import dataclasses
+import re
 import zlib
 
 import numpy as np
@@ -224,8 +225,8 @@ def variants_of(plan):
 
 
 def algorithms_of(plan):
-    """Returns the plan's variants, without the suffix of those that use a matrix unit."""
-    return [name.removesuffix("_mma").removesuffix("_pipelined") for name in variants_of(plan)]
+    """Returns the plan's variants, without the suffix that says how they multiply."""
+    return [re.sub("_(mma|pipelined|tiled)$", "", name) for name in variants_of(plan)]
 
 
 def require_device_for(name, environment):

@@ -89,7 +89,9 @@ _PRODUCTS = ("batch_matmul", "batch_direct", "batch_staged", "batch_mma", "batch
 
 PROBLEMS: dict[str, Callable[[], Problem]] = {
     **dict.fromkeys(_PRODUCTS, _product),
-    **dict.fromkeys(("attention", "attention_mma", "attention_pipelined"), _attention),
+    **dict.fromkeys(
+        ("attention", "attention_tiled", "attention_mma", "attention_pipelined"), _attention
+    ),
     "cached_attention": partial(_cached_attention, 12),
     "cached_attention_mma": partial(_cached_attention, 32),
     "merge_attention": partial(_cached_attention, 1),

@@ -17,7 +17,7 @@ from cl_delegate.runtime.executor.batched_launches import check_command_buffers
 
 # The layers that each variant is tried on.
 _LAYERS = {
-    **dict.fromkeys(("matmul", "direct", "wide", "mma"), (problems.WINDOW,)),
+    **dict.fromkeys(("matmul", "tiled", "direct", "wide", "mma"), (problems.WINDOW,)),
     "pointwise": (problems.POINTWISE,),
     "depthwise": (problems.DEPTHWISE,),
     **dict.fromkeys(("separable", "separable_mma"), (problems.DEPTHWISE, problems.POINTWISE)),
@@ -90,12 +90,14 @@ def _of_variant(name: str) -> Iterator[KnownAnswer]:
     needs = health.VENDOR_KERNELS if is_vendors else health.BASICS
     base = needs if is_vendors else name  # Not every matrix unit multiplies floats.
     yield KnownAnswer(name, floats, options, (needs,))
-    yield KnownAnswer(f"{name} {health.IN_HALF}", floats, half, (base, health.HALF))
+    deep = partial(floats, channels=problems.DEEP)
+    yield KnownAnswer(f"{name} {health.IN_HALF}", deep, half, (base, health.HALF))
     if name != "depthwise":  # Depthwise weights are always dequantized.
         compact = partial(problems.float_layers, layers, compact=True)
         yield KnownAnswer(f"{name} {health.WITH_INT8_WEIGHTS}", compact, options, (name,))
     integers, both = partial(problems.quantized_layers, layers), (base, health.QUANTIZED)
-    yield KnownAnswer(f"{name} {health.IN_INTEGERS}", integers, options, both)
+    if name != "tiled":  # It multiplies only floats.
+        yield KnownAnswer(f"{name} {health.IN_INTEGERS}", integers, options, both)
 
 
 def _of_kernel(name: str) -> Iterator[KnownAnswer]:

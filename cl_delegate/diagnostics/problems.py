@@ -18,6 +18,8 @@ Problem = tuple[bytes | Graph, Array | tuple[Array, ...], Array]
 
 # Sizes that leave a partial slice, tile and work group.
 IMAGE, _FILTERS = (2, 9, 11, 22), 18
+# Only a layer with so many input channels is summed in half.
+DEEP = 262
 
 
 class Layer(NamedTuple):
@@ -25,8 +27,8 @@ class Layer(NamedTuple):
     size: int
     filters: int = _FILTERS
 
-    def weights(self) -> Array:
-        return noise(self.filters, self.size, self.size, IMAGE[3])
+    def weights(self, channels: int) -> Array:
+        return noise(self.filters, self.size, self.size, channels)
 
     def sums(self, image: Array, weights: Array) -> Array:
         pad = (self.size // 2,) * 2
@@ -46,7 +48,7 @@ def noise(*shape: int) -> Array:
 
 def _add_layer(builder: ModelBuilder, layer: Layer, x: Any, image: Array, compact: bool) -> Any:
     """Add a layer with a bias and a ReLU. Return its symbol, and numpy's result for `image`."""
-    steps, scale = np.round(127 * layer.weights()), 1 / (127 * layer.size)
+    steps, scale = np.round(127 * layer.weights(image.shape[3])), 1 / (127 * layer.size)
     weights: Any = steps * np.float32(scale)
     sums = layer.sums(image, weights)
     if compact:
@@ -56,9 +58,11 @@ def _add_layer(builder: ModelBuilder, layer: Layer, x: Any, image: Array, compac
     return symbol, np.maximum(sums + bias, 0).astype(np.float32)
 
 
-def float_layers(layers: Sequence[Layer], compact: bool = False) -> Problem:
-    builder, given = ModelBuilder(), noise(*IMAGE)
-    x, answer = builder.input(IMAGE), given
+def float_layers(
+    layers: Sequence[Layer], compact: bool = False, channels: int = IMAGE[3]
+) -> Problem:
+    builder, given = ModelBuilder(), noise(*IMAGE[:3], channels)
+    x, answer = builder.input(given.shape), given
     for layer in layers:
         x, answer = _add_layer(builder, layer, x, answer, compact)
     return builder.build(x), given, answer
@@ -77,7 +81,7 @@ def quantized_layers(layers: Sequence[Layer]) -> Problem:
     given = (answer + zero).astype(np.int8)
     x = builder.input(IMAGE, "int8", quantization=Quantization((1.0,), (zero,)))
     for layer in layers:
-        weights = np.round(layer.weights())
+        weights = np.round(layer.weights(answer.shape[3]))
         answer = np.clip(layer.sums(answer, weights) + 2, -128 - zero, 127 - zero)
         bias = builder.constant(np.full(answer.shape[3], 6, np.int32), third)
         x = builder.op(layer.op, x, builder.constant((3 * weights).astype(np.int8), third), bias)

@@ -64,14 +64,10 @@ INLINE float4 finish_scores(ARGS, const float4 scores, const int batch, const in
 // Return the softmax's unnormalized weight for scores at `distance` from the running maximum.
 INLINE float4 weight_at(ARGS, const float4 distance) {
   if (args.beta == 0.0f) return select((float4)(1.0f), (float4)(0.0f), distance == -INFINITY);
-#if MATRIX_UNIT
   return normal_exp2(distance * (fabs(args.beta) * M_LOG2E_F));
-#else
-  return exp(distance * fabs(args.beta));
-#endif
 }
 
-// For attention_mma.cl. Every query sees every key, and a matrix is known by its first row.
+// For the tiled kernels. Every query sees every key, and a matrix is known by its first row.
 #define DEPTH_SLICES args.queries.Slices()
 #define VALUE_SLICES args.dst.Slices()
 #define VALUES_TRANSPOSED false

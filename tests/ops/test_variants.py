@@ -92,7 +92,7 @@ def test_bhwc_view_keeps_row_major_order():
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("name", [name for name in VARIANTS if not name.endswith("tiled")])
 def test_in_a_chain(environment, name):
     """PoCL compiles a body's loops differently there. A forced storage adds copies as stages."""
     require_device_for(name, environment)

@@ -81,7 +81,7 @@ def sample(name, channels):
         "arg_extreme": lambda op, x: op("ARG_MAX", x, [1]),
         "row_statistics": lambda op, x: less(op, "REDUCE_MAX", op("TANH", less(op, "MEAN", x))),
         **dict.fromkeys(
-            ["attention", "attention_mma", "attention_pipelined"],
+            ["attention", "attention_tiled", "attention_mma", "attention_pipelined"],
             lambda op, x: attend(op, x, op("TANH", x), x),
         ),
         "excitation": lambda op, x: squeeze_and_excite(op, x, hidden=3),
@@ -94,7 +94,7 @@ def sample(name, channels):
         "pointwise": conv(1),
         "depthwise": depthwise,
         **dict.fromkeys(
-            ["naive", "matmul", "direct", "wide", "mma", "pipelined"], conv(3, stride_w=2)
+            ["naive", "matmul", "tiled", "direct", "wide", "mma", "pipelined"], conv(3, stride_w=2)
         ),
         **dict.fromkeys(
             ["separable", "separable_mma"], lambda op, x: conv(1)(op, depthwise(op, x))

@@ -30,6 +30,9 @@ def main() -> None:
     parser.add_argument(
         "--within", type=float, default=Job.within, help="only tilings this near the best estimate"
     )
+    parser.add_argument(
+        "--no-matrix-units", action="store_true", help="to reach the kernels with half arithmetic"
+    )
     parser.add_argument("--samples", type=Path, help="also write every measurement here")
     arguments = parser.parse_args()
 
@@ -45,9 +48,9 @@ def main() -> None:
     # Workers build side by side, and take turns to use the GPU.
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(os.cpu_count(), context) as pool:
-        lock = manager.Lock()
+        lock, units = manager.Lock(), not arguments.no_matrix_units
         jobs = [
-            Job(*point, arguments.kernels, arguments.count, lock, arguments.within)
+            Job(*point, arguments.kernels, arguments.count, lock, arguments.within, units)
             for point in grid
         ]
         samples = [sample for found in pool.map(take_samples, jobs) for sample in found]

@@ -27,6 +27,7 @@ class Job:
     gpu_lock: Any = dataclasses.field(default_factory=contextlib.nullcontext)
     # Candidates that the present coefficients put further behind the best than this teach little.
     within: float = 4.0
+    matrix_units: bool = True
 
 
 def take_samples(job: Job) -> list[dict[str, Any]]:
@@ -37,7 +38,12 @@ def take_samples(job: Job) -> list[dict[str, Any]]:
     def choose(node: Node, choices: Sequence[Choice]) -> Choice:
         return cheapest(node, offered.setdefault(node, choices))
 
-    options = cld.Options(precision=job.precision, chaining=job.chained, use_tuning=False)
+    options = cld.Options(
+        precision=job.precision,
+        chaining=job.chained,
+        use_tuning=False,
+        matrix_units=job.matrix_units,
+    )
     shapes = [value.shape for value in graph.inputs]
     compiled = compile_graph(graph, shapes, environment, options, chooser=choose)
     pools = collections.defaultdict(list)

@@ -163,7 +163,7 @@ class Selector:
         is_gpu = self._targets[0].is_gpu
         if not (is_gpu or self._forced) or not self.can_run(fused):
             return -math.inf
-        forced = [self._choices(node)[0].variant.name == self._forced for node in (fused, *parts)]
+        forced = [self._is_forced(self._choices(node)) for node in (fused, *parts)]
         if any(forced) or self._forced in convolution.FUSED_VARIANT_NAMES:
             return math.inf if forced[0] else -math.inf
         gain = sum(map(self.least_cycles, parts)) - self.least_cycles(fused)
@@ -185,11 +185,19 @@ class Selector:
         if node not in self._known:
             options = [self._choices_for(node, self._targets[0])]
             best = min(map(_cycles, options[0]), default=0.0)
-            if len(self._targets) > 1 and best > _LONG_STEP_CYCLES:
+            if len(self._targets) > 1 and (self._forced or best > _LONG_STEP_CYCLES):
                 alone = self._choices_for(node, self._targets[1])
-                options = [alone] if best > _CHAIN_TIMEOUT_CYCLES else [*options, alone]
+                if best > _CHAIN_TIMEOUT_CYCLES or self._is_forced(alone) > self._is_forced(
+                    *options
+                ):
+                    options = [alone]
+                elif best > _LONG_STEP_CYCLES:
+                    options.append(alone)
             self._known[node] = options
         return self._known[node]
+
+    def _is_forced(self, choices: Sequence[Choice]) -> bool:
+        return bool(choices) and choices[0].variant.name == self._forced
 
     def _choices_for(self, node: Node, target: Target) -> list[Choice]:
         def choices_of(variants: Iterable[Variant]) -> list[Choice]:

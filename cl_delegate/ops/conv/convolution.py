@@ -19,7 +19,7 @@ from cl_delegate.ops.definition import (
 )
 from cl_delegate.ops.element_types import FLOATS
 from cl_delegate.ops.image.window import NO_EXTRA_PADDING, ExtraPadding
-from cl_delegate.ops.matmul import direct, mma, per_item, pipelined, staged
+from cl_delegate.ops.matmul import direct, mma, per_item, pipelined, staged, tiled
 from cl_delegate.ops.matmul.product import FullyConnectedOptions, Operands, ProductOptions
 from cl_delegate.ops.movement.reshaping import reshape_node
 
@@ -104,6 +104,7 @@ _NAIVE = Variant("naive", general.naive)
 _PRODUCTS = (
     _NAIVE,
     Variant("matmul", _scheduled(staged.candidates)),
+    Variant("tiled", _scheduled(tiled.candidates)),
     Variant("pointwise", _scheduled(direct.candidates, has_unit_window)),
     Variant("direct", _scheduled(direct.candidates, lambda node: not has_unit_window(node))),
     Variant("wide", _scheduled(per_item.wide_candidates)),

@@ -14,9 +14,12 @@ from cl_delegate.ops.definition import KernelCall, Target
 RUN_SLICES = 8
 # With larger weights, a run could overflow on inputs of 256, which are taken to be ordinary.
 _MAX_HALF_WEIGHT = float(np.finfo(np.float16).max) / (4 * RUN_SLICES * 256)
+# A result that is kept in float may have any scale. A largest weight within these bounds keeps the
+# products near the range of the input, which is in half anyway.
+_NEUTRAL_WEIGHTS = 2.0**-5, 1.0
 # Shallower layers have few products to save, and are the early ones whose errors grow most.
 _MIN_HALF_DEPTH = 256
-_MODEST_CACHE: weakref.WeakKeyDictionary[Value, bool] = weakref.WeakKeyDictionary()
+_LARGEST_CACHE = weakref.WeakKeyDictionary[Value, float]()
 
 
 class Arithmetic(enum.Enum):
@@ -34,15 +37,16 @@ def arithmetic_for(layer: Node, target: Target) -> Arithmetic:
         return Arithmetic.BYTES if is_bytes and has_dots else Arithmetic.WIDE
     in_half = target.half and target.half_sums and weights.dtype.kind == "f"
     is_deep = weights.size >= _MIN_HALF_DEPTH * weights.shape[0]
-    is_safe = in_half and is_deep and not result.keep_float and _is_modest(weights)
+    least, most = _NEUTRAL_WEIGHTS if result.keep_float else (0, _MAX_HALF_WEIGHT)
+    is_safe = in_half and is_deep and least <= _largest(weights) <= most
     return Arithmetic.HALVES if is_safe else Arithmetic.WIDE
 
 
-def _is_modest(weights: Value) -> bool:
-    if weights not in _MODEST_CACHE:
+def _largest(weights: Value) -> float:
+    if weights not in _LARGEST_CACHE:
         assert weights.data is not None
-        _MODEST_CACHE[weights] = bool(np.abs(weights.data).max() <= _MAX_HALF_WEIGHT)
-    return _MODEST_CACHE[weights]
+        _LARGEST_CACHE[weights] = float(np.abs(weights.data).max())
+    return _LARGEST_CACHE[weights]
 
 
 def attach_arithmetic(call: KernelCall, arithmetic: Arithmetic) -> None:

@@ -11,7 +11,7 @@ from cl_delegate.codegen.capabilities import LARGE_PANELS, MATRIX_UNIT
 from cl_delegate.graph import Node
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Candidate, KernelCall, Operator, Target, Variant, ceil_div
-from cl_delegate.ops.matmul import attention_mma, attention_pipelined
+from cl_delegate.ops.matmul import attention_mma, attention_pipelined, attention_tiled
 from cl_delegate.ops.matmul.arithmetic import Arithmetic, attach_arithmetic
 from cl_delegate.ops.matmul.attention_problem import Attention
 from cl_delegate.ops.shuffling import attach_group_reduce
@@ -124,6 +124,7 @@ OPERATORS = (
         infer=lambda node: [node.output.shape],
         variants=[
             Variant("attention", _candidates),
+            Variant("attention_tiled", attention_tiled.candidates, built_on=("tiled",)),
             Variant(
                 "attention_mma", attention_mma.candidates, needs=(MATRIX_UNIT,), built_on=("mma",)
             ),

@@ -9,7 +9,7 @@ from cl_delegate.codegen.arithmetic_probes import dot_products_work, half_sums_w
 from cl_delegate.codegen.capabilities import capabilities_of
 from tests.layers import attend
 from tests.ops.matmul.layers import grant, layers, recording
-from tests.support import case, check, noise, run_case, weights
+from tests.support import case, check, noise, run_case
 
 VARIANTS = ["pointwise", "direct", "matmul", "separable", "expanded"]
 
@@ -62,12 +62,15 @@ def test_weights_that_could_overflow_a_run_stay_in_float():
     assert not uses("HALF_SUMS", subject, precision="f16", conv_variant="pointwise")
 
 
-def test_a_result_that_is_kept_in_float_is_summed_in_float():
+@pytest.mark.parametrize(("largest", "in_half"), [(0.01, False), (0.5, True), (4, False)])
+def test_a_result_that_is_kept_in_float_needs_weights_that_keep_the_scale(largest, in_half):
+    filters = np.float32(largest) * noise((8, 260)) / np.abs(noise((8, 260))).max()
+
     def describe(op, x):
-        return op("SQRT", op("ABS", op("FULLY_CONNECTED", x, weights(8, 260), None)))
+        return op("L2_NORMALIZATION", op("FULLY_CONNECTED", x, filters, None))
 
     subject = case(describe, noise((3, 260)))
-    assert not uses("HALF_SUMS", subject, precision="f16", conv_variant="pointwise")
+    assert uses("HALF_SUMS", subject, precision="f16", conv_variant="pointwise") == in_half
 
 
 @pytest.mark.parametrize(
