@@ -74,6 +74,8 @@ class TensorSelectors:
             "Write": ["value", *self._coordinates],
             "WriteRow": ["value", "row", "s"],
             "StoreRow": ["value", "row", "s"],
+            "ReadRowAfter": ["row", "s", "distance"],
+            "StoreRowAfter": ["value", "row", "s", "distance"],
         }
         for read in ("Read", "ReadRow", "ReadHalvesPair", "ReadRowHalvesPair"):
             signatures[f"{read}To"] = ["destination", "exists", *signatures[read]]
@@ -86,6 +88,8 @@ class TensorSelectors:
         if selector == "StoreFlat":
             return f"store1_{self._stored}({named['value']}, $buffer, {named['index']})"
         position = self._at_row(named["row"]) if "row" in named else self._at(named)
+        if "distance" in named:
+            return self._access_after(position, named)
         if "destination" in named:
             return self._read_to(position, named, in_half="Halves" in selector)
         if selector.endswith("Halves"):
@@ -188,6 +192,24 @@ class TensorSelectors:
             return f"start_copy({destination}, {source} + {_term(self._address(at, s))}, {exists})"
         words = self._read_halves_pair(at, s) if in_half else f"as_uint4({self._read(at, s)})"
         return f"store_or_zero({destination}, {words}, {exists})"
+
+    def _has_adjacent_slices(self) -> bool:
+        return self._tensor.is_dense and self._whole_slices
+
+    def _access_after(self, at: Position, named: dict[str, str]) -> str:
+        """Return code that reads or stores slice `s + distance`.
+
+        Adding the distance to a pointer, and not to a 32-bit index, shows a CPU's compiler that
+        the slices are neighbours. It then computes one address, and merges the accesses.
+        """
+        s, distance, value = named["s"], named["distance"], named.get("value")
+        if not self._has_adjacent_slices():
+            s = f"({s} + {distance})"
+            return self._store(value, at, s) if value else self._read(at, s)
+        place = f"$buffer + 4 * (size_t)({self._address(at, s)}), {distance}"
+        if value:
+            return f"store4_{self._stored}({value}, {place})"
+        return f"load4_{self._stored}({place})"
 
     def _read_flat(self, index: str) -> str:
         if self._tensor.is_dense:

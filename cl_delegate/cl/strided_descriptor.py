@@ -47,6 +47,9 @@ class _Selectors(TensorSelectors):
         origin, rows, slices = self._strides
         return " + ".join([*_terms(at.row, rows), *_terms(s, slices), str(origin)])
 
+    def _has_adjacent_slices(self) -> bool:
+        return False
+
     def _read_flat(self, index: str) -> str:
         at = self._at_row(f"DIV({index}, $channels)")
         address = self._address(at, f"DIV(MOD({index}, $channels), 4)")
