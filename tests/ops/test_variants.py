@@ -12,7 +12,7 @@ from cl_delegate.codegen.matrix_units import MATRIX_UNITS
 from cl_delegate.codegen.panel_units import BY_TILES
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, INTEGER_FORMATS
 from tests.ops.language.samples import WRITE_STATE, stored_layer
-from tests.ops.variants import OFFERED, VARIANTS, forcing, sample
+from tests.ops.variants import CPU_FILES, OFFERED, VARIANTS, forcing, sample
 from tests.support import STORAGES, check, compile_case, is_full, require_device_for
 
 
@@ -74,7 +74,7 @@ def test_every_kernel_file_is_used(h100):
     used |= {weight_format.decoder for weight_format in (FLOAT16, *INTEGER_FORMATS)}
     used |= {unit.kernel_file for unit in (*(u.emulated() for u in MATRIX_UNITS), BY_TILES)}
     used |= {"probes/matrix_unit.cl", "matmul/multiply_halves.cl", "matmul/multiply_bytes.cl"}
-    used.add("probes/sub_group.cl")
+    used |= {"probes/sub_group.cl", *CPU_FILES.values()}
     for module in Path(cld.__file__).parent.rglob("*.py"):
         named = r"""(?:_file\(|include=|file=(?="[\w/]*custom))["']([\w/]+\.cl)"""
         used.update(re.findall(named, module.read_text()))

@@ -21,6 +21,8 @@ VARIANTS = {
     if variant.name != "custom"
 }
 HALF_ONLY = {"attention_pipelined"}
+# The kernels that these variants run on a CPU, and on no GPU.
+CPU_FILES = {"wide": "matmul/banded.cl", "depthwise": "conv/depthwise_segments.cl"}
 # The samples.py of each family of operators offers cases for its variants, given the channels.
 OFFERED = {
     name: make

@@ -5,10 +5,14 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from cl_delegate.graph import Node
 from cl_delegate.ops.conv.problem import bias_of, depthwise_weights, is_plain_depthwise, window_of
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div, tiles_of_slices
 from cl_delegate.ops.image.window import window_ints
+from cl_delegate.ops.matmul.banded import GROUPS_PER_THREAD
+from cl_delegate.ops.matmul.product import tiling_defines
 from cl_delegate.ops.matmul.weights import prefer_stored_half, with_zero_points
 from cl_delegate.ops.matmul.work import REQUANTIZATION, TileWork, total_work
 
@@ -26,6 +30,13 @@ class _SplitTiling(NamedTuple):
 
     columns: int
     line_split: int
+
+
+class _SegmentTiling(NamedTuple):
+    """A CPU's work item sums `columns` pixels at a time, in vectors of `slices` slices."""
+
+    columns: int
+    slices: int
 
 
 def naive(node: Node, target: Target) -> Iterator[Candidate]:
@@ -64,6 +75,9 @@ def depthwise(node: Node, target: Target) -> Iterator[Candidate]:
         return
     vertical, horizontal = window_of(node)
     shares_inputs = horizontal.dilation == 1 and horizontal.stride <= _MAX_SHARED_STRIDE
+    if not (target.is_gpu or target.chained):
+        vectors = _SegmentTiling(3 if shares_inputs else 1, math.gcd(node.output.slices, 4))
+        yield Candidate(functools.partial(_segment_call, node, target, vectors), 0, vectors)
     for columns in (1, 2, 4) if shares_inputs else (1,):
         if columns > 1 and not target.has_registers(_registers(node, columns, 1)):
             continue
@@ -141,6 +155,32 @@ def _depthwise_call(
             "LIMITS_UNROLLING": not target.has_registers(
                 _registers(node, columns, vertical.kernel)
             ),
+        },
+    )
+    return with_zero_points(call, node.options, node.input(0), node.input(1))
+
+
+def _segment_call(node: Node, target: Target, tiling: _SegmentTiling) -> KernelCall:
+    vertical, horizontal = window_of(node)
+    lines, runs = node.output.shape[0] * vertical.steps, ceil_div(horizontal.steps, tiling.columns)
+    segment_runs = ceil_div(runs, ceil_div(GROUPS_PER_THREAD * target.compute_units, lines))
+    segments = ceil_div(runs, segment_runs)
+    weights = depthwise_weights(node).reshape(node.input(1).rows, -1, 4 * tiling.slices)
+    weights = weights.astype(np.float32 if weights.dtype.kind == "f" else np.int32)
+    call = KernelCall(
+        file="conv/depthwise_segments.cl",
+        tiles=lines * segments,
+        occupancy=(1, 1),
+        reads={"src": node.input(0)},
+        writes={"dst": node.output},
+        packed={"weights": weights.swapaxes(0, 1), "bias": bias_of(node, node.output.slices)},
+        ints=window_ints(vertical, horizontal)
+        | {"segments": segments, "segment_width": segment_runs * tiling.columns},
+        defines=tiling_defines(tiling)
+        | {
+            "KERNEL_HEIGHT": vertical.kernel,
+            "KERNEL_WIDTH": horizontal.kernel,
+            "STRIDE_X": horizontal.stride,
         },
     )
     return with_zero_points(call, node.options, node.input(0), node.input(1))

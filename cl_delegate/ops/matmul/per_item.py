@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cl_delegate.ops.cost.model import Work
 from cl_delegate.ops.definition import Candidate, KernelCall, Target, ceil_div
+from cl_delegate.ops.matmul import banded
 from cl_delegate.ops.matmul.product import Operands, Padding, Product
 from cl_delegate.ops.matmul.weight_formats import FLOAT16, FLOAT32
 
@@ -39,11 +40,12 @@ def narrow_candidates(operands: Operands, target: Target) -> Iterator[Candidate]
 
 
 def wide_candidates(operands: Operands, target: Target) -> Iterator[Candidate]:
-    """Yield tilings with four slices per item, which a GPU uses only if they are forced."""
+    """Yield tilings that sum sixteen channels as one vector. A GPU uses them only if forced."""
     product = operands.product
     if product.weights is FLOAT16:  # A CPU converts halves more slowly than it reads floats.
         product = dataclasses.replace(product, weights=FLOAT32)
         operands = dataclasses.replace(operands, product=product)
+    yield from banded.candidates(operands, target)
     for rows in (1, 8):
         rank = math.inf if target.is_gpu else product.row_tiles(rows) * (rows + 3)
         build = functools.partial(_call, operands, target, rows, 4)
