@@ -9,7 +9,7 @@ import sys
 import traceback
 
 from cl_delegate.compiler.select.selection import cheapest
-from tests.ops.variants import VARIANTS, forcing, sample
+from tests.ops.variants import CPU_FILES, VARIANTS, forcing, on_cpu, sample
 from tests.support import STORAGES, TOLERANCE, assert_close, compile_case
 from tools.simulator import run_apart
 
@@ -22,10 +22,12 @@ PLANTED = {
 }
 
 
-def simulate(name, channels=7, tiling=None, **options):
-    """`tiling` runs from 0 to 1 through those that the variant offers."""
+def simulate(name, channels=7, tiling=None, cpu=False, **options):
+    """`tiling` runs from 0 to 1 through those that the variant offers. Oclgrind counts as a GPU."""
 
     def choose(node, choices):
+        if cpu:
+            return on_cpu()(node, choices)
         own = [choice for choice in choices if choice.variant.name == name]
         if own and tiling is not None:
             return own[round(tiling * (len(own) - 1))]
@@ -51,10 +53,12 @@ def plant(old, new):
     run_apart(compiled, subject.inputs)
 
 
-def configurations(position, full):
+def configurations(name, position, full):
     """Ragged and whole slices take different paths through the selectors."""
     yield {}
     yield {"channels": 8, "precision": "f32_f16", "tiling": position % 2}
+    if name in CPU_FILES:
+        yield from ({"cpu": True, "channels": channels} for channels in (3, 7, 16))
     if full:
         yield from ({"tiling": step / 4, "channels": 7 + step} for step in range(5))
         yield from ({"storage": s, "channels": 4 if "SINGLE" in s else 7} for s in STORAGES[1:])
@@ -71,7 +75,7 @@ def main(arguments):
     os.environ["CL_DELEGATE_DEVICE"] = "oclgrind"
     names = [argument for argument in arguments if argument != "--full"]
     for position, name in enumerate(PORTABLE):
-        for options in configurations(position, "--full" in arguments):
+        for options in configurations(name, position, "--full" in arguments):
             if name in names or not names:
                 attempt(f"{name} {options}", simulate, name, **options)
     for name, edit in {} if names else PLANTED.items():

@@ -1,5 +1,6 @@
 """Lists the kernel variants, with a sample model for each."""
 
+import dataclasses
 import importlib
 from pathlib import Path
 
@@ -115,3 +116,18 @@ def forcing(name):
         return cheapest(node, [c for c in choices if c.variant.name == name] or choices)
 
     return {"chooser": choose} | ({"precision": "f32_f16"} if name in HALF_ONLY else {})
+
+
+def on_cpu(threads=2):
+    """Returns a chooser that takes the kernel of a CPU with so many threads, on any device."""
+
+    def choose(node, choices):
+        own = next((c for c in choices if c.variant.name in CPU_FILES), None)
+        if own is None:
+            return cheapest(node, choices)
+        target = dataclasses.replace(own.target, is_gpu=False, compute_units=threads)
+        candidate = min(own.variant.candidates(node, target), key=lambda c: c.cycles)
+        assert candidate.build().file == CPU_FILES[own.variant.name]
+        return own._replace(candidate=candidate)
+
+    return choose

@@ -1,7 +1,5 @@
 """The convolution kernels that only a CPU gets: matmul/banded.cl and conv/depthwise_segments.cl."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ from cl_delegate.compiler.select.selection import cheapest
 from cl_delegate.compiler.select.tuning_results import TuningResults, kernel_key
 from cl_delegate.ops.matmul import banded
 from tests.ops.quantized_data import bias_for, filters
-from tests.ops.variants import CPU_FILES, sample
+from tests.ops.variants import CPU_FILES, on_cpu, sample
 from tests.support import (
     STORAGES,
     Scaled,
@@ -23,21 +21,6 @@ from tests.support import (
     scale,
     weights,
 )
-
-
-def on_cpu(threads=2):
-    """Returns a chooser that takes the kernel of a CPU with so many threads, on any device."""
-
-    def choose(node, choices):
-        own = next((c for c in choices if c.variant.name in CPU_FILES), None)
-        if own is None:
-            return cheapest(node, choices)
-        target = dataclasses.replace(own.target, is_gpu=False, compute_units=threads)
-        candidate = min(own.variant.candidates(node, target), key=lambda c: c.cycles)
-        assert candidate.build().file == CPU_FILES[own.variant.name]
-        return own._replace(candidate=candidate)
-
-    return choose
 
 
 def check_on_cpu(subject, threads=2, **options):
