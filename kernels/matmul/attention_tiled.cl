@@ -1,13 +1,16 @@
 // Flash attention without a matrix unit: both products are tiled through local memory.
 //
-// A group is ROW_LANES x LANES work items. It takes its queries through the keys a block at a time,
+// A team is ROW_LANES x LANES work items. It takes its queries through the keys a block at a time,
 // and each work item has ROWS queries, a chunk of the block's keys, and VALUE_STEPS slices of the
 // result. All operands are chunks along their product's depth, as chunks.cl multiplies them.
+// A group is KEY_SPLIT teams, one or two, which have the same queries and take the blocks in turn.
 
 #include "matmul/attention_operands.cl"
 #include "matmul/chunks.cl"
 
 #define LANES 8
+#define TEAM_SIZE (ROW_LANES * LANES)
+#define MEMBER MOD(LANE, TEAM_SIZE)
 #define QUERIES (ROWS * ROW_LANES)
 #define BLOCK_SLICES (LANES * CHUNK_SLICES)
 #define BLOCK_KEYS (4 * BLOCK_SLICES)
@@ -16,91 +19,79 @@
 #define QUERY_STRIDE (QUERIES + 2)
 #define KEY_STRIDE (BLOCK_KEYS + 1)
 #define FOR_ROWS UNROLLED for (int r = 0; r < ROWS; ++r)
-#define LOADS(count) (((count) + GROUP_SIZE - 1) / GROUP_SIZE)
+#define LOADS(count) (((count) + TEAM_SIZE - 1) / TEAM_SIZE)
 #define FOR_LOADS(count) \
-  UNROLLED for (int i = 0, own = LANE; i < LOADS(count); ++i, own += GROUP_SIZE)
-#define IS_LOADED(count) ((i + 1) * GROUP_SIZE <= (count) || own < (count))
+  UNROLLED for (int i = 0, own = MEMBER; i < LOADS(count); ++i, own += TEAM_SIZE)
+#define IS_LOADED(count) ((i + 1) * TEAM_SIZE <= (count) || own < (count))
 #define OR_ZERO(exists, slice) ((exists) ? (slice) : (OPERAND)(0))
 
-// A square is a slice of as many lines as a chunk has numbers. It becomes a chunk for each channel.
-#define SQUARE_LINES (4 * CHUNK_SLICES)
+// A square is a chunk of the depth for four columns. It is stored as a vector for each word.
+#define SQUARE_SLICES (4 * CHUNK_SLICES)
 #if HALF_SUMS
 #define CHUNK_OF(slices) (uint4)((slices)[0], (slices)[1])
 #define TO_OPERAND(slice) pack_half4(slice)
-#define LOW_HALVES(a, b) ((a) & 0xffffu | (b) << 16)
-#define HIGH_HALVES(a, b) ((a) >> 16 | (b) & 0xffff0000u)
-INLINE void store_square(ARGS, const uint2* lines, __local uint4* to, const int stride) {
-  const uint8 even = (uint8)(lines[0], lines[2], lines[4], lines[6]);
-  const uint8 odd = (uint8)(lines[1], lines[3], lines[5], lines[7]);
-  to[0] = LOW_HALVES(even.even, odd.even);
-  to[stride] = HIGH_HALVES(even.even, odd.even);
-  to[2 * stride] = LOW_HALVES(even.odd, odd.odd);
-  to[3 * stride] = HIGH_HALVES(even.odd, odd.odd);
+INLINE uint4 word_of_lines(ARGS, const uint2* lines, const int word) {
+  const uint2 a = lines[2 * word], b = lines[2 * word + 1];
+  return (uint4)(a & 0xffffu | b << 16, a >> 16 | b & 0xffff0000u).xzyw;
 }
 #else
 #define CHUNK_OF(slices) as_uint4((slices)[0])
 #define TO_OPERAND(slice) (slice)
-INLINE void store_square(ARGS, const float4* lines, __local uint4* to, const int stride) {
-  to[0] = as_uint4((float4)(lines[0].x, lines[1].x, lines[2].x, lines[3].x));
-  to[stride] = as_uint4((float4)(lines[0].y, lines[1].y, lines[2].y, lines[3].y));
-  to[2 * stride] = as_uint4((float4)(lines[0].z, lines[1].z, lines[2].z, lines[3].z));
-  to[3 * stride] = as_uint4((float4)(lines[0].w, lines[1].w, lines[2].w, lines[3].w));
+INLINE uint4 word_of_lines(ARGS, const float4* lines, const int word) {
+  return as_uint4(lines[word]);
 }
 #endif
 
-// The keys of a block are [chunk of the depth][channel of a slice of scores][BLOCK_SLICES].
-#if KEYS_TRANSPOSED
-#define KEY_PIECES (BLOCK_KEYS * DEPTH_CHUNKS)
-#define PIECE_SLICES CHUNK_SLICES
-#else
-#define KEY_PIECES (BLOCK_SLICES * DEPTH_CHUNKS)
-#define PIECE_SLICES SQUARE_LINES
-#endif
+INLINE uint4 word_of_columns(ARGS, const OPERAND* slices, const int word) {
+#define COLUMN_WORD(c) WORD_OF(CHUNK_OF(slices + (c) * CHUNK_SLICES), word)
+  return (uint4)(COLUMN_WORD(0), COLUMN_WORD(1), COLUMN_WORD(2), COLUMN_WORD(3));
+}
 
-INLINE void fetch_keys(ARGS, const int first_row, const int block, OPERAND* pieces) {
-  FOR_LOADS(KEY_PIECES) {
-    UNROLLED for (int n = 0; n < PIECE_SLICES; ++n) {
+// The keys of a block are [chunk of the depth][word][BLOCK_SLICES].
+#define KEY_SQUARES (BLOCK_SLICES * DEPTH_CHUNKS)
+#define KEY_CHUNK (KEYS_TRANSPOSED ? MOD(own, DEPTH_CHUNKS) : DIV(own, BLOCK_SLICES))
+#define KEY_SLICE (KEYS_TRANSPOSED ? DIV(own, DEPTH_CHUNKS) : MOD(own, BLOCK_SLICES))
+
+INLINE void fetch_keys(ARGS, const int first_row, const int block, OPERAND* squares) {
+  FOR_LOADS(KEY_SQUARES) {
+    UNROLLED for (int n = 0; n < SQUARE_SLICES; ++n) {
 #if KEYS_TRANSPOSED
-      const int line = block * BLOCK_KEYS + DIV(own, DEPTH_CHUNKS);
-      const int s = MOD(own, DEPTH_CHUNKS) * CHUNK_SLICES + n;
+      const int line = block * BLOCK_KEYS + 4 * KEY_SLICE + n / CHUNK_SLICES;
+      const int s = KEY_CHUNK * CHUNK_SLICES + n % CHUNK_SLICES;
       const bool exists = DEPTH_SLICES % CHUNK_SLICES == 0 || s < DEPTH_SLICES;
 #else
-      const int line = DIV(own, BLOCK_SLICES) * SQUARE_LINES + n;
-      const int s = block * BLOCK_SLICES + MOD(own, BLOCK_SLICES);
+      const int line = KEY_CHUNK * SQUARE_SLICES + n, s = block * BLOCK_SLICES + KEY_SLICE;
       const bool exists = line < args.queries.Channels();
 #endif
       const OPERAND slice = read_keys(PASS_ARGS, first_row, line, s);
-      pieces[i * PIECE_SLICES + n] = OR_ZERO(exists, slice);
+      squares[i * SQUARE_SLICES + n] = OR_ZERO(exists, slice);
     }
   }
 }
 
-INLINE void stage_keys(ARGS, const OPERAND* pieces, __local uint4* keys) {
-  FOR_LOADS(KEY_PIECES) {
-    if (IS_LOADED(KEY_PIECES)) {
-#if KEYS_TRANSPOSED
-      const int key = DIV(own, DEPTH_CHUNKS);
-      keys[MOD(own, DEPTH_CHUNKS) * KEY_STRIDE + MOD(key, 4) * BLOCK_SLICES + DIV(key, 4)] =
-          CHUNK_OF(pieces + i * PIECE_SLICES);
-#else
-      store_square(PASS_ARGS, pieces + i * PIECE_SLICES,
-                   keys + DIV(own, BLOCK_SLICES) * KEY_STRIDE + MOD(own, BLOCK_SLICES),
-                   BLOCK_SLICES);
-#endif
+INLINE void stage_keys(ARGS, const OPERAND* squares, __local uint4* keys) {
+  FOR_LOADS(KEY_SQUARES) {
+    if (IS_LOADED(KEY_SQUARES)) {
+      const OPERAND* square = squares + i * SQUARE_SLICES;
+      UNROLLED for (int word = 0; word < 4; ++word) {
+        keys[KEY_CHUNK * KEY_STRIDE + word * BLOCK_SLICES + KEY_SLICE] =
+            KEYS_TRANSPOSED ? word_of_columns(PASS_ARGS, square, word)
+                            : word_of_lines(PASS_ARGS, square, word);
+      }
     }
   }
 }
 
-// The values of a block are [a lane's chunk of keys][channel of a slice][TILE_SLICES]. Those past
-// the last key are zero, since their weight of zero would not cancel an infinity.
+// The values of a block are [a lane's chunk of keys][word][TILE_SLICES]. Those past the last
+// key are zero, since their weight of zero would not cancel an infinity.
 #define VALUE_SQUARES (LANES * TILE_SLICES)
 
 INLINE void fetch_values(ARGS, const int first_row, const int block, OPERAND* lines) {
   FOR_LOADS(VALUE_SQUARES) {
-    UNROLLED for (int n = 0; n < SQUARE_LINES; ++n) {
+    UNROLLED for (int n = 0; n < SQUARE_SLICES; ++n) {
       const int key = block * BLOCK_KEYS + 4 * (n / 4 * LANES + DIV(own, TILE_SLICES)) + n % 4;
       const OPERAND slice = read_values(PASS_ARGS, first_row, key, MOD(own, TILE_SLICES));
-      lines[i * SQUARE_LINES + n] = OR_ZERO(key < args.key_count, slice);
+      lines[i * SQUARE_SLICES + n] = OR_ZERO(key < args.key_count, slice);
     }
   }
 }
@@ -108,9 +99,10 @@ INLINE void fetch_values(ARGS, const int first_row, const int block, OPERAND* li
 INLINE void stage_values(ARGS, const OPERAND* lines, __local uint4* values) {
   FOR_LOADS(VALUE_SQUARES) {
     if (IS_LOADED(VALUE_SQUARES)) {
-      store_square(PASS_ARGS, lines + i * SQUARE_LINES,
-                   values + DIV(own, TILE_SLICES) * 4 * TILE_SLICES + MOD(own, TILE_SLICES),
-                   TILE_SLICES);
+      UNROLLED for (int word = 0; word < 4; ++word) {
+        values[(4 * DIV(own, TILE_SLICES) + word) * TILE_SLICES + MOD(own, TILE_SLICES)] =
+            word_of_lines(PASS_ARGS, lines + i * SQUARE_SLICES, word);
+      }
     }
   }
 }
@@ -179,8 +171,33 @@ INLINE void multiply_values(ARGS, const __local uint4* weights, const __local ui
   END_CHUNK_RUN(sums, ROWS * VALUE_STEPS);
 }
 
-INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
-  const int key_lane = COLUMN_LANE(LANE, LANES), row_lane = ROW_LANE(LANE, LANES);
+// Leave the sums and totals of both teams with the first one.
+INLINE void join_teams(ARGS, const float* maxima, float* totals, float4* sums,
+                       __local float4* scratch) {
+#define PASSED(r, j) scratch[((r) * (VALUE_STEPS + 1) + (j)) * TEAM_SIZE + MEMBER]
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (LANE >= TEAM_SIZE) {
+    FOR_ROWS {
+      UNROLLED for (int j = 0; j < VALUE_STEPS; ++j) PASSED(r, j) = sums[r * VALUE_STEPS + j];
+      PASSED(r, VALUE_STEPS) = (float4)(maxima[r], totals[r], 0.0f, 0.0f);
+    }
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  FOR_ROWS {
+    const float4 other = PASSED(r, VALUE_STEPS);
+    const float4 both = (float4)(maxima[r], other.xxx);
+    const float4 decay = weight_at(PASS_ARGS, both - fmax(both.x, both.y));
+    totals[r] = totals[r] * decay.x + other.y * decay.y;
+    UNROLLED for (int j = 0; j < VALUE_STEPS; ++j)
+      sums[r * VALUE_STEPS + j] = sums[r * VALUE_STEPS + j] * decay.x + PASSED(r, j) * decay.y;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+INLINE void compute_tile(ARGS, const int tile, __local float4* whole_scratch) {
+  const int key_lane = COLUMN_LANE(MEMBER, LANES), row_lane = ROW_LANE(MEMBER, LANES);
+  const int team = KEY_SPLIT > 1 ? DIV(LANE, TEAM_SIZE) : 0;
+  __local float4* scratch = whole_scratch + team * TEAM_CHUNKS;
   __local float4* shared = scratch + 2 * row_lane;
   __local uint4* keys = (__local uint4*)scratch + 2 * QUERIES;
   __local uint4* values = keys + DEPTH_CHUNKS * KEY_STRIDE;
@@ -190,23 +207,24 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
   const int first_query = MOD(tile, args.query_tiles) * QUERIES + row_lane;
   const int first_key_row = KEYS_AT(batch), first_value_row = VALUES_AT(batch);
 
-  OPERAND key_pieces[LOADS(KEY_PIECES) * PIECE_SLICES];
-  OPERAND value_lines[LOADS(VALUE_SQUARES) * SQUARE_LINES];
+  OPERAND key_squares[LOADS(KEY_SQUARES) * SQUARE_SLICES];
+  OPERAND value_lines[LOADS(VALUE_SQUARES) * SQUARE_SLICES];
   // The running maxima are finite, so that keys masked with minus infinity get no weight.
   float units[ROWS], maxima[ROWS], totals[ROWS];
   float4 sums[ROWS * VALUE_STEPS];
   FOR_ROWS maxima[r] = -FLT_MAX, totals[r] = 0.0f;
   UNROLLED for (int i = 0; i < ROWS * VALUE_STEPS; ++i) sums[i] = (float4)(0.0f);
-  fetch_keys(PASS_ARGS, first_key_row, 0, key_pieces);
+  fetch_keys(PASS_ARGS, first_key_row, team, key_squares);
   stage_queries(PASS_ARGS, QUERIES_AT(batch), first_query, key_lane, queries, shared, units);
-  stage_keys(PASS_ARGS, key_pieces, keys);
+  stage_keys(PASS_ARGS, key_squares, keys);
   barrier(CLK_LOCAL_MEM_FENCE);
 
 #pragma unroll 1
-  for (int block = 0; block < blocks; ++block) {
+  for (int first_block = 0; first_block < blocks; first_block += KEY_SPLIT) {
+    const int block = first_block + team;  // One past the last has only spare keys.
 #if FETCHES_AHEAD
     fetch_values(PASS_ARGS, first_value_row, block, value_lines);
-    fetch_keys(PASS_ARGS, first_key_row, block + 1, key_pieces);
+    fetch_keys(PASS_ARGS, first_key_row, block + KEY_SPLIT, key_squares);
 #endif
     float4 scores[ROWS * CHUNK_SLICES];
     multiply_keys(PASS_ARGS, queries, keys + key_lane, scores);
@@ -230,9 +248,9 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
 #endif
     stage_values(PASS_ARGS, value_lines, values);
 #if !FETCHES_AHEAD
-    fetch_keys(PASS_ARGS, first_key_row, block + 1, key_pieces);
+    fetch_keys(PASS_ARGS, first_key_row, block + KEY_SPLIT, key_squares);
 #endif
-    stage_keys(PASS_ARGS, key_pieces, keys);
+    stage_keys(PASS_ARGS, key_squares, keys);
     FOR_ROWS {
       const float earlier = maxima[r];
       maxima[r] = fmax(earlier, largest_of(PASS_ARGS, fmax(SHARED(r, 0), SHARED(r, 1))));
@@ -251,6 +269,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     multiply_values(PASS_ARGS, weights, values + key_lane, sums);
   }
 
+  if (KEY_SPLIT > 1) join_teams(PASS_ARGS, maxima, totals, sums, whole_scratch);
   FOR_ROWS SHARE(r, totals[r]);
   barrier(CLK_LOCAL_MEM_FENCE);
   FOR_ROWS {
@@ -259,7 +278,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     const int query = first_query + r * ROW_LANES;
     UNROLLED for (int j = 0; j < VALUE_STEPS; ++j) {
       const int s = j * LANES + key_lane;
-      if (query < args.query_count && s < VALUE_SLICES)
+      if (team == 0 && query < args.query_count && s < VALUE_SLICES)
         args.dst.WriteRow(sums[r * VALUE_STEPS + j] * reciprocal, RESULT_ROW(batch, query, s), s);
     }
   }

@@ -1,6 +1,6 @@
-// The tile multiply for operands that lie in local memory in chunks: 16 bytes along the depth, which
-// are four floats, or with HALF_SUMS eight halves. Both lanes of a half instruction then work on
-// the same result, so that no operand has to be broadcast. Each lane sums a run of its own.
+// The tile multiply for operands that lie in local memory in chunks: four words along the depth, each
+// a float, or with HALF_SUMS two halves. Both lanes of a half instruction then work on the same
+// result, so that no operand has to be broadcast. Each lane sums a run of its own.
 
 #if HALF_SUMS
 #define CHUNK_SLICES 2
@@ -8,6 +8,7 @@
 #define CHUNK_SLICES 1
 #endif
 #define RUN_CHUNKS 8
+#define WORD_OF(v, n) ((n) == 0 ? (v).x : (n) == 1 ? (v).y : (n) == 2 ? (v).z : (v).w)
 
 // Work items take their rows and columns in Z order. Two neighbours then read the same chunk of
 // either operand, which NVIDIA's local memory serves as one read.
@@ -22,16 +23,11 @@
 #endif
 
 #if HALF_SUMS
-INLINE HALVES multiply_pairs(ARGS, HALVES sum, const uint4 row, const uint4 a, const uint4 b) {
-  sum = ROUNDED(sum + as_halves(PASS_ARGS, row.xx) * as_halves(PASS_ARGS, (uint2)(a.x, b.x)));
-  sum = ROUNDED(sum + as_halves(PASS_ARGS, row.yy) * as_halves(PASS_ARGS, (uint2)(a.y, b.y)));
-  sum = ROUNDED(sum + as_halves(PASS_ARGS, row.zz) * as_halves(PASS_ARGS, (uint2)(a.z, b.z)));
-  return ROUNDED(sum + as_halves(PASS_ARGS, row.ww) * as_halves(PASS_ARGS, (uint2)(a.w, b.w)));
-}
-
-#define ADD_CHUNK(sums, i, row, columns)                                                    \
-  run[2 * (i)] = multiply_pairs(PASS_ARGS, run[2 * (i)], row, columns[0], columns[1]);      \
-  run[2 * (i) + 1] = multiply_pairs(PASS_ARGS, run[2 * (i) + 1], row, columns[2], columns[3])
+#define ADD_PAIRS(sum, word, pairs) \
+  sum = ROUNDED(sum + as_halves(PASS_ARGS, (uint2)(word)) * as_halves(PASS_ARGS, pairs))
+#define ADD_WORD(sums, i, word, channels)     \
+  ADD_PAIRS(run[2 * (i)], word, channels.xy); \
+  ADD_PAIRS(run[2 * (i) + 1], word, channels.zw)
 #define DECLARE_CHUNK_RUN(count) DECLARE_RUN(2 * (count))
 #define END_CHUNK_RUN(sums, count)                                      \
   UNROLLED for (int n = 0; n < (count); ++n) {                          \
@@ -41,25 +37,22 @@ INLINE HALVES multiply_pairs(ARGS, HALVES sum, const uint4 row, const uint4 a, c
     run[2 * n] = run[2 * n + 1] = as_halves(PASS_ARGS, (uint2)(0));     \
   }
 #else
-#define ADD_CHANNEL(sum, row, columns, c) \
-  sum += as_float(row.c) * as_float4((uint4)(columns[0].c, columns[1].c, columns[2].c, columns[3].c))
-#define ADD_CHUNK(sums, i, row, columns)   \
-  ADD_CHANNEL(sums[i], row, columns, x);   \
-  ADD_CHANNEL(sums[i], row, columns, y);   \
-  ADD_CHANNEL(sums[i], row, columns, z);   \
-  ADD_CHANNEL(sums[i], row, columns, w)
+#define ADD_WORD(sums, i, word, channels) sums[i] += as_float(word) * as_float4(channels)
 #define DECLARE_CHUNK_RUN(count)
 #define END_CHUNK_RUN(sums, count)
 #endif
 
 // Add one chunk of the depth to ROWS x `slices` sums. The work item's rows are ROW_LANES apart in
-// `left`. `right` is [channel of a slice][slices][lanes], and points at the work item's lane.
-#define MULTIPLY_CHUNK(sums, left, right, slices, lanes)                                  \
-  UNROLLED for (int j = 0; j < (slices); ++j) {                                           \
-    uint4 columns[4];                                                                     \
-    UNROLLED for (int n = 0; n < 4; ++n) columns[n] = (right)[(n * (slices) + j) * (lanes)]; \
-    UNROLLED for (int r = 0; r < ROWS; ++r) {                                             \
-      const uint4 row = (left)[r * ROW_LANES];                                            \
-      ADD_CHUNK(sums, r * (slices) + j, row, columns);                                    \
-    }                                                                                     \
+// `left`. `right` is [word of the chunk][slices][lanes] vectors of a slice's four channels, and
+// points at the work item's lane. As outer products, successive instructions share an operand,
+// which saves reads of the register file.
+#define MULTIPLY_CHUNK(sums, left, right, slices, lanes)                         \
+  uint4 rows[ROWS];                                                              \
+  UNROLLED for (int r = 0; r < ROWS; ++r) rows[r] = (left)[r * ROW_LANES];       \
+  UNROLLED for (int n = 0; n < 4 * (slices); ++n) {                              \
+    const uint4 channels = (right)[n * (lanes)];                                 \
+    UNROLLED for (int r = 0; r < ROWS; ++r) {                                    \
+      const uint word = WORD_OF(rows[r], n / (slices));                          \
+      ADD_WORD(sums, r * (slices) + n % (slices), word, channels);               \
+    }                                                                            \
   }

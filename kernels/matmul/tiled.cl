@@ -3,7 +3,7 @@
 //
 // A group is DEPTH_SPLIT teams of ROW_LANES x SLICE_LANES work items, each with ROWS x SLICES
 // results. A team takes four chunks of each step.
-// Packed weights: [tile of slices][chunk of the depth][channel of a slice][TILE_SLICES] chunks.
+// Packed weights: [tile of slices][word of the depth][TILE_SLICES][channel of a slice] words.
 
 #include "matmul/chunks.cl"
 #include "matmul/epilogue.cl"

@@ -157,7 +157,7 @@ def test_a_kernel_that_allows_only_small_groups_is_planned_again(monkeypatch):
 
     monkeypatch.setattr(BoundKernel, "__init__", limited)
     assert_close(cld.load(two_by_two(), chaining=False).run(X, Y), expected(X, Y))
-    assert sizes[0] > sizes[-1] == 8
+    assert max(sizes) > sizes[-1] == 8
 
 
 @pytest.mark.parametrize("shares_host_memory", [False, True])

@@ -22,10 +22,14 @@ _SOFTMAX_INSTRUCTIONS = 28  # For a slice of scores.
 class _Tiling(NamedTuple):
     rows: int
     row_lanes: int
+    key_split: int
 
 
-_TILINGS = list(itertools.starmap(_Tiling, itertools.product(range(1, 9), (8, 16, 32))))
-_CPU_TILINGS = _Tiling(1, 8), _Tiling(3, 2)  # A CPU only tests this kernel.
+_TILINGS = [
+    _Tiling(rows, *teams)
+    for rows, teams in itertools.product(range(1, 9), ((8, 1), (16, 1), (32, 1), (4, 2), (8, 2)))
+]
+_CPU_TILINGS = _Tiling(1, 8, 1), _Tiling(3, 2, 1), _Tiling(2, 4, 2)  # A CPU only tests this kernel.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +71,22 @@ class _Tile:
     @property
     def loads(self) -> tuple[int, int]:
         """The chunks of a block's keys and of its values that a work item fetches."""
-        size, square = _LANES * self.tiling.row_lanes, 4 if self.problem.keys.is_across else 1
-        keys = square * ceil_div(self.block_keys * self.depth_chunks, square * size)
+        size = _LANES * self.tiling.row_lanes
+        keys = 4 * ceil_div(self.block_keys * self.depth_chunks, 4 * size)
         return keys, 4 * ceil_div(_LANES * _LANES * self.value_steps, size)
 
     @property
     def fetches_ahead(self) -> bool:
-        return not self.target.limits_unrolling
+        """Two teams save those registers, so that more of them are resident to hide the reads."""
+        return not self.target.limits_unrolling and self.tiling.key_split == 1
+
+    @property
+    def team_chunks(self) -> int:
+        """A team's local memory, which also holds what the second team passes to the first."""
+        count = 2 * self.queries + (self.depth_chunks + _LANES) * (self.queries + 2)
+        count += self.depth_chunks * (self.block_keys + 1) + 4 * _LANES**2 * self.value_steps
+        passed = self.queries * _LANES * (self.value_steps + 1) * (self.tiling.key_split - 1)
+        return max(count, ceil_div(passed, 2))
 
     @functools.cached_property
     def group(self) -> chunks.Group:
@@ -81,9 +94,9 @@ class _Tile:
         multiplying = rows * max(slices, self.value_steps * self.in_half) + rows + 4
         fetched = sum(self.loads) if self.fetches_ahead else max(self.loads)
         registers = 4 * (rows * (self.value_steps + 1) + multiplying + fetched)
-        scratch = 2 * self.queries + (self.depth_chunks + _LANES) * (self.queries + 2)
-        scratch += self.depth_chunks * (self.block_keys + 1) + 4 * _LANES**2 * self.value_steps
-        return chunks.Group(_LANES * self.tiling.row_lanes, registers, scratch * chunks.CHUNK_BYTES)
+        teams = self.tiling.key_split
+        scratch = teams * self.team_chunks * chunks.CHUNK_BYTES
+        return chunks.Group(teams * _LANES * self.tiling.row_lanes, registers, scratch)
 
     def work(self) -> Work:
         rows, slices, steps = self.tiling.rows, self.chunk_slices, self.value_steps
@@ -91,13 +104,14 @@ class _Tile:
         step += chunks.multiply_instructions(rows * steps, _LANES, self.in_half)
         step += rows * (slices * _SOFTMAX_INSTRUCTIONS + 4 * steps + 14) + 12 * sum(self.loads)
         local = self.depth_chunks * (rows + 4 * slices) + _LANES * (rows + 4 * steps)
+        teams = self.tiling.key_split
         item = chunks.ItemWork(
-            steps=ceil_div(self.problem.key_count, self.block_keys),
+            steps=ceil_div(self.problem.key_count, self.block_keys * teams),
             arithmetic=step,
             local_accesses=local + 2 * sum(self.loads) + 5 * rows,
             reads=sum(self.loads),
-            finish=20 * rows * (steps + ceil_div(self.depth_chunks, _LANES)),
-            output_lines=4 * rows * steps,
+            finish=20 * rows * (steps * teams + ceil_div(self.depth_chunks, _LANES)),
+            output_lines=4 * rows * steps / teams,
         )
         kernel = "attention_tiled_half" if self.in_half else "attention_tiled_float"
         tiles = self.problem.matrices * self.query_tiles
@@ -126,6 +140,7 @@ def _call(tile: _Tile) -> KernelCall:
             **tiling_defines(tile.tiling),
             "DEPTH_CHUNKS": tile.depth_chunks,
             "VALUE_STEPS": tile.value_steps,
+            "TEAM_CHUNKS": tile.team_chunks,
             "FETCHES_AHEAD": tile.fetches_ahead,
             "MATRIX_UNIT": False,
         },

@@ -13,6 +13,7 @@ RUN_CHUNKS = 8
 # A compute unit's registers and local memory, and the most registers of one work item.
 _UNIT_REGISTERS, _UNIT_BYTES, _ITEM_REGISTERS = 64 << 10, 192 << 10, 255
 _ADDRESS_REGISTERS = 32
+_SCHEDULERS = 4  # A compute unit takes as long as the busiest of them.
 # Intel's compiler needs about so many more than the estimate, or it spills.
 _RULED_REGISTERS = 24
 
@@ -41,10 +42,13 @@ class Group(NamedTuple):
     registers: int
     scratch_bytes: int
 
+    def can_launch(self, target: Target) -> bool:
+        return self.size <= target.max_group_size and self.scratch_bytes <= target.local_memory
+
     def fits(self, target: Target) -> bool:
+        """Return whether it can be launched, and is not expected to spill."""
         return (
-            self.size <= target.max_group_size
-            and self.scratch_bytes <= target.local_memory
+            self.can_launch(target)
             and self.registers + _ADDRESS_REGISTERS <= _ITEM_REGISTERS
             and target.has_registers(self.registers + _RULED_REGISTERS)
         )
@@ -72,7 +76,9 @@ def total_work(
 ) -> Work:
     unit_tiles = ceil_div(tiles, target.compute_units)
     waves = ceil_div(unit_tiles, group.resident)
-    sub_groups = unit_tiles * group.size / target.sub_group_size
+    sub_groups = _SCHEDULERS * ceil_div(
+        unit_tiles * group.size, _SCHEDULERS * target.sub_group_size
+    )
     terms = ChunkTerms(
         launch=1,
         waves=waves,

@@ -39,7 +39,7 @@ _TEAMS = (
     (32, 4, 1),
 )
 _TILINGS = [TiledTiling(*results, *teams) for results, teams in itertools.product(_RESULTS, _TEAMS)]
-# For a device that has room for none of those, so that the variant can be forced on any.
+# For a device that has registers for none of those, so that the variant can still be forced.
 _LEAST_TILING = TiledTiling(1, 1, 8, 2, 1)
 # A CPU only tests this kernel.
 _CPU_TILINGS = TiledTiling(3, 2, 8, 4, 1), TiledTiling(2, 3, 8, 2, 2), TiledTiling(1, 1, 8, 2, 4)
@@ -125,7 +125,9 @@ def candidates(operands: Operands, target: Target) -> Iterator[Candidate]:
 @functools.lru_cache(maxsize=1024)
 def _tiles(product: Product, target: Target) -> list[tuple[float, _Tile, Work | None]]:
     tiles = (_Tile(product, tiling) for tiling in (_TILINGS if target.is_gpu else _CPU_TILINGS))
-    fitting = [tile for tile in tiles if tile.group.fits(target)] or [_Tile(product, _LEAST_TILING)]
+    fitting = [tile for tile in tiles if tile.group.fits(target)]
+    if not fitting and (least := _Tile(product, _LEAST_TILING)).group.can_launch(target):
+        fitting = [least]
     if not target.is_gpu:
         return [(work.rank_on_cpu(*tile.tiling), tile, None) for tile in fitting]
     counted = ((tile, tile.work(target)) for tile in fitting)
@@ -137,8 +139,8 @@ def _call(operands: Operands, tile: _Tile, target: Target) -> KernelCall:
     slice_tiles = product.slice_tiles(tile.slices)
 
     def arrange(matrix: NDArray[Any]) -> NDArray[Any]:
-        chunked = matrix.reshape(slice_tiles, tile.slices, 4, tile.steps * tile.step_chunks, -1)
-        return chunked.transpose(0, 3, 2, 1, 4)
+        words = matrix.reshape(slice_tiles, 4 * tile.slices, -1, 1 + tile.in_half)
+        return words.swapaxes(1, 2)
 
     call = KernelCall(
         file="matmul/tiled.cl",

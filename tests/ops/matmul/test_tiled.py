@@ -74,6 +74,28 @@ def test_attention(precision, share, depth, width, keys_are_rows):
     check_tiled(case(describe, (2, 45, depth), keys, (2, 141, width), (45, 141)), precision, share)
 
 
+@PRECISIONS
+@pytest.mark.parametrize(("keys", "beta"), [(5, 1.0), (200, 1.0), (130, 0.0)])
+def test_two_teams_share_the_keys(precision, keys, beta):
+    """The first team's keys are hidden from some queries, and the second team's from others."""
+    mask = np.zeros((7, keys), np.float32)
+    if beta and keys > 128:
+        mask[0, :64], mask[0, 128:], mask[1, 32:] = -np.inf, -np.inf, -np.inf
+
+    def describe(op, q, k, v, mask):
+        q, k, v = (op("TANH", x) for x in (q, k, v))
+        scores = op("ADD", op("BATCH_MATMUL", q, k, adj_y=True), mask)
+        return op("BATCH_MATMUL", op("SOFTMAX", scores, beta=beta), v)
+
+    def choose(node, choices):
+        own = (c for c in choices if getattr(c.candidate.tiling, "key_split", 1) == 2)
+        return next(own, choices[0])
+
+    subject = case(describe, (1, 7, 16), (1, keys, 16), (1, keys, 12), mask)
+    plan = check(subject, choose, precision=precision, chaining=False)
+    assert "attention_tiled" in variants_of(plan)
+
+
 @pytest.mark.parametrize(("query_scale", "key_scale"), [(250, 250), (1e-3, 1e-3)])
 def test_scores_in_half_arithmetic_neither_overflow_nor_vanish(query_scale, key_scale):
     """Each query equals one key, and that key's score exceeds the others by about 30."""
