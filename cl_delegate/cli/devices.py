@@ -16,14 +16,15 @@ def devices(as_json: bool) -> None:
     """List the OpenCL devices, and mark the default."""
     found = CLDevice.all()
     try:
-        default = CLDevice.select().handle
+        # A driver that is registered twice lists its devices twice.
+        default = [device.handle for device in found].index(CLDevice.select().handle)
     except DeviceError as error:
         if not found:
             raise
         default = None  # Still list them: a user with a wrong CL_DELEGATE_DEVICE needs that.
         click.echo(error, err=True)
     entries = [
-        {"index": index, "default": device.handle == default, **_describe(device)}
+        {"index": index, "default": index == default, **_describe(device)}
         for index, device in enumerate(found)
     ]
     if as_json:

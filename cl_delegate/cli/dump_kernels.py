@@ -139,6 +139,8 @@ def _of_variant(
         return cheapest(node, own or choices)
 
     kernels = dump.collect(graph, environment, options, prefer_variant)
+    if not offered and options.chaining is None:  # Some variants are never a stage of a chain.
+        return _of_variant(op, variant, environment, dataclasses.replace(options, chaining=False))
     return kernels if offered else []
 
 

@@ -106,7 +106,8 @@ def _survey(choice: str | None) -> dict[str, Any]:
                 "record": str(health.record_path(handle)),
             }
             for index, handle in enumerate(handles)
-            if chosen is None or handle == chosen
+            # A driver that is registered twice lists its devices twice.
+            if (chosen is None or handle == chosen) and handles.index(handle) == index
         ],
     }
 

@@ -4,7 +4,7 @@ import pytest
 
 import cl_delegate as cld
 from cl_delegate.compiler.pipeline import compile_graph
-from cl_delegate.diagnostics import stateful_samples
+from cl_delegate.diagnostics import dump, stateful_samples
 from cl_delegate.diagnostics.samples import sample_graph
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.matmul.attention import ATTENTION
@@ -90,6 +90,12 @@ def test_the_whole_registry(request, environment, monkeypatch):
     assert dumped == {"elementwise"} | {
         v.name for v in variants if environment.device.supports_ptx or not v.needs
     }
+
+
+def test_a_variant_that_chains_leave_out_is_dumped_too(h100, monkeypatch):
+    monkeypatch.setattr(dump, "PlanningEnvironment", cld.cl.Environment)  # So nothing is built.
+    kernels = document("dump-kernels", "--op", ATTENTION, "-o", "dump")["kernels"]
+    assert "attention_tiled" in {o["variant"] for kernel in kernels for o in kernel["operations"]}
 
 
 def test_an_earlier_dump_is_replaced_and_other_files_never(tmp_path):

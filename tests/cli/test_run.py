@@ -12,6 +12,7 @@ from PIL import Image
 import cl_delegate as cld
 from cl_delegate.cli import common
 from cl_delegate.cli.main import main
+from cl_delegate.driver import discovery
 from cl_delegate.runtime.executor import executable
 from tests.cli.commands import document, invoke
 from tests.support import case, noise
@@ -242,6 +243,13 @@ def test_devices(environment):
     (default,) = (entry for entry in document("devices") if entry["default"])
     assert (default["name"], default["problem"]) == (environment.device.name, None)
     assert "BUFFER" in default["storages"] and default["name"] in invoke("devices").stdout
+
+
+def test_a_driver_that_is_registered_twice(monkeypatch):
+    once = discovery.all_devices()
+    monkeypatch.setattr(discovery, "all_devices", lambda: once * 2)
+    marks = [entry["default"] for entry in document("devices")]
+    assert (len(marks), sum(marks)) == (2 * len(once), 1)
 
 
 def test_inspect(tmp_path):

@@ -30,12 +30,17 @@ def variant_cases():
     ]
 
 
+def reaching(name):
+    """A GPU would put a small sample into a chain, where tiled attention is never offered."""
+    return forcing(name) | ({"chaining": False} if name == "attention_tiled" else {})
+
+
 @pytest.mark.parametrize(("name", "storage", "precision", "channels"), variant_cases())
 def test_variant(environment, name, storage, precision, channels):
     require_device_for(name, environment)
     if storage == "SINGLE_TEXTURE_2D":
         channels = 1 if precision == "f32" else 4
-    options = {"storage": storage, "precision": precision} | forcing(name)
+    options = {"storage": storage, "precision": precision} | reaching(name)
     plan, precision = check(sample(name, channels), **options), options["precision"]
     operation = next(
         o for o in plan.operations[::-1] if o.variant == name and o.operators != ("COPY",)
@@ -57,7 +62,7 @@ def test_variant(environment, name, storage, precision, channels):
 def test_sizes_bound_and_baked(environment, name):
     require_device_for(name, environment)
     for bake_sizes in (False, True):
-        check(sample(name, 7), bake_sizes=bake_sizes, **forcing(name))
+        check(sample(name, 7), bake_sizes=bake_sizes, **reaching(name))
 
 
 def test_every_kernel_file_is_used(h100):

@@ -96,7 +96,7 @@ class _Tile:
         registers = 4 * (rows * (self.value_steps + 1) + multiplying + fetched)
         teams = self.tiling.key_split
         scratch = teams * self.team_chunks * chunks.CHUNK_BYTES
-        return chunks.Group(teams * _LANES * self.tiling.row_lanes, registers, scratch)
+        return chunks.Group(teams * _LANES * self.tiling.row_lanes, registers, scratch, teams)
 
     def work(self) -> Work:
         rows, slices, steps = self.tiling.rows, self.chunk_slices, self.value_steps

@@ -14,8 +14,8 @@ RUN_CHUNKS = 8
 _UNIT_REGISTERS, _UNIT_BYTES, _ITEM_REGISTERS = 64 << 10, 192 << 10, 255
 _ADDRESS_REGISTERS = 32
 _SCHEDULERS = 4  # A compute unit takes as long as the busiest of them.
-# Intel's compiler needs about so many more than the estimate, or it spills.
-_RULED_REGISTERS = 24
+# Intel's compiler needs about so many more than the estimate, or it spills. Teams add some.
+_RULED_REGISTERS, _TEAM_REGISTERS = 24, 8
 
 
 class ChunkTerms(NamedTuple):
@@ -41,16 +41,18 @@ class Group(NamedTuple):
     size: int
     registers: int
     scratch_bytes: int
+    teams: int
 
     def can_launch(self, target: Target) -> bool:
         return self.size <= target.max_group_size and self.scratch_bytes <= target.local_memory
 
     def fits(self, target: Target) -> bool:
         """Return whether it can be launched, and is not expected to spill."""
+        margin = _RULED_REGISTERS + _TEAM_REGISTERS * (self.teams > 1)
         return (
             self.can_launch(target)
             and self.registers + _ADDRESS_REGISTERS <= _ITEM_REGISTERS
-            and target.has_registers(self.registers + _RULED_REGISTERS)
+            and target.has_registers(self.registers + margin)
         )
 
     @property

@@ -92,7 +92,7 @@ class _Tile:
         registers += inputs * (1 + work.loader_registers(self.product) // 2)
         buffers = 2 * self.step_chunks * (self.rows + 2 + 4 * self.slices)
         scratch = max(buffers, depth_split // 2 * self.rows * self.slices) * chunks.CHUNK_BYTES
-        return chunks.Group(row_lanes * slice_lanes * depth_split, registers, scratch)
+        return chunks.Group(row_lanes * slice_lanes * depth_split, registers, scratch, depth_split)
 
     def work(self, target: Target) -> Work:
         rows, slices, _, slice_lanes, depth_split = self.tiling
