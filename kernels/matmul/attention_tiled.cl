@@ -171,25 +171,27 @@ INLINE void multiply_values(ARGS, const __local uint4* weights, const __local ui
   END_CHUNK_RUN(sums, ROWS * VALUE_STEPS);
 }
 
-// Leave the sums and totals of both teams with the first one.
+// Give both teams the joint sums and totals. Both write: if only one did, PoCL 7 would compile the
+// branch before the barrier wrongly.
 INLINE void join_teams(ARGS, const float* maxima, float* totals, float4* sums,
-                       __local float4* scratch) {
-#define PASSED(r, j) scratch[((r) * (VALUE_STEPS + 1) + (j)) * TEAM_SIZE + MEMBER]
+                       __local float4* own_scratch, const __local float4* other_scratch) {
+#define PASSED(r, j) (((r) * (VALUE_STEPS + 1) + (j)) * TEAM_SIZE + MEMBER)
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (LANE >= TEAM_SIZE) {
-    FOR_ROWS {
-      UNROLLED for (int j = 0; j < VALUE_STEPS; ++j) PASSED(r, j) = sums[r * VALUE_STEPS + j];
-      PASSED(r, VALUE_STEPS) = (float4)(maxima[r], totals[r], 0.0f, 0.0f);
-    }
+  FOR_ROWS {
+    UNROLLED for (int j = 0; j < VALUE_STEPS; ++j)
+      own_scratch[PASSED(r, j)] = sums[r * VALUE_STEPS + j];
+    own_scratch[PASSED(r, VALUE_STEPS)] = (float4)(maxima[r], totals[r], 0.0f, 0.0f);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   FOR_ROWS {
-    const float4 other = PASSED(r, VALUE_STEPS);
+    const float4 other = other_scratch[PASSED(r, VALUE_STEPS)];
     const float4 both = (float4)(maxima[r], other.xxx);
     const float4 decay = weight_at(PASS_ARGS, both - fmax(both.x, both.y));
     totals[r] = totals[r] * decay.x + other.y * decay.y;
-    UNROLLED for (int j = 0; j < VALUE_STEPS; ++j)
-      sums[r * VALUE_STEPS + j] = sums[r * VALUE_STEPS + j] * decay.x + PASSED(r, j) * decay.y;
+    UNROLLED for (int j = 0; j < VALUE_STEPS; ++j) {
+      const int i = r * VALUE_STEPS + j;
+      sums[i] = sums[i] * decay.x + other_scratch[PASSED(r, j)] * decay.y;
+    }
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 }
@@ -269,7 +271,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* whole_scratch) {
     multiply_values(PASS_ARGS, weights, values + key_lane, sums);
   }
 
-  if (KEY_SPLIT > 1) join_teams(PASS_ARGS, maxima, totals, sums, whole_scratch);
+  if (KEY_SPLIT > 1)
+    join_teams(PASS_ARGS, maxima, totals, sums, scratch, whole_scratch + (1 - team) * TEAM_CHUNKS);
   FOR_ROWS SHARE(r, totals[r]);
   barrier(CLK_LOCAL_MEM_FENCE);
   FOR_ROWS {

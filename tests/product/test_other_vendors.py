@@ -32,6 +32,7 @@ ON_BOTH = [
     "tests/product/test_quantized_models.py::test_load[mlperf_kws_int8]",
     "tests/runtime/executor/test_batched_launches.py",
     "tests/cl/test_half_bits.py",
+    "tests/ops/matmul/test_tiled.py::test_two_teams_share_the_keys[200-1.0-f32]",
 ]
 ON_INTEL = [
     CASES,

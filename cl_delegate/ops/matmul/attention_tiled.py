@@ -82,11 +82,11 @@ class _Tile:
 
     @property
     def team_chunks(self) -> int:
-        """A team's local memory, which also holds what the second team passes to the first."""
+        """A team's local memory, which also holds what it passes to the other team."""
         count = 2 * self.queries + (self.depth_chunks + _LANES) * (self.queries + 2)
         count += self.depth_chunks * (self.block_keys + 1) + 4 * _LANES**2 * self.value_steps
         passed = self.queries * _LANES * (self.value_steps + 1) * (self.tiling.key_split - 1)
-        return max(count, ceil_div(passed, 2))
+        return max(count, passed)
 
     @functools.cached_property
     def group(self) -> chunks.Group:

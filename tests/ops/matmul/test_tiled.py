@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cl_delegate as cld
+from cl_delegate.ops.definition import Target
 from tests.layers import attend
 from tests.ops.matmul.layers import grant, recording
 from tests.ops.variants import sample
@@ -24,6 +25,12 @@ PRECISIONS = pytest.mark.parametrize("precision", ["f32", "f16"])
 @pytest.fixture(autouse=True)
 def _half_arithmetic(monkeypatch):
     grant(monkeypatch, half_arithmetic=True)
+
+
+@pytest.fixture
+def any_registers(monkeypatch):
+    """With `--target`, a vendor's rule may leave tiled attention no tiling."""
+    monkeypatch.setattr(Target, "has_registers", lambda self, count: True)
 
 
 def taking(share):
@@ -64,7 +71,7 @@ def test_convolutions(precision, share, channels, window, groups):
     ("share", "depth", "width", "keys_are_rows"),
     [(0.1, 64, 64, True), (0.6, 19, 70, True), (0.2, 74, 6, False), (0.9, 8, 33, False)],
 )
-def test_attention(precision, share, depth, width, keys_are_rows):
+def test_attention(any_registers, precision, share, depth, width, keys_are_rows):
     def describe(op, q, k, v, mask):
         q, k, v = (op("TANH", x) for x in (q, k, v))
         scores = op("ADD", op("BATCH_MATMUL", q, k, adj_y=keys_are_rows), mask)
@@ -74,9 +81,10 @@ def test_attention(precision, share, depth, width, keys_are_rows):
     check_tiled(case(describe, (2, 45, depth), keys, (2, 141, width), (45, 141)), precision, share)
 
 
+@pytest.mark.optimized
 @PRECISIONS
 @pytest.mark.parametrize(("keys", "beta"), [(5, 1.0), (200, 1.0), (130, 0.0)])
-def test_two_teams_share_the_keys(precision, keys, beta):
+def test_two_teams_share_the_keys(any_registers, precision, keys, beta):
     """The first team's keys are hidden from some queries, and the second team's from others."""
     mask = np.zeros((7, keys), np.float32)
     if beta and keys > 128:
@@ -88,8 +96,8 @@ def test_two_teams_share_the_keys(precision, keys, beta):
         return op("BATCH_MATMUL", op("SOFTMAX", scores, beta=beta), v)
 
     def choose(node, choices):
-        own = (c for c in choices if getattr(c.candidate.tiling, "key_split", 1) == 2)
-        return next(own, choices[0])
+        own = (c for c in choices if c.variant.name == "attention_tiled")
+        return next((c for c in own if c.candidate.tiling == (2, 4, 2)), choices[0])
 
     subject = case(describe, (1, 7, 16), (1, keys, 16), (1, keys, 12), mask)
     plan = check(subject, choose, precision=precision, chaining=False)
