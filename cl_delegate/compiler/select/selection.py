@@ -187,9 +187,8 @@ class Selector:
             best = min(map(_cycles, options[0]), default=0.0)
             if len(self._targets) > 1 and (self._forced or best > _LONG_STEP_CYCLES):
                 alone = self._choices_for(node, self._targets[1])
-                if best > _CHAIN_TIMEOUT_CYCLES or self._is_forced(alone) > self._is_forced(
-                    *options
-                ):
+                is_forced_alone = self._is_forced(alone) and not self._is_forced(options[0])
+                if best > _CHAIN_TIMEOUT_CYCLES or is_forced_alone:
                     options = [alone]
                 elif best > _LONG_STEP_CYCLES:
                     options.append(alone)

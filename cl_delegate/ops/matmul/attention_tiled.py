@@ -120,7 +120,9 @@ class _Tile:
 
 def candidates(node: Node, target: Target) -> Iterator[Candidate]:
     """Offer only launches of their own, since the tilings choose their group's size."""
-    for tiling in () if target.chained else _TILINGS if target.is_gpu else _CPU_TILINGS:
+    if target.chained:
+        return
+    for tiling in _TILINGS if target.is_gpu else _CPU_TILINGS:
         tile = _Tile(node.options, tiling, target)
         if not tile.group.fits(target):
             continue
