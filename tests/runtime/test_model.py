@@ -156,8 +156,10 @@ def test_a_kernel_that_allows_only_small_groups_is_planned_again(monkeypatch):
         build(self, environment, launch, memory)
 
     monkeypatch.setattr(BoundKernel, "__init__", limited)
-    assert_close(cld.load(two_by_two(), chaining=False).run(X, Y), expected(X, Y))
-    assert max(sizes) > sizes[-1] == 8
+    # A CPU's own kernel for the layer has groups of one.
+    model = cld.load(two_by_two(), chaining=False, conv_variant="naive")
+    assert_close(model.run(X, Y), expected(X, Y))
+    assert sizes[0] > sizes[-1] == 8
 
 
 @pytest.mark.parametrize("shares_host_memory", [False, True])
