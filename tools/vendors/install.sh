@@ -29,8 +29,8 @@ exec "\$@"
 END
 }
 
-# unpack_debian RELEASE PACKAGE...: unpacks packages and all they need into $root.
-unpack_debian() {
+# use_release RELEASE: sets $apt to a folder with that Debian release's lists, and $root to its files.
+use_release() {
   apt=$folder/apt-$1 root=$folder/$1
   if [ ! -e "$apt/conf" ]; then
     mkdir -p "$apt/lists/partial" "$apt/cache/archives/partial" "$apt/empty" "$root"
@@ -48,6 +48,11 @@ END
     apt-get -qq -c "$apt/new" update --error-on=any
     mv "$apt/new" "$apt/conf"
   fi
+}
+
+# unpack_debian RELEASE PACKAGE...: unpacks packages and all they need into $root.
+unpack_debian() {
+  use_release "$1"
   shift
   apt-get -qq -c "$apt/conf" install --download-only --no-install-recommends "$@"
   unpack_new "$apt"/cache/archives/*.deb
@@ -81,13 +86,17 @@ exec $loader $root/usr/lib/llvm-22/bin/clang -fintegrated-cc1 \\
 END
       ;;
     rusticl)
+      # With sid's libclc, Rusticl cannot build fma, sin or cos. It works with trixie's.
+      use_release trixie
+      (cd "$apt" && apt-get -qq -c conf download libclc-19 && unpack_new libclc*.deb)
+      libclc=$root/usr/lib
       unpack_debian sid mesa-opencl-icd
       # Its paths are built in, so the libraries are laid over the system's, for one process tree.
       command_file rusticl <<END
 export OCL_ICD_VENDORS="$root/etc/OpenCL/vendors/rusticl.icd" RUSTICL_ENABLE=llvmpipe
 export CL_DELEGATE_DEVICE=llvmpipe
 exec unshare --map-root-user --mount sh -ec '
-  mount -t overlay -o "lowerdir=$root/usr/lib:/usr/lib" overlay /usr/lib
+  mount -t overlay -o "lowerdir=$libclc:$root/usr/lib:/usr/lib" overlay /usr/lib
   exec "\$@"' rusticl "\$@"
 END
       ;;
