@@ -20,6 +20,7 @@ from cl_delegate.errors import DeviceError, InputError
 from cl_delegate.graph import Node, Shape
 from cl_delegate.ops import REGISTRY
 from cl_delegate.ops.conv.convolution import VARIANT_NAMES
+from cl_delegate.ops.definition import Variant
 from cl_delegate.options import Options
 
 
@@ -115,7 +116,7 @@ def _of_registry(
         unfit = left_out | ({"direct"} if name == "FULLY_CONNECTED" else set())
         if not variants:
             kernels += dump.collect(sample_graph(name), environment, options)
-        for variant in (v.name for v in variants if v.name not in unfit):
+        for variant in (v for v in variants if v.name not in unfit):
             kernels += _of_variant(name, variant, environment, options)
     if left_out:
         click.echo(
@@ -125,22 +126,23 @@ def _of_registry(
 
 
 def _of_variant(
-    op: str, variant: str, environment: Environment, options: Options
+    op: str, variant: Variant, environment: Environment, options: Options
 ) -> list[dump.DumpedKernel]:
     """Return the kernels of an operator's sample, or none if the variant cannot run that sample."""
-    graph = sample_graph(op, variant)
-    if variant in VARIANT_NAMES:
-        return dump.collect(graph, environment, dataclasses.replace(options, conv_variant=variant))
+    graph = sample_graph(op, variant.name)
+    if variant.name in VARIANT_NAMES:
+        forced = dataclasses.replace(options, conv_variant=variant.name)
+        return dump.collect(graph, environment, forced)
+    if variant.only_alone and options.chaining is None:
+        options = dataclasses.replace(options, chaining=False)
     offered: list[Choice] = []
 
     def prefer_variant(node: Node, choices: Sequence[Choice]) -> Choice:
-        own = [choice for choice in choices if choice.variant.name == variant]
+        own = [choice for choice in choices if choice.variant.name == variant.name]
         offered.extend(own)
         return cheapest(node, own or choices)
 
     kernels = dump.collect(graph, environment, options, prefer_variant)
-    if not offered and options.chaining is None:  # Some variants are never a stage of a chain.
-        return _of_variant(op, variant, environment, dataclasses.replace(options, chaining=False))
     return kernels if offered else []
 
 

@@ -129,6 +129,7 @@ class Variant:
     candidates: Callable[[Node, Target], Iterable[Candidate]]
     needs: tuple[Need, ...] = ()
     built_on: tuple[str, ...] = ()  # Variants whose code it shares, and so their driver faults.
+    only_alone: bool = False  # It chooses its group's size, so it cannot be a stage of a chain.
 
     def unmet_need(self, capabilities: Capabilities) -> Need | None:
         return next((need for need in self.needs if not need.is_met(capabilities)), None)

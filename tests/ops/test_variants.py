@@ -31,8 +31,8 @@ def variant_cases():
 
 
 def reaching(name):
-    """A GPU would put a small sample into a chain, where tiled attention is never offered."""
-    return forcing(name) | ({"chaining": False} if name == "attention_tiled" else {})
+    """A GPU would put a small sample into a chain, where some variants are never offered."""
+    return forcing(name) | ({"chaining": False} if VARIANTS[name].only_alone else {})
 
 
 @pytest.mark.parametrize(("name", "storage", "precision", "channels"), variant_cases())
@@ -97,7 +97,7 @@ def test_bhwc_view_keeps_row_major_order():
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize("name", [name for name in VARIANTS if not name.endswith("tiled")])
+@pytest.mark.parametrize("name", [name for name in VARIANTS if not VARIANTS[name].only_alone])
 def test_in_a_chain(environment, name):
     """PoCL compiles a body's loops differently there. A forced storage adds copies as stages."""
     require_device_for(name, environment)

@@ -204,6 +204,7 @@ class Selector:
                 Choice(variant, candidate, target)
                 for variant in variants
                 if variant.unmet_need(target.capabilities) is None
+                and not (variant.only_alone and target.chained)
                 for candidate in variant.candidates(node, target)
             ]
 

@@ -104,7 +104,7 @@ _NAIVE = Variant("naive", general.naive)
 _PRODUCTS = (
     _NAIVE,
     Variant("matmul", _scheduled(staged.candidates)),
-    Variant("tiled", _scheduled(tiled.candidates)),
+    Variant("tiled", _scheduled(tiled.candidates), only_alone=True),
     Variant("pointwise", _scheduled(direct.candidates, has_unit_window)),
     Variant("direct", _scheduled(direct.candidates, lambda node: not has_unit_window(node))),
     Variant("wide", _scheduled(per_item.wide_candidates)),

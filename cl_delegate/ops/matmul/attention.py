@@ -124,7 +124,9 @@ OPERATORS = (
         infer=lambda node: [node.output.shape],
         variants=[
             Variant("attention", _candidates),
-            Variant("attention_tiled", attention_tiled.candidates, built_on=("tiled",)),
+            Variant(
+                "attention_tiled", attention_tiled.candidates, built_on=("tiled",), only_alone=True
+            ),
             Variant(
                 "attention_mma", attention_mma.candidates, needs=(MATRIX_UNIT,), built_on=("mma",)
             ),

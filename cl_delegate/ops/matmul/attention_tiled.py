@@ -119,9 +119,6 @@ class _Tile:
 
 
 def candidates(node: Node, target: Target) -> Iterator[Candidate]:
-    """Offer only launches of their own, since the tilings choose their group's size."""
-    if target.chained:
-        return
     for tiling in _TILINGS if target.is_gpu else _CPU_TILINGS:
         tile = _Tile(node.options, tiling, target)
         if not tile.group.fits(target):

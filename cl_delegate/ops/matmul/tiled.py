@@ -114,9 +114,8 @@ class _Tile:
 
 
 def candidates(operands: Operands, target: Target) -> Iterator[Candidate]:
-    """Offer only launches of their own, since the tilings choose their group's size."""
     product = operands.product
-    if product.packed and not product.input_bits and not target.chained:
+    if product.packed and not product.input_bits:
         for cycles, tile, counted in _tiles(product, target):
             build = functools.partial(_call, operands, tile, target)
             yield Candidate(build, cycles, tile.tiling, counted)
