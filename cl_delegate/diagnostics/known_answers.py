@@ -69,7 +69,7 @@ def known_answers() -> Iterator[KnownAnswer]:
     yield KnownAnswer("winograd", problems.in_whole_slices, transformed)
     yield KnownAnswer(
         f"winograd {health.IN_HALF}",
-        problems.in_whole_slices,
+        partial(problems.in_whole_slices, problems.DEEP // 4),
         transformed | half,
         ("winograd", health.HALF),
     )

@@ -68,8 +68,9 @@ def float_layers(
     return builder.build(x), given, answer
 
 
-def in_whole_slices() -> Problem:
-    builder, given, weights = ModelBuilder(), noise(*IMAGE[:3], 12), noise(20, 3, 3, 12)
+def in_whole_slices(slices: int = 3) -> Problem:
+    given, weights = noise(*IMAGE[:3], 4 * slices), noise(20, 3, 3, 4 * slices)
+    builder = ModelBuilder()
     result = builder.op("CONV_2D", builder.input(given.shape), weights, np.zeros(20, np.float32))
     return builder.build(result), given, WINDOW.sums(given, weights).astype(np.float32)
 

@@ -1,6 +1,7 @@
 // The input and output transforms of Winograd's F(2 x 2, 3 x 3), which computes a block of 2 x 2
 // pixels with 16 products instead of 36. Between the transforms, each of the 16 is a group of
 // channels in a pointwise convolution. A work item transforms one slice of one block.
+// The tensors between the transforms are divided by HEADROOM, a power of two.
 
 #include "matmul/epilogue.cl"
 
@@ -18,7 +19,7 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
       const int x = left + i % 4, y = top + i / 4;
       const bool inside = INSIDE(x, args.src.Width()) & INSIDE(y, args.src.Height());
       const float4 value = args.src.Read(inside ? x : 0, inside ? y : 0, s, b);
-      d[i] = inside ? value : (float4)(0.0f);
+      d[i] = inside ? value * (1.0f / HEADROOM) : (float4)(0.0f);
     }
 #define SPREAD(from, to, first, step)                                   \
   to[first] = from[first] - from[first + 2 * step];                     \
@@ -49,8 +50,8 @@ INLINE void compute_tile(ARGS, const int tile, __local float4* scratch) {
     const float4 bias = args.bias.Read(s);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      y[2 * i] = mixed[4 * i] + mixed[4 * i + 1] + mixed[4 * i + 2] + bias;
-      y[2 * i + 1] = mixed[4 * i + 1] - mixed[4 * i + 2] - mixed[4 * i + 3] + bias;
+      y[2 * i] = (mixed[4 * i] + mixed[4 * i + 1] + mixed[4 * i + 2]) * HEADROOM + bias;
+      y[2 * i + 1] = (mixed[4 * i + 1] - mixed[4 * i + 2] - mixed[4 * i + 3]) * HEADROOM + bias;
     }
     const int left = 2 * MOD(row, args.src.Width()), top = 2 * MOD(line, args.src.Height());
     const int first_row = (b * args.dst.Height() + top) * args.dst.Width() + left;

@@ -13,6 +13,7 @@ from cl_delegate.graph import Node
 from cl_delegate.ops.conv.excitation import EXCITATION
 from cl_delegate.ops.conv.problem import multiplying_part, parts_of
 from cl_delegate.ops.definition import Target, Variant
+from cl_delegate.ops.matmul.arithmetic import Arithmetic, arithmetic_for
 from cl_delegate.ops.matmul.attention import ATTENTION
 
 
@@ -32,6 +33,10 @@ class RestrictedSelector(Selector):
 
     def keep_unrounded(self, node: Node) -> None:
         self._unrounded.add(node)
+
+    def sums_in_half(self, layer: Node) -> bool:
+        is_rounded = layer not in self._unrounded
+        return is_rounded and arithmetic_for(layer, self._targets[0]) is Arithmetic.HALVES
 
     def trusts(self, variant: str, node: Node) -> bool:
         return not self._targets[0].capabilities.has_fault(variant, *_forms(node, self._targets[0]))

@@ -26,6 +26,8 @@ VARIANT = "winograd"
 INTO_BLOCKS, FROM_BLOCKS = "WINOGRAD_INPUT", "WINOGRAD_OUTPUT"
 _PRODUCTS = 16
 _WEIGHT_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+# A transformed input is a sum of four. In half it is stored as their mean, which cannot overflow.
+_HALF_HEADROOM = 4
 
 
 class _Terms(NamedTuple):
@@ -42,10 +44,11 @@ def applies(node: Node) -> bool:
     return all((axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) for axis in window_of(node))
 
 
-def parts(node: Node, weights: NDArray[Any] | None = None) -> list[Node]:
+def parts(node: Node, in_half: bool, weights: NDArray[Any] | None = None) -> list[Node]:
     """Return the input transform, the product and the output transform.
 
-    Without `weights`, the nodes are only good for cost estimates.
+    `in_half` lets the transformed tensors be rounded. Without `weights`, the nodes are only good
+    for cost estimates.
     """
     source, (batch, height, width, filters) = node.input(0), node.output.shape
     if weights is None:
@@ -54,7 +57,7 @@ def parts(node: Node, weights: NDArray[Any] | None = None) -> list[Node]:
 
     def blocks(name: str, channels: int) -> Value:
         shape = batch, ceil_div(height, 2), ceil_div(width, 2), _PRODUCTS * channels
-        return dataclasses.replace(node.output.intermediate(name, shape), keep_float=True)
+        return dataclasses.replace(node.output.intermediate(name, shape), keep_float=not in_half)
 
     spread, products = blocks("blocks", source.channels), blocks("products", filters)
     options = dataclasses.replace(node.options, extra_padding=NO_EXTRA_PADDING)
@@ -73,10 +76,14 @@ def transformed_weights(node: Node) -> NDArray[np.float32]:
     return np.ascontiguousarray(products.swapaxes(0, 1)).reshape(-1, 1, 1, channels)
 
 
+def _blocks_of(node: Node) -> Value:
+    return node.output if node.op == INTO_BLOCKS else node.input(0)
+
+
 def _candidates(node: Node, target: Target) -> Iterator[Candidate]:
-    blocks = node.output if node.op == INTO_BLOCKS else node.input(0)
+    blocks = _blocks_of(node)
     tiles = ceil_div(blocks.size // (4 * _PRODUCTS), target.group_size)
-    traffic = 4 * (node.input(0).size + node.output.size)
+    traffic = (4 if blocks.keep_float else 2) * (node.input(0).size + node.output.size)
     terms = _Terms(1, traffic / max(1, min(tiles, target.compute_units)))
     yield target.candidate(functools.partial(_call, node, tiles), Work("winograd", terms))
 
@@ -84,6 +91,7 @@ def _candidates(node: Node, target: Target) -> Iterator[Candidate]:
 def _call(node: Node, tiles: int) -> KernelCall:
     vertical, horizontal = window_of(node.options)
     is_first = node.op == INTO_BLOCKS
+    headroom = 1 if _blocks_of(node).keep_float else _HALF_HEADROOM
     return KernelCall(
         file="conv/winograd.cl",
         tiles=tiles,
@@ -91,7 +99,7 @@ def _call(node: Node, tiles: int) -> KernelCall:
         writes={"dst": node.output},
         packed={} if is_first else {"bias": bias_of(node.options, node.output.slices)},
         ints={"pad_y": vertical.pad, "pad_x": horizontal.pad},
-        defines={"INTO_BLOCKS": is_first},
+        defines={"INTO_BLOCKS": is_first, "HEADROOM": headroom},
     )
 
 

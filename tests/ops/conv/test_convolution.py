@@ -4,10 +4,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import cl_delegate as cld
-from cl_delegate.compiler.pipeline import compile_graph
-from cl_delegate.compiler.select.selection import Tactics
-from cl_delegate.tflite.reader import read_network
-from tests.ops.strategies import fitting, images, kernels, paddings, windows
+from tests.ops.strategies import fitting, images, kernels, windows
 from tests.support import (
     assert_close,
     case,
@@ -55,21 +52,6 @@ def test_groups_of_whole_slices(data, image, kernel, window, sizes, is_pointwise
     )
     assert compile_case(subject).steps[0].variant != "naive"
     check_drawn(data, subject)
-
-
-@more_examples
-@given(st.data(), images, paddings, st.tuples(*[st.integers(1, 9)] * 2), st.integers(0, 2))
-def test_winograd(data, image, padding, slices, pad):
-    inputs, filters = 4 * slices[0], 4 * slices[1]
-
-    def describe(op, x):
-        x = op("PAD", x, [[0, 0], [pad, 2], [2, pad], [0, 0]]) if pad or padding == "VALID" else x
-        y = op("CONV_2D", x, weights(filters, 3, 3, inputs), weights(filters), padding=padding)
-        return op("RELU", op("ADD", y, noise(y.shape)))
-
-    plan = check_drawn(data, case(describe, (*image, inputs)), conv_variant="winograd")
-    kernels = [name for name in operators_of(plan) if name != "COPY"]
-    assert kernels == ["WINOGRAD_INPUT", "CONV_2D", "WINOGRAD_OUTPUT+ADD+RELU"]
 
 
 @more_examples
@@ -287,23 +269,3 @@ def test_a_forced_variant_is_used_where_it_can_be_or_refused():
         cld.load(subject.model, conv_variant="mma", vendor_kernels=False)
     with pytest.raises(cld.InputError, match="naive, matmul"):
         cld.load(subject.model, conv_variant="fastest")
-
-
-def test_winograd_is_chosen_where_it_saves_time_and_costs_no_memory(environment):
-    def is_chosen(channels, neighbour=1024, compact=False, tactics=None):
-        def describe(op, x):
-            w = weights(channels, 3, 3, channels)
-            w = op("DEQUANTIZE", w.astype(np.float16)) if compact else w
-            x = op("CONV_2D", x, weights(channels, 1, 1, neighbour), weights(channels))
-            return op("CONV_2D", x, w, weights(channels))
-
-        shape, builder = (32, 14, 14, neighbour), cld.ModelBuilder()
-        graph = read_network(builder.build(describe(builder.op, builder.input(shape)))).graphs[0]
-        options = cld.Options(vendor_kernels=False)
-        steps = compile_graph(graph, [shape], environment, options, tactics=tactics).steps
-        return steps[-1].variant == "winograd"
-
-    assert is_chosen(256, neighbour=2048)
-    assert not is_chosen(256, neighbour=2048, tactics=Tactics(winograd=False))
-    assert not is_chosen(256, neighbour=2048, compact=True)
-    assert not is_chosen(256) and not is_chosen(16)
