@@ -33,6 +33,8 @@ class ChunkTerms(NamedTuple):
     serial_finish: float
     output_lines: float
     memory_traffic: float
+    exposed_reads: float  # Those of one group in each wave, which no other group's work hides.
+    tail_arithmetic: float  # That of the last tile, which leaves most of the compute unit idle.
 
 
 class Group(NamedTuple):
@@ -81,6 +83,7 @@ def total_work(
     sub_groups = _SCHEDULERS * ceil_div(
         unit_tiles * group.size, _SCHEDULERS * target.sub_group_size
     )
+    tile_sub_groups = group.size / target.sub_group_size
     terms = ChunkTerms(
         launch=1,
         waves=waves,
@@ -94,6 +97,8 @@ def total_work(
         serial_finish=waves * item.finish,
         output_lines=sub_groups * item.output_lines,
         memory_traffic=uncached,
+        exposed_reads=waves * tile_sub_groups * item.steps * item.reads,
+        tail_arithmetic=tile_sub_groups * item.steps * item.arithmetic,
     )
     return Work(kernel, terms)
 
