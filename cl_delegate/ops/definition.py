@@ -39,6 +39,9 @@ class Target:
     chained: bool  # The kernel runs as a stage of a persistent kernel, not as its own launch.
     max_group_size: int = 1024  # For a variant that chooses its own size.
     half_sums: bool = False  # Where `half` holds, products may be summed in half over short runs.
+    # A layer with fewer products to a result is summed in float. It has few to save, and is
+    # usually an early one, whose errors grow most.
+    least_half_depth: int = 256
 
     @property
     def parallel_groups(self) -> int:

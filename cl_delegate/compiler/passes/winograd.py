@@ -38,7 +38,9 @@ def rule_for(
         is_kept = node.input(0).keep_float or node.output.keep_float
         in_half = not is_kept and selector.sums_in_half(node)
         parts = winograd.parts(node, in_half, weights)
-        if not in_half:
+        if in_half:
+            selector.treat_as_deep(parts[1])
+        else:
             selector.keep_unrounded(parts[1])
         return parts
 

@@ -30,9 +30,14 @@ class RestrictedSelector(Selector):
     ) -> None:
         super().__init__(targets, forced, chooser)
         self._device, self._unrounded = device, set(unrounded)
+        self._deep: set[Node] = set()
 
     def keep_unrounded(self, node: Node) -> None:
         self._unrounded.add(node)
+
+    def treat_as_deep(self, node: Node) -> None:
+        """Let a shallow product be summed in half, since it is a part of a deep layer."""
+        self._deep.add(node)
 
     def sums_in_half(self, layer: Node) -> bool:
         is_rounded = layer not in self._unrounded
@@ -46,6 +51,8 @@ class RestrictedSelector(Selector):
         layers = node.options.products if node.op == ATTENTION else parts
         if not self._unrounded.isdisjoint(layers):
             target = dataclasses.replace(target, half=False)
+        elif not self._deep.isdisjoint(layers):
+            target = dataclasses.replace(target, least_half_depth=0)
         choices = super()._choices_for(node, target)
         if not target.capabilities.faults:
             return choices

@@ -17,8 +17,6 @@ _MAX_HALF_WEIGHT = float(np.finfo(np.float16).max) / (4 * RUN_SLICES * 256)
 # A result that is kept in float may have any scale. A largest weight within these bounds keeps the
 # products near the range of the input, which is in half anyway.
 _NEUTRAL_WEIGHTS = 2.0**-5, 1.0
-# Shallower layers have few products to save, and are the early ones whose errors grow most.
-_MIN_HALF_DEPTH = 256
 _LARGEST_CACHE = weakref.WeakKeyDictionary[Value, float]()
 
 
@@ -36,7 +34,7 @@ def arithmetic_for(layer: Node, target: Target) -> Arithmetic:
         has_dots = target.capabilities.integer_dot_products
         return Arithmetic.BYTES if is_bytes and has_dots else Arithmetic.WIDE
     in_half = target.half and target.half_sums and weights.dtype.kind == "f"
-    is_deep = weights.size >= _MIN_HALF_DEPTH * weights.shape[0]
+    is_deep = weights.size >= target.least_half_depth * weights.shape[0]
     least, most = _NEUTRAL_WEIGHTS if result.keep_float else (0, _MAX_HALF_WEIGHT)
     is_safe = in_half and is_deep and least <= _largest(weights) <= most
     return Arithmetic.HALVES if is_safe else Arithmetic.WIDE

@@ -63,7 +63,7 @@ def forms(subject, precision):
     ("precision", "channels", "after", "expected"),
     [
         ("f16", 260, "RELU", (True, True)),
-        ("f16", 32, "RELU", (True, False)),
+        ("f16", 32, "RELU", (True, True)),
         ("f16", 12, "RELU", (False, False)),
         ("f16", 260, "L2_NORMALIZATION", (False, False)),
         ("f32_f16", 260, "RELU", (False, False)),
@@ -86,4 +86,4 @@ def test_transformed_inputs_do_not_overflow_half(monkeypatch):
     image = np.full((1, 6, 6, 32), 60_000, np.float32)
     grant(monkeypatch, half_arithmetic=True)
     subject = case(lambda op, x: op("CONV_2D", x, filters, np.zeros(4, np.float32)), image)
-    assert forms(subject, "f16") == (True, False)
+    assert forms(subject, "f16") == (True, True)
